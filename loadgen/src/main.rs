@@ -1,0 +1,3 @@
+//! Load generator for uringlog.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! An embeddable, partitioned, append-only log whose files are Apache Kafka's.
