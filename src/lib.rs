@@ -1,1 +1,66 @@
-//! An embeddable, partitioned, append-only log whose files are Apache Kafka's.
+//! An embeddable, partitioned, append-only log for Linux, whose files are Apache Kafka's.
+//!
+//! Each partition belongs to a pinned shard thread that appends through io_uring and syncs in
+//! batches. By default, an acknowledged append survives a power cut. It is a library for one
+//! machine: it opens no socket and does not replicate.
+//!
+//! ```
+//! use uringlog::{Engine, EngineConfig, Record, Seek, TopicConfig};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> uringlog::Result<()> {
+//! # let dir = tempfile::tempdir().unwrap();
+//! let engine = Engine::open(dir.path(), EngineConfig::default())?;
+//! let orders = engine.topic_or_create("orders", TopicConfig::default().partitions(4)).await?;
+//!
+//! // On disk when this returns.
+//! let paid = orders.append(Record::new("paid").key("order-17")).await?;
+//!
+//! // A producer keeps many appends in flight, in order.
+//! let mut producer = orders.producer();
+//! let shipped = producer.send(Record::new("shipped").key("order-17")).await?;
+//! assert_eq!(shipped.await?.offset, paid.offset + 1);
+//!
+//! let mut reader = orders.partition(paid.partition)?.reader(Seek::Earliest).await?;
+//! while let Some(batch) = reader.next().await? {
+//!     for record in batch.records() {
+//!         assert_eq!(record.key(), Some(&b"order-17"[..]));
+//!     }
+//! }
+//! engine.close().await
+//! # }
+//! ```
+//!
+//! The futures are `Send` and run on any executor. With none, [`Wait`] blocks on them:
+//!
+//! ```
+//! use uringlog::{Engine, EngineConfig, Record, TopicConfig, Wait};
+//!
+//! # let dir = tempfile::tempdir().unwrap();
+//! let engine = Engine::open(dir.path(), EngineConfig::default())?;
+//! let events = engine.topic_or_create("events", TopicConfig::default()).wait()?;
+//! let at = events.append(Record::new("started")).wait()?;
+//! let record = events.partition(at.partition)?.fetch(at.offset).wait()?;
+//! assert_eq!(record.unwrap().value(), Some(&b"started"[..]));
+//! # Ok::<(), uringlog::Error>(())
+//! ```
+
+#[cfg(not(target_os = "linux"))]
+compile_error!("uringlog runs only on Linux");
+
+mod engine;
+mod error;
+mod format;
+mod io;
+mod partition;
+mod shard;
+mod sync;
+
+pub use engine::{
+    Ack, AckLevel, Appended, Batch, Engine, EngineConfig, FetchedRecord, Latencies, OpenReport,
+    Partition, Producer, Reader, Seek, Stats, Topic, TopicConfig, Wait, WriteMode,
+};
+pub use error::{Error, Operation, Result};
+pub use format::record::{Header, Record, RecordRef};
+pub use partition::{Mapping, RecoveryEvent, TimestampType};
+pub use shard::Backend;

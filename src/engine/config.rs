@@ -1,0 +1,233 @@
+//! Settings of a running engine. None of them is stored, and the files depend on none.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+use crate::partition::{Mapping, Options, Resources};
+use crate::shard::Backend;
+
+const MAX_SHARDS: usize = 1024;
+const SMALLEST_BUDGET_PER_SHARD: usize = 1 << 20;
+/// A shard's ring, its alarm, and some to spare for the directory lock.
+const DESCRIPTORS_PER_SHARD: usize = 4;
+
+/// How segments are written. Either way, a synced append is equally safe.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WriteMode {
+    /// Past the page cache, with `O_DIRECT`. Where the file system cannot do that, writes are
+    /// buffered and [`OpenReport::fallbacks`](crate::OpenReport::fallbacks) says so.
+    #[default]
+    Direct,
+    /// Through the page cache, which leaves what was written cached for readers.
+    Buffered,
+}
+
+impl fmt::Display for WriteMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Direct => "direct",
+            Self::Buffered => "buffered",
+        })
+    }
+}
+
+impl FromStr for WriteMode {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let mut all = [Self::Direct, Self::Buffered].into_iter();
+        all.find(|mode| mode.to_string().eq_ignore_ascii_case(name))
+            .ok_or_else(|| Error::invalid_setting("write_mode", name, "direct or buffered"))
+    }
+}
+
+/// How an engine uses its host. [`Engine::open`](crate::Engine::open) checks the values.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct EngineConfig {
+    pub(super) backend: Backend,
+    pub(super) write_mode: WriteMode,
+    shards: Option<usize>,
+    cpus: Option<Vec<usize>>,
+    pin: bool,
+    pub(super) spin: Duration,
+    pub(super) memory_budget: usize,
+    merge_bytes: usize,
+    mapping: Mapping,
+    max_open_files: Option<usize>,
+    quiet_after: Duration,
+}
+
+impl Default for EngineConfig {
+    fn default() -> Self {
+        Self {
+            backend: Backend::Auto,
+            write_mode: WriteMode::Direct,
+            shards: None,
+            cpus: None,
+            pin: true,
+            spin: Duration::ZERO,
+            memory_budget: 64 << 20,
+            merge_bytes: 16 << 10,
+            mapping: Mapping::Indexes,
+            max_open_files: None,
+            quiet_after: Duration::from_secs(30),
+        }
+    }
+}
+
+/// The engine's settings, shared out.
+#[derive(Clone, Copy)]
+pub(crate) struct Shares {
+    pub each_shard: Options,
+    pub cached_segments: usize,
+}
+
+impl EngineConfig {
+    /// How shards reach the disk. The default is [`Backend::Auto`].
+    pub fn backend(self, backend: Backend) -> Self {
+        Self { backend, ..self }
+    }
+
+    /// How segments are written. The default is [`WriteMode::Direct`].
+    pub fn write_mode(self, write_mode: WriteMode) -> Self {
+        Self { write_mode, ..self }
+    }
+
+    /// The number of shard threads. The default is one for each of [`cpus`](Self::cpus) if that
+    /// is set, and otherwise half the available CPUs, from 1 to 4.
+    pub fn shards(self, shards: usize) -> Self {
+        Self { shards: Some(shards), ..self }
+    }
+
+    /// The CPUs that shards are pinned to, in turn. The default is those that the process may
+    /// use, highest first. The threads that make blocking calls for shards may use any.
+    pub fn cpus(self, cpus: impl IntoIterator<Item = usize>) -> Self {
+        Self { cpus: Some(cpus.into_iter().collect()), ..self }
+    }
+
+    /// Whether shards are pinned, as they are by default. Turn it off where several engines
+    /// share a host, since each would choose the same CPUs.
+    pub fn pin(self, pin: bool) -> Self {
+        Self { pin, ..self }
+    }
+
+    /// How long a shard keeps looking for work before it sleeps. It trades CPU time for latency.
+    /// The default is zero.
+    pub fn spin(self, spin: Duration) -> Self {
+        Self { spin, ..self }
+    }
+
+    /// The bytes that queued appends, write buffers and in-memory tails may take, shared equally
+    /// among shards. The default is 64 MiB, and the least is 1 MiB for each shard. One batch may
+    /// take up to a quarter of a shard's share.
+    pub fn memory_budget(self, bytes: usize) -> Self {
+        Self { memory_budget: bytes, ..self }
+    }
+
+    /// The largest batch that single records are merged into while they wait to be written. Zero
+    /// gives each its own. The default is 16 KiB.
+    pub fn merge_bytes(self, bytes: usize) -> Self {
+        Self { merge_bytes: bytes, ..self }
+    }
+
+    /// Which files are read through mappings. The default is [`Mapping::Indexes`].
+    pub fn mapping(self, mapping: Mapping) -> Self {
+        Self { mapping, ..self }
+    }
+
+    /// The descriptors that the engine may keep open; at least 32 for each shard. The default is
+    /// half the process's limit, up to 4,096. Partitions take turns when there are too few.
+    pub fn max_open_files(self, descriptors: usize) -> Self {
+        Self { max_open_files: Some(descriptors), ..self }
+    }
+
+    /// How long a partition goes without appends before it closes its files and gives back its
+    /// memory. The next append then takes a little longer. The default is 30 seconds.
+    pub fn quiet_after(self, quiet_after: Duration) -> Self {
+        Self { quiet_after, ..self }
+    }
+
+    /// The CPU of each shard, given those `allowed` in rising order.
+    pub(super) fn placement(
+        &self,
+        allowed: &[usize],
+        parallelism: usize,
+    ) -> Result<Vec<Option<usize>>> {
+        if let Some(cpus) = &self.cpus
+            && (cpus.is_empty() || cpus.iter().any(|cpu| !allowed.contains(cpu)))
+        {
+            return Err(Error::invalid_setting(
+                "cpus",
+                format!("{cpus:?}"),
+                format!("some of {allowed:?}"),
+            ));
+        }
+        let count = self
+            .shards
+            .or(self.cpus.as_ref().map(Vec::len))
+            .unwrap_or((parallelism / 2).clamp(1, 4));
+        if !(1..=MAX_SHARDS).contains(&count) {
+            return Err(Error::invalid_setting("shards", count, format!("1 to {MAX_SHARDS}")));
+        }
+        // The lowest CPUs tend to take the host's interrupts.
+        let cpus = self.cpus.clone().unwrap_or_else(|| allowed.iter().rev().copied().collect());
+        let mut cpus = cpus.into_iter().filter(|_| self.pin).cycle();
+        Ok((0..count).map(|_| cpus.next()).collect())
+    }
+
+    pub(crate) fn shares(&self, shards: usize, descriptor_limit: usize) -> Result<Shares> {
+        let least = |name, value: usize, per_shard: usize| match value >= per_shard * shards {
+            true => Ok(value),
+            false => Err(Error::invalid_setting(
+                name,
+                value,
+                format!("at least {per_shard} for each of {shards} shards"),
+            )),
+        };
+        // A quarter of them go to readers.
+        let fewest_files =
+            ((Resources::FEWEST_DESCRIPTORS + DESCRIPTORS_PER_SHARD) * 4 / 3).next_power_of_two();
+        let default_files = (descriptor_limit / 2).min(4096).max(fewest_files * shards);
+        let files =
+            least("max_open_files", self.max_open_files.unwrap_or(default_files), fewest_files)?;
+        let cached_segments = files / 4;
+        let each_shard = Options {
+            direct: self.write_mode == WriteMode::Direct,
+            mapping: self.mapping,
+            merge_bytes: self.merge_bytes,
+            quiet_after: self.quiet_after,
+            memory_budget: least("memory_budget", self.memory_budget, SMALLEST_BUDGET_PER_SHARD)?
+                / shards,
+            descriptors: (files - cached_segments) / shards - DESCRIPTORS_PER_SHARD,
+        };
+        Ok(Shares { each_shard, cached_segments })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shards_are_pinned_only_to_allowed_cpus() {
+        let place = |config: EngineConfig| config.placement(&[2, 5], 2);
+        assert_eq!(place(EngineConfig::default()).unwrap(), [Some(5)]);
+        assert_eq!(place(EngineConfig::default().shards(3)).unwrap(), [Some(5), Some(2), Some(5)]);
+        assert_eq!(place(EngineConfig::default().cpus([2, 5])).unwrap(), [Some(2), Some(5)]);
+        assert_eq!(place(EngineConfig::default().shards(2).pin(false)).unwrap(), [None, None]);
+        assert!(matches!(
+            place(EngineConfig::default().cpus([0])),
+            Err(Error::InvalidSetting { name: "cpus", .. })
+        ));
+    }
+
+    #[test]
+    fn a_large_host_gets_a_modest_number_of_shards() {
+        let allowed: Vec<_> = (0..128).collect();
+        assert_eq!(EngineConfig::default().placement(&allowed, 128).unwrap().len(), 4);
+    }
+}

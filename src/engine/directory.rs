@@ -1,0 +1,162 @@
+//! The data directory: claiming it, and the files that say which topics it holds.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind;
+use std::path::Path;
+use std::time::Duration;
+
+use super::TopicConfig;
+use crate::error::{Error, Result};
+use crate::format::checkpoint::Unreadable;
+use crate::format::names::{self, FORMAT_FILE, LOCK_FILE};
+use crate::format::topic_file;
+use crate::io::{Disk, File, LockOutcome, OpenMode};
+use crate::partition::RecoveryEvent;
+
+/// How long to wait for the kernel to finish the writes of a killed process.
+const LINGER_LIMIT: Duration = Duration::from_secs(60);
+const LINGER_POLL: Duration = Duration::from_millis(5);
+const PARTITIONS: &str = "partitions";
+
+/// A topic as found on disk.
+pub(super) struct StoredTopic {
+    pub config: TopicConfig,
+    /// Kafka's directories may hold only some of a topic's partitions.
+    pub partitions: BTreeSet<u32>,
+}
+
+impl StoredTopic {
+    pub fn whole(config: TopicConfig) -> Self {
+        Self { partitions: (0..config.partitions).collect(), config }
+    }
+}
+
+/// Creates the directory if need be, and takes its lock.
+pub(super) async fn claim(disk: &Disk, dir: &Path) -> Result<File> {
+    // Before anything changes, so that a newer release's directory is left as it is.
+    has_format_file(disk, dir).await?;
+    let mut missing = Vec::new();
+    for ancestor in dir.ancestors() {
+        match disk.stat(ancestor).await {
+            Err(error) if error.is_io(ErrorKind::NotFound) => missing.push(ancestor),
+            _ => break,
+        }
+    }
+    for ancestor in missing.into_iter().rev() {
+        disk.make_dir(ancestor).await?;
+    }
+    let give_up_at = disk.host().now() + LINGER_LIMIT;
+    loop {
+        match disk.lock(&dir.join(LOCK_FILE)).await? {
+            LockOutcome::Held(lock) => return Ok(lock),
+            LockOutcome::Lingering if disk.host().now() < give_up_at => {
+                disk.sleep(LINGER_POLL).await
+            }
+            LockOutcome::Lingering | LockOutcome::Busy => {
+                return Err(Error::Locked { path: dir.into() });
+            }
+        }
+    }
+}
+
+async fn has_format_file(disk: &Disk, dir: &Path) -> Result<bool> {
+    let path = dir.join(FORMAT_FILE);
+    match disk.read_file(&path, topic_file::MAX_LEN).await?.as_deref().map(topic_file::decode) {
+        Some(Err(Unreadable::NewerVersion(version))) => Err(Error::newer_format(path, version)),
+        found => Ok(matches!(found, Some(Ok(_)))),
+    }
+}
+
+/// Makes the directory, and the names in it, durable.
+pub(super) async fn establish(disk: &Disk, dir: &Path) -> Result<()> {
+    if !has_format_file(disk, dir).await? {
+        // Any of them may be new, even if made by an earlier attempt. The format file comes after,
+        // as proof that this was done.
+        for ancestor in dir.ancestors().skip(1) {
+            let unsyncable = [
+                ErrorKind::PermissionDenied,
+                ErrorKind::InvalidInput,
+                ErrorKind::ReadOnlyFilesystem,
+            ];
+            match disk.sync_dir(ancestor).await {
+                Err(error) if unsyncable.iter().any(|&kind| error.is_io(kind)) => {}
+                other => other?,
+            }
+        }
+        disk.replace_file(&dir.join(FORMAT_FILE), topic_file::encode([])).await?;
+    }
+    disk.sync_dir(dir).await
+}
+
+pub(super) async fn supports_direct_writes(disk: &Disk, dir: &Path) -> Result<bool> {
+    match disk.open(&dir.join(FORMAT_FILE), OpenMode::Write { direct: true }).await {
+        Err(error) if error.is_io(ErrorKind::InvalidInput) => Ok(false),
+        opened => opened.map(|_| true),
+    }
+}
+
+/// Every topic with a settings file, or with data. Other entries are left alone.
+pub(super) async fn find_topics(
+    disk: &Disk,
+    dir: &Path,
+    events: &mut Vec<RecoveryEvent>,
+) -> Result<BTreeMap<String, StoredTopic>> {
+    let entries = disk.list(dir).await?;
+    let mut topics = BTreeMap::new();
+    for name in entries
+        .iter()
+        .filter(|entry| !entry.is_dir)
+        .filter_map(|entry| names::parse_topic_file(&entry.name))
+    {
+        let path = names::topic_file(dir, name);
+        let Some(bytes) = disk.read_file(&path, topic_file::MAX_LEN).await? else { continue };
+        match decode_config(&bytes) {
+            Ok(config) => drop(topics.insert(name.to_owned(), StoredTopic::whole(config))),
+            Err(Unreadable::NewerVersion(version)) => {
+                return Err(Error::newer_format(path, version));
+            }
+            Err(Unreadable::Damaged) => events.push(RecoveryEvent::MetadataIgnored { path }),
+        }
+    }
+    for entry in entries.iter().filter(|entry| entry.is_dir) {
+        let Some((name, partition)) = names::parse_partition_dir(&entry.name) else { continue };
+        let is_known = topics.get(name).is_some_and(|topic| topic.partitions.contains(&partition));
+        // An empty one is left from a creation that did not finish.
+        if is_known || disk.list(&dir.join(&entry.name)).await.is_ok_and(|files| files.is_empty()) {
+            continue;
+        }
+        let adopted =
+            || StoredTopic { config: TopicConfig::default(), partitions: BTreeSet::new() };
+        let topic = topics.entry(name.to_owned()).or_insert_with(adopted);
+        topic.partitions.insert(partition);
+        topic.config.partitions = topic.config.partitions.max(partition + 1);
+    }
+    Ok(topics)
+}
+
+fn decode_config(bytes: &[u8]) -> Result<TopicConfig, Unreadable> {
+    let mut entries = topic_file::decode(bytes)?.into_iter();
+    let config = entries.try_fold(TopicConfig::default(), |config, (name, value)| match name {
+        PARTITIONS => value.parse().ok().map(|count| config.partitions(count)),
+        _ => config.set(name, value).ok(),
+    });
+    config.filter(|config| config.check().is_ok()).ok_or(Unreadable::Damaged)
+}
+
+/// The topic exists once its file does. That comes last, so that a missing partition directory is
+/// always damage and never an unfinished creation.
+pub(super) async fn create_topic(
+    disk: &Disk,
+    dir: &Path,
+    name: &str,
+    config: &TopicConfig,
+) -> Result<()> {
+    for partition in 0..config.partitions {
+        disk.make_dir(&names::partition_dir(dir, name, partition)).await?;
+    }
+    disk.sync_dir(dir).await?;
+    let entries =
+        [(PARTITIONS, config.partitions.to_string())].into_iter().chain(config.settings());
+    disk.replace_file(&names::topic_file(dir, name), topic_file::encode(entries)).await?;
+    disk.sync_dir(dir).await
+}

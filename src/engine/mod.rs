@@ -1,0 +1,26 @@
+//! What callers hold: the engine, its topics and partitions, producers and readers.
+
+mod catalog;
+mod config;
+mod directory;
+mod handle;
+mod partition;
+mod partitioner;
+mod producer;
+mod reader;
+mod startup;
+mod stats;
+mod topic;
+mod topic_config;
+mod wait;
+
+pub use config::{EngineConfig, WriteMode};
+pub use handle::Engine;
+pub use partition::Partition;
+pub use producer::{Ack, AckLevel, Appended, Producer};
+pub use reader::{Batch, FetchedRecord, Reader, Seek};
+pub use startup::OpenReport;
+pub use stats::{Latencies, Stats};
+pub use topic::Topic;
+pub use topic_config::TopicConfig;
+pub use wait::Wait;

@@ -1,0 +1,187 @@
+//! Reading a partition in order.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::Partition;
+use crate::error::Result;
+use crate::format::record::{Header, RecordRef, decode_headers};
+use crate::partition::{Cursor, Log, StoredBatch, TimestampType};
+
+/// Where a reader starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Seek {
+    /// At the first record.
+    Earliest,
+    /// At the end, so that only later appends are read.
+    Latest,
+    /// At this offset, which may be the end.
+    Offset(u64),
+    /// At the lowest offset whose timestamp is this or later, however timestamps are ordered, or at
+    /// the end if there is none. It is in milliseconds since 1970.
+    Timestamp(i64),
+}
+
+impl Seek {
+    pub(super) async fn cursor(self, log: &Arc<Log>) -> Result<Cursor> {
+        match self {
+            Self::Earliest => Cursor::at_offset(log, log.offsets().start),
+            Self::Latest => Cursor::at_offset(log, log.offsets().end),
+            Self::Offset(offset) => Cursor::at_offset(log, offset),
+            Self::Timestamp(timestamp) => Cursor::at_timestamp(log, timestamp).await,
+        }
+    }
+}
+
+/// Reads one partition's acknowledged records in order.
+///
+/// Cached data is served on the caller's thread, and the rest by the partition's shard. Any of its
+/// futures may be dropped without losing a record, and after an error it is still where it was.
+pub struct Reader {
+    cursor: Cursor,
+    partition: Partition,
+}
+
+impl Reader {
+    pub(super) fn new(partition: Partition, cursor: Cursor) -> Self {
+        Self { cursor, partition }
+    }
+
+    /// The next batch, or `None` at the end of the log. A later call may find more.
+    ///
+    /// # Errors
+    /// - [`Corrupt`](crate::Error::Corrupt) or [`MissingOffsets`](crate::Error::MissingOffsets) at
+    ///   damage, which is never skipped unless the caller seeks past it.
+    /// - [`Unsupported`](crate::Error::Unsupported) at a compressed batch.
+    /// - [`Io`](crate::Error::Io) or [`Closed`](crate::Error::Closed).
+    pub async fn next(&mut self) -> Result<Option<Batch>> {
+        Ok(self.cursor.next().await?.map(Batch))
+    }
+
+    /// The next batch. At the end of the log it sleeps until an append is acknowledged.
+    ///
+    /// # Errors
+    /// As for [`next`](Self::next). Closing the engine ends the wait with `Closed`.
+    pub async fn next_or_wait(&mut self) -> Result<Batch> {
+        self.cursor.next_or_wait().await.map(Batch)
+    }
+
+    /// Moves the reader.
+    ///
+    /// # Errors
+    /// [`OffsetOutOfRange`](crate::Error::OffsetOutOfRange),
+    /// [`InvalidTimestamp`](crate::Error::InvalidTimestamp), or as for [`next`](Self::next).
+    pub async fn seek(&mut self, to: Seek) -> Result<()> {
+        self.cursor = to.cursor(self.partition.log()).await?;
+        Ok(())
+    }
+
+    /// The offset that reading goes on from.
+    pub fn position(&self) -> u64 {
+        self.cursor.next_offset()
+    }
+}
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reader")
+            .field("partition", &self.partition)
+            .field("position", &self.position())
+            .finish()
+    }
+}
+
+/// Records that were stored together, with their checksum checked.
+///
+/// It holds on to the bytes of the read that found it, and never holds up appends.
+#[derive(Clone)]
+pub struct Batch(StoredBatch);
+
+impl Batch {
+    /// The records from the reader's position on: at least one. They borrow from the batch.
+    #[inline]
+    pub fn records(&self) -> impl Iterator<Item = RecordRef<'_>> {
+        self.0.records()
+    }
+
+    /// The whole batch as stored, in Kafka's message format 2, with any records before the
+    /// reader's position.
+    pub fn as_bytes(&self) -> &Bytes {
+        &self.0.bytes
+    }
+
+    /// The offset after this batch.
+    pub fn next_offset(&self) -> u64 {
+        self.0.header.next_offset()
+    }
+
+    /// Whose clock the records' timestamps come from.
+    pub fn timestamp_type(&self) -> TimestampType {
+        if self.0.header.has_log_append_time() {
+            TimestampType::LogAppendTime
+        } else {
+            TimestampType::CreateTime
+        }
+    }
+}
+
+impl fmt::Debug for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let offsets = self.0.header.base_offset..self.next_offset();
+        f.debug_struct("Batch")
+            .field("offsets", &offsets)
+            .field("len", &self.0.bytes.len())
+            .finish()
+    }
+}
+
+/// A stored record that borrows nothing, from [`Partition::fetch`].
+#[derive(Clone, Debug)]
+pub struct FetchedRecord {
+    offset: u64,
+    timestamp: i64,
+    key: Option<Bytes>,
+    value: Option<Bytes>,
+    encoded_headers: Bytes,
+}
+
+impl FetchedRecord {
+    /// `record` borrows from `batch`.
+    pub(super) fn new(batch: &Bytes, record: &RecordRef<'_>) -> Self {
+        Self {
+            offset: record.offset,
+            timestamp: record.timestamp,
+            key: record.key.map(|key| batch.slice_ref(key)),
+            value: record.value.map(|value| batch.slice_ref(value)),
+            encoded_headers: batch.slice_ref(record.encoded_headers),
+        }
+    }
+
+    /// The record's number within its partition.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// Milliseconds since 1970, or -1 if the record has no timestamp.
+    pub fn timestamp(&self) -> i64 {
+        self.timestamp
+    }
+
+    /// The key, or `None` if it is null.
+    pub fn key(&self) -> Option<&[u8]> {
+        self.key.as_deref()
+    }
+
+    /// The value, or `None` if it is null.
+    pub fn value(&self) -> Option<&[u8]> {
+        self.value.as_deref()
+    }
+
+    /// The headers, in the order they were given.
+    pub fn headers(&self) -> impl Iterator<Item = Header<'_>> {
+        decode_headers(&self.encoded_headers)
+    }
+}

@@ -1,0 +1,116 @@
+//! A snapshot of what an engine has done.
+
+use std::fmt;
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+
+use super::catalog::Catalog;
+use crate::partition::Counters;
+
+/// Totals since the engine was opened, and its present load.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Records acknowledged.
+    pub records: u64,
+    /// The bytes that they take in segments.
+    pub bytes: u64,
+    /// Writes to segments.
+    pub writes: u64,
+    /// Syncs of appended data.
+    pub syncs: u64,
+    /// Segments started by a roll.
+    pub rolls: u64,
+    /// Records admitted and not yet acknowledged.
+    pub queue_depth: u64,
+    /// The most that `memory_used` can be.
+    pub memory_budget: usize,
+    /// Bytes held for queued appends, writes and tails, counting buffers kept for reuse.
+    pub memory_used: usize,
+    /// Bytes of indexes in memory or mapped. They are outside the budget.
+    pub index_memory: usize,
+    /// From admission to acknowledgement. Records that queued in one buffer all count the time
+    /// of the first.
+    pub append_latency: Latencies,
+    /// From submitting a sync to its completion.
+    pub sync_latency: Latencies,
+    synced_records: u64,
+}
+
+impl Stats {
+    pub(super) fn collect(catalog: &Catalog) -> Self {
+        let mut total = Counters::default();
+        for shard in &catalog.shards {
+            // Copying is quicker than adding, and the shard waits for this lock.
+            let counters = shard.counters().clone();
+            total.add(&counters);
+        }
+        let topics = catalog.all();
+        let logs = || topics.iter().flat_map(|topic| &topic.partitions).map(|(_, log)| log);
+        Self {
+            records: total.records,
+            bytes: total.bytes,
+            writes: total.writes,
+            syncs: total.syncs,
+            rolls: total.rolls,
+            queue_depth: logs().map(|log| log.queue_depth()).sum(),
+            memory_budget: catalog.shards.iter().map(|shard| shard.options.memory_budget).sum(),
+            memory_used: catalog.shards.iter().map(|shard| shard.memory_used()).sum(),
+            index_memory: logs().map(|log| log.index_memory()).sum::<usize>()
+                + catalog.shards[0].cache.index_memory(),
+            append_latency: Latencies(total.append_latency),
+            sync_latency: Latencies(total.sync_latency),
+            synced_records: total.synced_records,
+        }
+    }
+
+    /// How many records a sync has covered on average, or zero before the first.
+    pub fn records_per_sync(&self) -> f64 {
+        self.synced_records as f64 / self.syncs.max(1) as f64
+    }
+}
+
+/// An HdrHistogram of durations, exact to three significant digits.
+#[derive(Clone)]
+pub struct Latencies(Histogram<u64>);
+
+impl Latencies {
+    /// How many were recorded. While it is zero, so is every other figure.
+    pub fn count(&self) -> u64 {
+        self.0.len()
+    }
+
+    /// The duration that this percentage of them, from 0 to 100, did not exceed.
+    pub fn percentile(&self, percent: f64) -> Duration {
+        Duration::from_nanos(self.0.value_at_percentile(percent))
+    }
+
+    /// The mean.
+    pub fn mean(&self) -> Duration {
+        Duration::from_nanos(self.0.mean() as u64)
+    }
+
+    /// The longest.
+    pub fn max(&self) -> Duration {
+        Duration::from_nanos(self.0.max())
+    }
+
+    /// Each occupied bucket's upper bound and count, in rising order, for export.
+    pub fn buckets(&self) -> impl Iterator<Item = (Duration, u64)> {
+        self.0.iter_recorded().map(|bucket| {
+            (Duration::from_nanos(bucket.value_iterated_to()), bucket.count_at_value())
+        })
+    }
+}
+
+impl fmt::Debug for Latencies {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Latencies")
+            .field("count", &self.count())
+            .field("p50", &self.percentile(50.0))
+            .field("p99", &self.percentile(99.0))
+            .field("max", &self.max())
+            .finish()
+    }
+}

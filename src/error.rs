@@ -1,0 +1,299 @@
+//! The one error type of the library.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, io};
+
+/// The result of a library call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed.
+///
+/// An append that fails with [`Error::OutcomeUnknown`] may or may not be in the log. One that
+/// fails with any other error was not stored.
+///
+/// Each message includes its cause, so printing the error alone tells the whole story.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The operating system refused or failed a file operation.
+    #[error("cannot {operation} {path}: {cause}{}", limit_hint(cause))]
+    #[non_exhaustive]
+    Io {
+        /// What was being done.
+        operation: Operation,
+        /// The file or directory it was done to.
+        path: PathBuf,
+        /// What the operating system said.
+        cause: Arc<io::Error>,
+    },
+
+    /// Another engine, or a Kafka broker, has the directory open for writing.
+    #[error("{path} is in use by another writer; close that one first")]
+    #[non_exhaustive]
+    Locked {
+        /// The data directory.
+        path: PathBuf,
+    },
+
+    /// This host cannot run a shard as configured.
+    #[error("cannot start a shard: {reason}")]
+    #[non_exhaustive]
+    BackendUnavailable {
+        /// The cause and its cure.
+        reason: String,
+    },
+
+    /// Kafka would not accept this topic name.
+    #[error("invalid topic name {name:?}: {reason}")]
+    #[non_exhaustive]
+    InvalidTopicName {
+        /// The name given.
+        name: String,
+        /// The rule it breaks.
+        reason: String,
+    },
+
+    /// There is no topic setting of this name.
+    #[error("unknown setting {name:?}")]
+    #[non_exhaustive]
+    UnknownSetting {
+        /// The name given.
+        name: String,
+    },
+
+    /// A topic or engine setting has an impossible value.
+    #[error("invalid value {value:?} for {name}: expected {expected}")]
+    #[non_exhaustive]
+    InvalidSetting {
+        /// The setting.
+        name: &'static str,
+        /// The value given.
+        value: String,
+        /// The values it takes.
+        expected: String,
+    },
+
+    /// A topic of this name exists already.
+    #[error("topic {name:?} already exists")]
+    #[non_exhaustive]
+    TopicExists {
+        /// The topic.
+        name: String,
+    },
+
+    /// There is no topic of this name.
+    #[error("no topic is named {name:?}")]
+    #[non_exhaustive]
+    UnknownTopic {
+        /// The name given.
+        name: String,
+    },
+
+    /// The topic has no such partition in this directory.
+    #[error("topic {topic:?} has no partition {partition}")]
+    #[non_exhaustive]
+    UnknownPartition {
+        /// The topic.
+        topic: String,
+        /// The partition asked for.
+        partition: u32,
+    },
+
+    /// A record or batch is larger than a setting allows.
+    #[error("a batch of {bytes} bytes exceeds the {limit} that {setting} allows")]
+    #[non_exhaustive]
+    TooLarge {
+        /// The encoded size, with the batch header.
+        bytes: u64,
+        /// The largest size allowed.
+        limit: u64,
+        /// The setting that imposes the limit.
+        setting: &'static str,
+    },
+
+    /// A record or batch cannot be stored as given.
+    #[error("cannot append: {reason}")]
+    #[non_exhaustive]
+    InvalidRecord {
+        /// What is wrong with it.
+        reason: String,
+    },
+
+    /// A timestamp lies before 1970.
+    #[error("invalid timestamp {timestamp}: expected milliseconds since 1970")]
+    #[non_exhaustive]
+    InvalidTimestamp {
+        /// The value given.
+        timestamp: i64,
+    },
+
+    /// A `try_` call found the memory budget spent. Try again later.
+    #[error("the memory budget is spent; wait for earlier appends to be written")]
+    BudgetFull,
+
+    /// The offset is not in the partition.
+    #[error("{path}: offset {offset} is out of range; the log starts at {} and its next offset is {}", valid.start, valid.end)]
+    #[non_exhaustive]
+    OffsetOutOfRange {
+        /// The partition's directory.
+        path: PathBuf,
+        /// The offset asked for.
+        offset: u64,
+        /// The offsets that the partition holds.
+        valid: Range<u64>,
+    },
+
+    /// Stored bytes are damaged.
+    #[error("{path}: damage at byte {position} ({reason}) makes offsets {offsets:?} unreadable; restore the file from a copy, or read on from offset {}", offsets.end)]
+    #[non_exhaustive]
+    Corrupt {
+        /// The damaged file.
+        path: PathBuf,
+        /// Where in it the damage starts.
+        position: u64,
+        /// The offsets affected.
+        offsets: Range<u64>,
+        /// The check that failed.
+        reason: &'static str,
+    },
+
+    /// Records that were stored are gone: a segment has been removed or shortened.
+    #[error("{path}: offsets {offsets:?} are missing; restore their segment from a copy, or read on from offset {}", offsets.end)]
+    #[non_exhaustive]
+    MissingOffsets {
+        /// The partition's directory.
+        path: PathBuf,
+        /// The offsets that no segment holds.
+        offsets: Range<u64>,
+    },
+
+    /// The data is in a form that this build cannot read.
+    #[error("{path}: {what} is not supported by this build")]
+    #[non_exhaustive]
+    Unsupported {
+        /// The file or directory that holds it.
+        path: PathBuf,
+        /// The form.
+        what: String,
+    },
+
+    /// The partition refuses appends until the engine is reopened. Others are unaffected.
+    #[error("{path} refuses appends until it is reopened, because: {cause}")]
+    #[non_exhaustive]
+    Fenced {
+        /// The partition's directory.
+        path: PathBuf,
+        /// The failure that fenced it.
+        cause: Box<Error>,
+    },
+
+    /// This producer lost an earlier append to the partition, so storing this one would break
+    /// its order. Send again, from the first failed append on, with a new producer.
+    #[error("an earlier append by this producer failed, so send again with a new one: {cause}")]
+    #[non_exhaustive]
+    EarlierAppendFailed {
+        /// Why the earlier append failed.
+        cause: Box<Error>,
+    },
+
+    /// The append may or may not be in the log.
+    #[error("the append may or may not have been stored: {cause}")]
+    #[non_exhaustive]
+    OutcomeUnknown {
+        /// The failure that left it in doubt.
+        cause: Box<Error>,
+    },
+
+    /// The thread that owns the partition has died.
+    #[error("a shard has failed; reopen the engine")]
+    ShardFailed,
+
+    /// The engine has been closed.
+    #[error("the engine is closed")]
+    Closed,
+}
+
+/// The kind of file operation behind an [`Error::Io`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Operation {
+    /// Opening an existing file or directory.
+    Open,
+    /// Creating a file or directory.
+    Create,
+    /// Reading a file's bytes or size.
+    Read,
+    /// Writing.
+    Write,
+    /// Making a file or directory durable.
+    Sync,
+    /// Reserving space.
+    Allocate,
+    /// Shortening a file.
+    Truncate,
+    /// Renaming.
+    Rename,
+    /// Removing.
+    Remove,
+    /// Listing a directory.
+    List,
+    /// Locking the data directory.
+    Lock,
+}
+
+impl fmt::Display for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Open => "open",
+            Self::Create => "create",
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Sync => "sync",
+            Self::Allocate => "reserve memory or space for",
+            Self::Truncate => "truncate",
+            Self::Rename => "rename",
+            Self::Remove => "remove",
+            Self::List => "list",
+            Self::Lock => "lock",
+        })
+    }
+}
+
+fn limit_hint(cause: &io::Error) -> &'static str {
+    match cause.raw_os_error() {
+        Some(libc::EMFILE) => "; raise the descriptor limit (ulimit -n) or lower max_open_files",
+        _ => "",
+    }
+}
+
+impl Error {
+    pub(crate) fn io(operation: Operation, path: &Path, cause: io::Error) -> Self {
+        Self::Io { operation, path: path.to_owned(), cause: Arc::new(cause) }
+    }
+
+    pub(crate) fn invalid_setting(
+        name: &'static str,
+        value: impl fmt::Display,
+        expected: impl Into<String>,
+    ) -> Self {
+        Self::InvalidSetting { name, value: value.to_string(), expected: expected.into() }
+    }
+
+    pub(crate) fn invalid_record(reason: impl Into<String>) -> Self {
+        Self::InvalidRecord { reason: reason.into() }
+    }
+
+    pub(crate) fn newer_format(path: PathBuf, version: u32) -> Self {
+        Self::Unsupported { path, what: format!("format version {version}, from a newer release,") }
+    }
+
+    pub(crate) fn is_failed_sync(&self) -> bool {
+        matches!(self, Self::Io { operation: Operation::Sync, .. })
+    }
+
+    pub(crate) fn is_io(&self, kind: io::ErrorKind) -> bool {
+        matches!(self, Self::Io { cause, .. } if cause.kind() == kind)
+    }
+}

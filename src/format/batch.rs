@@ -1,0 +1,280 @@
+//! Kafka's v2 record batch. docs/format.md has the layout.
+//!
+//! The checksum leaves out the base offset, so a batch can be checksummed before it has one, and
+//! whoever reads a log must check base offsets against their neighbours.
+
+use std::ops::Range;
+
+use super::record::{self, Deltas, Record, RecordRef};
+use super::{NO_TIMESTAMP, field, varint};
+
+pub const HEADER_LEN: usize = 61;
+
+const BASE_OFFSET: usize = 0;
+const LENGTH: usize = 8;
+const LEADER_EPOCH: usize = 12;
+const MAGIC: usize = 16;
+const CRC: usize = 17;
+const ATTRIBUTES: usize = 21;
+const LAST_OFFSET_DELTA: usize = 23;
+const BASE_TIMESTAMP: usize = 27;
+const MAX_TIMESTAMP: usize = 35;
+const PRODUCER_FIELDS: Range<usize> = 43..57;
+const RECORD_COUNT: usize = 57;
+
+/// The checksum covers the batch from here to its end.
+pub const CHECKSUMMED_FROM: usize = ATTRIBUTES;
+
+const CODEC_MASK: u16 = 0b111;
+const LOG_APPEND_TIME: u16 = 1 << 3;
+const TRANSACTIONAL: u16 = 1 << 4;
+const CONTROL: u16 = 1 << 5;
+const DELETE_HORIZON: u16 = 1 << 6;
+
+/// The smallest length field that message formats 0 and 1 can have.
+const SMALLEST_OLD_LENGTH: i32 = 14;
+
+/// Why some bytes are not a valid batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flaw {
+    Incomplete,
+    BadHeader,
+    OldFormat,
+    BadChecksum,
+    BadRecords,
+    WrongOffset,
+}
+
+impl Flaw {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Incomplete => "the batch is cut short",
+            Self::BadHeader => "the batch header is malformed",
+            Self::OldFormat => "the batch is not in message format 2",
+            Self::BadChecksum => "the batch fails its checksum",
+            Self::BadRecords => "the batch's records are malformed",
+            Self::WrongOffset => "the batch's offsets do not fit its place in the log",
+        }
+    }
+}
+
+/// A batch's header, checked only for values that no batch can have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BatchHeader {
+    pub base_offset: u64,
+    pub last_offset: u64,
+    /// The size of the whole batch.
+    pub len: usize,
+    pub crc: u32,
+    pub max_timestamp: i64,
+    pub record_count: u32,
+    base_timestamp: i64,
+    attributes: u16,
+}
+
+impl BatchHeader {
+    #[inline]
+    pub fn parse(bytes: &[u8]) -> Result<Self, Flaw> {
+        let magic = *bytes.get(MAGIC).ok_or(Flaw::Incomplete)?;
+        let length = i32::from_be_bytes(field(bytes, LENGTH));
+        if magic < 2 && length >= SMALLEST_OLD_LENGTH {
+            return Err(Flaw::OldFormat);
+        }
+        if magic != 2 || length < (HEADER_LEN - LEADER_EPOCH) as i32 {
+            return Err(Flaw::BadHeader);
+        }
+        let bytes: &[u8; HEADER_LEN] = bytes.first_chunk().ok_or(Flaw::Incomplete)?;
+        let base_offset = i64::from_be_bytes(field(bytes, BASE_OFFSET));
+        let delta = i32::from_be_bytes(field(bytes, LAST_OFFSET_DELTA));
+        let record_count = i32::from_be_bytes(field(bytes, RECORD_COUNT));
+        let overflows = base_offset.checked_add(i64::from(delta) + 1).is_none();
+        if base_offset < 0 || delta < 0 || record_count < 0 || overflows {
+            return Err(Flaw::BadHeader);
+        }
+        Ok(Self {
+            base_offset: base_offset as u64,
+            last_offset: base_offset as u64 + delta as u64,
+            len: length as usize + LEADER_EPOCH,
+            crc: u32::from_be_bytes(field(bytes, CRC)),
+            max_timestamp: i64::from_be_bytes(field(bytes, MAX_TIMESTAMP)),
+            record_count: record_count as u32,
+            base_timestamp: i64::from_be_bytes(field(bytes, BASE_TIMESTAMP)),
+            attributes: u16::from_be_bytes(field(bytes, ATTRIBUTES)),
+        })
+    }
+
+    pub fn next_offset(&self) -> u64 {
+        self.last_offset + 1
+    }
+
+    /// The name of the compression codec, if there is one.
+    pub fn codec(&self) -> Option<&'static str> {
+        const NAMES: [&str; 4] = ["gzip", "snappy", "lz4", "zstd"];
+        let index = usize::from(self.attributes & CODEC_MASK).checked_sub(1)?;
+        Some(NAMES.get(index).unwrap_or(&"an unknown codec"))
+    }
+
+    pub fn is_control(&self) -> bool {
+        self.attributes & CONTROL != 0
+    }
+
+    pub fn has_log_append_time(&self) -> bool {
+        self.attributes & LOG_APPEND_TIME != 0
+    }
+
+    /// Whether it has an attribute that only a broker or its transactions may set.
+    pub fn has_broker_attributes(&self) -> bool {
+        self.attributes & (LOG_APPEND_TIME | TRANSACTIONAL | CONTROL | DELETE_HORIZON) != 0
+    }
+
+    /// Checks the checksum of the batch at the start of `bytes`.
+    #[inline]
+    pub fn verify(&self, bytes: &[u8]) -> Result<(), Flaw> {
+        let covered = bytes.get(CHECKSUMMED_FROM..self.len).ok_or(Flaw::Incomplete)?;
+        if crc32c::crc32c(covered) == self.crc { Ok(()) } else { Err(Flaw::BadChecksum) }
+    }
+
+    /// Checks that an uncompressed batch is exactly its records, with rising offsets in range.
+    #[inline]
+    pub fn check_records(&self, batch: &[u8]) -> Result<(), Flaw> {
+        let mut rest = batch.get(HEADER_LEN..self.len).ok_or(Flaw::Incomplete)?;
+        let last_delta = (self.last_offset - self.base_offset) as i32;
+        let mut previous_delta = -1;
+        for _ in 0..self.record_count {
+            let record = record::decode(&mut rest).ok_or(Flaw::BadRecords)?;
+            let delta = record.deltas.offset;
+            if delta <= previous_delta || delta > last_delta || !record.headers_are_valid() {
+                return Err(Flaw::BadRecords);
+            }
+            previous_delta = delta;
+        }
+        if rest.is_empty() { Ok(()) } else { Err(Flaw::BadRecords) }
+    }
+
+    /// The records of a batch that has passed `check_records`.
+    #[inline]
+    pub fn records<'a>(&self, batch: &'a [u8]) -> impl Iterator<Item = RecordRef<'a>> + use<'a> {
+        let header = *self;
+        let mut rest = batch.get(HEADER_LEN..self.len).unwrap_or_default();
+        std::iter::from_fn(move || {
+            let record = record::decode(&mut rest)?;
+            Some(RecordRef {
+                offset: header.base_offset.wrapping_add_signed(record.deltas.offset.into()),
+                timestamp: match header.has_log_append_time() {
+                    true => header.max_timestamp,
+                    false => header.base_timestamp.wrapping_add(record.deltas.timestamp),
+                },
+                key: record.key,
+                value: record.value,
+                encoded_headers: record.encoded_headers,
+            })
+        })
+    }
+}
+
+fn put(batch: &mut [u8], at: usize, bytes: &[u8]) {
+    batch[at..at + bytes.len()].copy_from_slice(bytes);
+}
+
+/// Gives a batch its place in the log. Leader epoch 0 is the one that any broker accepts.
+pub fn set_base_offset(batch: &mut [u8], base_offset: u64) {
+    put(batch, BASE_OFFSET, &base_offset.to_be_bytes());
+    put(batch, LEADER_EPOCH, &0i32.to_be_bytes());
+}
+
+/// Leaves the checksum stale.
+pub fn set_max_timestamp(batch: &mut [u8], timestamp: i64) {
+    put(batch, MAX_TIMESTAMP, &timestamp.to_be_bytes());
+}
+
+/// Leaves the checksum stale.
+pub fn set_log_append_time(batch: &mut [u8], timestamp: i64) {
+    batch[ATTRIBUTES + 1] |= LOG_APPEND_TIME as u8;
+    set_max_timestamp(batch, timestamp);
+}
+
+/// `batch` is exactly one batch.
+pub fn set_checksum(batch: &mut [u8]) {
+    let crc = crc32c::crc32c(&batch[CHECKSUMMED_FROM..]);
+    put(batch, CRC, &crc.to_be_bytes());
+}
+
+/// A record with its timestamp settled and its fields measured.
+pub struct Measured<'a> {
+    record: &'a Record<'a>,
+    timestamp: i64,
+    fields_len: usize,
+}
+
+impl<'a> Measured<'a> {
+    #[inline]
+    pub fn new(record: &'a Record<'a>, timestamp: i64) -> Self {
+        Self { record, timestamp, fields_len: record.fields_len() }
+    }
+}
+
+/// Lays out a batch record by record, in bytes that the caller holds.
+#[derive(Clone, Copy, Debug)]
+pub struct BatchBuilder {
+    len: usize,
+    count: i32,
+    base_timestamp: i64,
+    max_timestamp: i64,
+}
+
+impl BatchBuilder {
+    pub const EMPTY: Self = Self {
+        len: HEADER_LEN,
+        count: 0,
+        base_timestamp: NO_TIMESTAMP,
+        max_timestamp: NO_TIMESTAMP,
+    };
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    fn deltas(&self, record: &Measured<'_>) -> Deltas {
+        let base = if self.count == 0 { record.timestamp } else { self.base_timestamp };
+        Deltas { offset: self.count, timestamp: record.timestamp.wrapping_sub(base) }
+    }
+
+    /// The batch as it would be with `record` added.
+    #[inline]
+    pub fn with(&self, record: &Measured<'_>) -> Self {
+        let body_len = self.deltas(record).body_len(record.fields_len);
+        Self {
+            len: self.len.saturating_add(body_len).saturating_add(varint::len(body_len as i64)),
+            count: self.count.saturating_add(1),
+            base_timestamp: if self.count == 0 { record.timestamp } else { self.base_timestamp },
+            max_timestamp: self.max_timestamp.max(record.timestamp),
+        }
+    }
+
+    /// Adds `record` to the batch that starts at `batch[0]`, which must have room.
+    #[inline]
+    pub fn push(&mut self, batch: &mut [u8], record: &Measured<'_>) {
+        record::encode(
+            &mut batch[self.len..],
+            record.record,
+            self.deltas(record),
+            record.fields_len,
+        );
+        *self = self.with(record);
+    }
+
+    /// Writes the header of a batch of at least one record, all but its checksum.
+    pub fn finish(&self, batch: &mut [u8], base_offset: u64) {
+        set_base_offset(batch, base_offset);
+        put(batch, LENGTH, &((self.len - LEADER_EPOCH) as i32).to_be_bytes());
+        batch[MAGIC] = 2;
+        put(batch, ATTRIBUTES, &0u16.to_be_bytes());
+        put(batch, LAST_OFFSET_DELTA, &(self.count - 1).to_be_bytes());
+        put(batch, BASE_TIMESTAMP, &self.base_timestamp.to_be_bytes());
+        set_max_timestamp(batch, self.max_timestamp);
+        // All three fields are -1: no producer id, epoch or sequence.
+        batch[PRODUCER_FIELDS].fill(0xff);
+        put(batch, RECORD_COUNT, &self.count.to_be_bytes());
+    }
+}

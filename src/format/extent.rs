@@ -1,0 +1,131 @@
+//! What is known about a segment up to some batch, and Kafka's rule for indexing the next one.
+
+use super::NO_TIMESTAMP;
+use super::batch::BatchHeader;
+use super::index::{OFFSET_ENTRY_LEN, OffsetEntry, TIME_ENTRY_LEN, TimeEntry};
+
+/// Index entries hold positions and relative offsets as signed 32-bit numbers.
+pub const MAX_RELATIVE: u64 = i32::MAX as u64;
+
+/// How far apart index entries are.
+#[derive(Clone, Copy, Debug)]
+pub struct IndexRule {
+    pub interval_bytes: u64,
+    /// Zero turns entries by time off.
+    pub interval_ms: u64,
+}
+
+/// A boundary between batches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LogPoint {
+    /// The base offset of the segment.
+    pub segment: u64,
+    pub position: u64,
+    /// The offset that follows the last batch before this point.
+    pub offset: u64,
+}
+
+impl LogPoint {
+    pub fn start_of(segment: u64) -> Self {
+        Self { segment, position: 0, offset: segment }
+    }
+}
+
+/// A prefix of a segment, with all that indexing and rolling need in order to go on from there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extent {
+    pub end: LogPoint,
+    /// The first batch's largest timestamp, from which `segment.ms` counts.
+    pub first_timestamp: i64,
+    pub largest: TimeEntry,
+    pub offset_entries: u32,
+    /// Not counting the closing entry, which is dropped when a segment is appended to again.
+    pub time_entries: u32,
+    pub last_indexed_timestamp: i64,
+    pub bytes_since_entry: u64,
+}
+
+/// The index entries that one batch adds.
+#[derive(Clone, Copy, Debug)]
+pub struct NewEntries {
+    pub offset: OffsetEntry,
+    pub time: Option<TimeEntry>,
+}
+
+impl Extent {
+    pub fn empty(base_offset: u64) -> Self {
+        Self {
+            end: LogPoint::start_of(base_offset),
+            first_timestamp: NO_TIMESTAMP,
+            largest: TimeEntry { timestamp: NO_TIMESTAMP, offset: base_offset },
+            offset_entries: 0,
+            time_entries: 0,
+            last_indexed_timestamp: NO_TIMESTAMP,
+            bytes_since_entry: 0,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.end.position == 0
+    }
+
+    pub fn offset_index_len(&self) -> usize {
+        self.offset_entries as usize * OFFSET_ENTRY_LEN
+    }
+
+    pub fn time_index_len(&self) -> usize {
+        self.time_entries as usize * TIME_ENTRY_LEN
+    }
+
+    /// Whether an index entry could describe `batch` if it came next.
+    pub fn can_index(&self, batch: &BatchHeader) -> bool {
+        batch.last_offset.checked_sub(self.end.segment).is_some_and(|delta| delta <= MAX_RELATIVE)
+            && self.end.position + batch.len as u64 <= MAX_RELATIVE
+    }
+
+    /// Extends the prefix over `batch`, for which `can_index` holds.
+    pub fn add(&mut self, batch: &BatchHeader, rule: IndexRule) -> Option<NewEntries> {
+        if self.is_empty() {
+            self.first_timestamp = batch.max_timestamp;
+        }
+        if batch.max_timestamp > self.largest.timestamp {
+            self.largest = TimeEntry { timestamp: batch.max_timestamp, offset: batch.last_offset };
+        }
+        let entries = self.entry_is_due(rule).then(|| {
+            let time = self.closing_entry();
+            self.offset_entries += 1;
+            self.time_entries += u32::from(time.is_some());
+            self.last_indexed_timestamp = self.largest.timestamp;
+            self.bytes_since_entry = 0;
+            let offset = OffsetEntry { offset: batch.last_offset, position: self.end.position };
+            NewEntries { offset, time }
+        });
+        self.bytes_since_entry += batch.len as u64;
+        self.end.position += batch.len as u64;
+        self.end.offset = batch.next_offset();
+        entries
+    }
+
+    fn entry_is_due(&self, rule: IndexRule) -> bool {
+        let since = self.last_indexed_timestamp.max(self.first_timestamp).max(NO_TIMESTAMP);
+        self.bytes_since_entry > rule.interval_bytes
+            || (rule.interval_ms > 0 && self.largest.timestamp.abs_diff(since) >= rule.interval_ms)
+    }
+
+    /// Extends the prefix over unreadable bytes, up to `resume`.
+    ///
+    /// They could hold any timestamp, so time seeks that get this far must run into them. The
+    /// next batch is indexed, so that offset seeks need not.
+    pub fn add_damage(&mut self, resume: LogPoint) {
+        if self.largest.timestamp < i64::MAX {
+            self.largest = TimeEntry { timestamp: i64::MAX, offset: self.end.offset };
+        }
+        self.bytes_since_entry = u64::MAX;
+        self.end = resume;
+    }
+
+    /// The entry that makes a finished time index end on the segment's largest timestamp.
+    pub fn closing_entry(&self) -> Option<TimeEntry> {
+        (self.largest.timestamp > self.last_indexed_timestamp).then_some(self.largest)
+    }
+}

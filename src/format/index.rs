@@ -1,0 +1,93 @@
+//! The entries of `.index` and `.timeindex`, and the searches over them.
+
+use super::field;
+
+pub const OFFSET_ENTRY_LEN: usize = 8;
+pub const TIME_ENTRY_LEN: usize = 12;
+
+/// The batch that starts at `position` ends on `offset`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OffsetEntry {
+    pub offset: u64,
+    pub position: u64,
+}
+
+impl OffsetEntry {
+    pub fn encode(self, base_offset: u64) -> [u8; OFFSET_ENTRY_LEN] {
+        ((self.offset - base_offset) << 32 | self.position).to_be_bytes()
+    }
+}
+
+/// The batch that ends on `offset` is the segment's first to reach `timestamp`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TimeEntry {
+    pub timestamp: i64,
+    pub offset: u64,
+}
+
+impl TimeEntry {
+    pub fn encode(self, base_offset: u64) -> [u8; TIME_ENTRY_LEN] {
+        let mut entry = [0; TIME_ENTRY_LEN];
+        entry[..8].copy_from_slice(&self.timestamp.to_be_bytes());
+        entry[8..].copy_from_slice(&((self.offset - base_offset) as u32).to_be_bytes());
+        entry
+    }
+}
+
+/// Where a scan for an offset starts, and how far it can have to go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ScanRange {
+    /// The last entry at or below the offset. With none, the scan starts at byte 0.
+    pub from: Option<OffsetEntry>,
+    /// The offset's batch ends at or before this position. `None` is the segment's end.
+    pub until: Option<u64>,
+}
+
+/// Both indexes of one segment.
+#[derive(Clone, Copy)]
+pub struct Indexes<'a> {
+    base_offset: u64,
+    offsets: &'a [[u8; OFFSET_ENTRY_LEN]],
+    times: &'a [[u8; TIME_ENTRY_LEN]],
+}
+
+impl<'a> Indexes<'a> {
+    pub fn new(base_offset: u64, offsets: &'a [u8], times: &'a [u8]) -> Self {
+        Self { base_offset, offsets: offsets.as_chunks().0, times: times.as_chunks().0 }
+    }
+
+    fn offset_at(&self, entry: &[u8], at: usize) -> u64 {
+        self.base_offset + u64::from(u32::from_be_bytes(field(entry, at)))
+    }
+
+    fn entry(&self, slot: usize) -> Option<OffsetEntry> {
+        let entry = self.offsets.get(slot)?;
+        let position = u32::from_be_bytes(field(entry, 4)).into();
+        Some(OffsetEntry { offset: self.offset_at(entry, 0), position })
+    }
+
+    fn entries_below(&self, offset: u64) -> usize {
+        self.offsets.partition_point(|entry| self.offset_at(entry, 0) < offset)
+    }
+
+    pub fn scan_range(&self, offset: u64) -> ScanRange {
+        let above = self.entries_below(offset.saturating_add(1));
+        let from = above.checked_sub(1).and_then(|slot| self.entry(slot));
+        // Unless `from` names the offset itself, it may be in the batch of the entry above.
+        let exact = from.is_some_and(|entry| entry.offset == offset);
+        let until = self.entry(if exact { above } else { above + 1 });
+        ScanRange { from, until: until.map(|entry| entry.position) }
+    }
+
+    /// An offset below which every timestamp of the segment is earlier than `timestamp`.
+    ///
+    /// The largest timestamp so far is offered to the time index with each offset entry. So at
+    /// the last offset entry before the first time entry to reach `timestamp`, nothing had
+    /// reached it. That bounds the scan by one index interval, however timestamps are ordered.
+    pub fn first_candidate(&self, timestamp: i64) -> u64 {
+        let reached = self.times.partition_point(|e| i64::from_be_bytes(field(e, 0)) < timestamp);
+        let reached_at = self.times.get(reached).map_or(u64::MAX, |e| self.offset_at(e, 8));
+        let before = self.entries_below(reached_at).checked_sub(1);
+        before.and_then(|slot| self.entry(slot)).map_or(self.base_offset, |e| e.offset + 1)
+    }
+}

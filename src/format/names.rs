@@ -1,0 +1,88 @@
+//! The names of files and directories. Ours are chosen so that a Kafka broker ignores them.
+
+use std::path::{Path, PathBuf};
+
+pub const LOCK_FILE: &str = ".lock";
+pub const FORMAT_FILE: &str = "uringlog.format";
+pub const MARK_FILE: &str = "uringlog.mark";
+pub const SPARE_FILE: &str = "uringlog.spare";
+
+/// With the longest topic name, a sixth digit would overflow a 255-byte file name.
+pub const MAX_PARTITIONS: u32 = 100_000;
+const MAX_TOPIC_LEN: usize = 249;
+const TOPIC_SUFFIX: &str = ".topic";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SegmentFile {
+    Log,
+    OffsetIndex,
+    TimeIndex,
+    Summary,
+}
+
+impl SegmentFile {
+    pub const ALL: [Self; 4] = [Self::Log, Self::OffsetIndex, Self::TimeIndex, Self::Summary];
+
+    fn extension(self) -> &'static str {
+        match self {
+            Self::Log => "log",
+            Self::OffsetIndex => "index",
+            Self::TimeIndex => "timeindex",
+            Self::Summary => "summary",
+        }
+    }
+
+    pub fn path(self, dir: &Path, base_offset: u64) -> PathBuf {
+        dir.join(format!("{base_offset:020}.{}", self.extension()))
+    }
+
+    pub fn parse(name: &str) -> Option<(u64, Self)> {
+        let (digits, extension) = name.split_once('.')?;
+        let kind = Self::ALL.into_iter().find(|kind| kind.extension() == extension)?;
+        let well_formed = digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
+        let base_offset = digits.parse::<i64>().ok().filter(|_| well_formed)?;
+        Some((base_offset as u64, kind))
+    }
+}
+
+/// Where the next contents of `path` are prepared. It is never longer than a topic file's name.
+pub fn temporary(path: &Path) -> PathBuf {
+    let extension = path.extension().unwrap_or_default().to_string_lossy();
+    path.with_extension(format!("{extension:.2}~"))
+}
+
+/// Where bytes removed from a segment are kept. `copy` tells apart cuts at the same place.
+pub fn cut_file(dir: &Path, base_offset: u64, position: u64, copy: u32) -> PathBuf {
+    dir.join(format!("uringlog-{base_offset:020}-{position}-{copy}.cut"))
+}
+
+/// Gives the rule that `name` breaks, if any.
+pub fn check_topic(name: &str) -> Result<(), &'static str> {
+    if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)) {
+        Err("only ASCII letters, digits, '.', '_' and '-' are allowed")
+    } else if name.is_empty() || name.len() > MAX_TOPIC_LEN {
+        Err("it must have 1 to 249 characters")
+    } else if name == "." || name == ".." {
+        Err("it must not be \".\" or \"..\"")
+    } else {
+        Ok(())
+    }
+}
+
+pub fn topic_file(dir: &Path, topic: &str) -> PathBuf {
+    dir.join(format!("{topic}{TOPIC_SUFFIX}"))
+}
+
+pub fn parse_topic_file(name: &str) -> Option<&str> {
+    name.strip_suffix(TOPIC_SUFFIX).filter(|topic| check_topic(topic).is_ok())
+}
+
+pub fn partition_dir(dir: &Path, topic: &str, partition: u32) -> PathBuf {
+    dir.join(format!("{topic}-{partition}"))
+}
+
+pub fn parse_partition_dir(name: &str) -> Option<(&str, u32)> {
+    let (topic, digits) = name.rsplit_once('-')?;
+    let partition = u32::try_from(digits.parse::<i32>().ok()?).ok()?;
+    (check_topic(topic).is_ok() && partition.to_string() == digits).then_some((topic, partition))
+}

@@ -1,0 +1,219 @@
+//! One record inside a v2 batch: what callers append, and what they read back.
+
+use super::varint;
+
+/// A record to append. It borrows its bytes, which the append copies.
+///
+/// ```
+/// use uringlog::{Header, Record};
+///
+/// let headers = [Header::new("source", "checkout")];
+/// let record = Record::new("paid").key("order-17").headers(&headers);
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Record<'a> {
+    pub(crate) key: Option<&'a [u8]>,
+    pub(crate) value: Option<&'a [u8]>,
+    pub(crate) timestamp: Option<i64>,
+    pub(crate) headers: &'a [Header<'a>],
+}
+
+impl<'a> Record<'a> {
+    /// A record with this value and a null key.
+    pub fn new(value: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        Self { value: Some(value.as_ref()), ..Self::null() }
+    }
+
+    /// A record whose value is null, which is not the same as empty.
+    pub fn null() -> Self {
+        Self { key: None, value: None, timestamp: None, headers: &[] }
+    }
+
+    /// Sets the key, which also chooses the partition when appending to a topic.
+    pub fn key(self, key: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        Self { key: Some(key.as_ref()), ..self }
+    }
+
+    /// Sets the creation time, in milliseconds since 1970, or -1 for none. The default is the
+    /// time of the append.
+    pub fn timestamp(self, timestamp: i64) -> Self {
+        Self { timestamp: Some(timestamp), ..self }
+    }
+
+    /// Sets the headers. Their order is kept, and names may repeat.
+    pub fn headers(self, headers: &'a [Header<'a>]) -> Self {
+        Self { headers, ..self }
+    }
+
+    /// The encoded size of the fields that do not depend on the record's place in its batch.
+    #[inline]
+    pub(crate) fn fields_len(&self) -> usize {
+        let headers = self.headers.iter();
+        let headers = headers.map(|h| bytes_len(Some(h.name.as_bytes())) + bytes_len(h.value));
+        let fixed = bytes_len(self.key) + bytes_len(self.value);
+        headers.fold(fixed + varint::len(self.headers.len() as i64), usize::saturating_add)
+    }
+}
+
+/// A name and value attached to a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header<'a> {
+    name: &'a str,
+    value: Option<&'a [u8]>,
+}
+
+impl<'a> Header<'a> {
+    /// A header with this name and value.
+    pub fn new(name: &'a str, value: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        Self { name, value: Some(value.as_ref()) }
+    }
+
+    /// A header whose value is null.
+    pub fn null(name: &'a str) -> Self {
+        Self { name, value: None }
+    }
+
+    /// The name.
+    pub fn name(&self) -> &'a str {
+        self.name
+    }
+
+    /// The value, or `None` if it is null.
+    pub fn value(&self) -> Option<&'a [u8]> {
+        self.value
+    }
+}
+
+/// A stored record, borrowed from its [`Batch`](crate::Batch).
+#[derive(Clone, Copy, Debug)]
+pub struct RecordRef<'a> {
+    pub(crate) offset: u64,
+    pub(crate) timestamp: i64,
+    pub(crate) key: Option<&'a [u8]>,
+    pub(crate) value: Option<&'a [u8]>,
+    pub(crate) encoded_headers: &'a [u8],
+}
+
+impl<'a> RecordRef<'a> {
+    /// The record's number within its partition.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// Milliseconds since 1970, or -1 if the record has no timestamp.
+    pub fn timestamp(&self) -> i64 {
+        self.timestamp
+    }
+
+    /// The key, or `None` if it is null.
+    pub fn key(&self) -> Option<&'a [u8]> {
+        self.key
+    }
+
+    /// The value, or `None` if it is null.
+    pub fn value(&self) -> Option<&'a [u8]> {
+        self.value
+    }
+
+    /// The headers, in the order they were given.
+    pub fn headers(&self) -> impl Iterator<Item = Header<'a>> + use<'a> {
+        decode_headers(self.encoded_headers)
+    }
+}
+
+pub(crate) fn decode_headers(mut encoded: &[u8]) -> impl Iterator<Item = Header<'_>> {
+    std::iter::from_fn(move || take_header(&mut encoded))
+}
+
+/// A record's place relative to the first of its batch.
+#[derive(Clone, Copy)]
+pub(super) struct Deltas {
+    pub offset: i32,
+    pub timestamp: i64,
+}
+
+impl Deltas {
+    /// The size of the record after its length prefix.
+    #[inline]
+    pub fn body_len(self, fields_len: usize) -> usize {
+        fields_len.saturating_add(1 + varint::len(self.timestamp) + varint::len(self.offset.into()))
+    }
+}
+
+#[inline]
+fn bytes_len(bytes: Option<&[u8]>) -> usize {
+    bytes.map_or(1, |bytes| varint::len(bytes.len() as i64) + bytes.len())
+}
+
+#[inline]
+fn put_bytes(out: &mut [u8], at: usize, bytes: Option<&[u8]>) -> usize {
+    let Some(bytes) = bytes else { return varint::put(out, at, -1) };
+    let at = varint::put(out, at, bytes.len() as i64);
+    out[at..at + bytes.len()].copy_from_slice(bytes);
+    at + bytes.len()
+}
+
+/// Writes `record` at the start of `out`, which must have room.
+#[inline]
+pub(super) fn encode(out: &mut [u8], record: &Record<'_>, deltas: Deltas, fields_len: usize) {
+    let mut at = varint::put(out, 0, deltas.body_len(fields_len) as i64);
+    out[at] = 0;
+    at = varint::put(out, at + 1, deltas.timestamp);
+    at = varint::put(out, at, deltas.offset.into());
+    at = put_bytes(out, at, record.key);
+    at = put_bytes(out, at, record.value);
+    at = varint::put(out, at, record.headers.len() as i64);
+    for header in record.headers {
+        at = put_bytes(out, at, Some(header.name.as_bytes()));
+        at = put_bytes(out, at, header.value);
+    }
+}
+
+/// A record's fields as stored.
+pub(super) struct Decoded<'a> {
+    pub deltas: Deltas,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    header_count: i32,
+    pub encoded_headers: &'a [u8],
+}
+
+impl Decoded<'_> {
+    /// Whether the headers are as many as claimed, and end exactly where the record does.
+    #[inline]
+    pub fn headers_are_valid(&self) -> bool {
+        let mut rest = self.encoded_headers;
+        self.header_count >= 0
+            && (0..self.header_count).all(|_| take_header(&mut rest).is_some())
+            && rest.is_empty()
+    }
+}
+
+/// The outer `None` is malformed input, and the inner one a null.
+#[inline]
+fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    match varint::take_i32(input)? {
+        -1 => Some(None),
+        len => input.split_off(..usize::try_from(len).ok()?).map(Some),
+    }
+}
+
+fn take_header<'a>(input: &mut &'a [u8]) -> Option<Header<'a>> {
+    let name = str::from_utf8(take_bytes(input)??).ok()?;
+    Some(Header { name, value: take_bytes(input)? })
+}
+
+#[inline]
+pub(super) fn decode<'a>(input: &mut &'a [u8]) -> Option<Decoded<'a>> {
+    let (_attributes, mut body) = take_bytes(input)??.split_first()?;
+    let timestamp = varint::take_i64(&mut body)?;
+    let offset = varint::take_i32(&mut body)?;
+    Some(Decoded {
+        deltas: Deltas { offset, timestamp },
+        key: take_bytes(&mut body)?,
+        value: take_bytes(&mut body)?,
+        header_count: varint::take_i32(&mut body)?,
+        encoded_headers: body,
+    })
+}

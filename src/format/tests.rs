@@ -1,0 +1,234 @@
+//! Properties of the byte formats.
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::batch::{self, BatchBuilder, BatchHeader, CHECKSUMMED_FROM, HEADER_LEN, Measured};
+use super::checkpoint::{Mark, Summary, Unreadable};
+use super::extent::{Extent, IndexRule, LogPoint};
+use super::index::{Indexes, OffsetEntry, ScanRange};
+use super::record::{Header, Record};
+use super::{names, topic_file, varint};
+
+type Nullable = Option<Vec<u8>>;
+
+#[derive(Clone, Debug, PartialEq)]
+struct Sample {
+    timestamp: i64,
+    key: Nullable,
+    value: Nullable,
+    headers: Vec<(String, Nullable)>,
+}
+
+fn samples() -> impl Strategy<Value = Vec<Sample>> {
+    let bytes =
+        || proptest::option::of(prop_oneof![vec(any::<u8>(), 0..3), vec(any::<u8>(), 60..70)]);
+    let timestamp = prop_oneof![Just(-1), Just(i64::MAX), 0..100i64, 0..i64::MAX];
+    let sample = (timestamp, bytes(), bytes(), vec((".{0,3}", bytes()), 0..3));
+    vec(
+        sample.prop_map(|(timestamp, key, value, headers)| Sample {
+            timestamp,
+            key,
+            value,
+            headers,
+        }),
+        1..70,
+    )
+}
+
+fn encode(samples: &[Sample], base_offset: u64) -> Vec<u8> {
+    let (mut bytes, mut builder) = (Vec::new(), BatchBuilder::EMPTY);
+    for sample in samples {
+        let headers = sample.headers.iter();
+        let headers: Vec<_> = headers
+            .map(|(name, value)| {
+                value.as_ref().map_or(Header::null(name), |value| Header::new(name, value))
+            })
+            .collect();
+        let record = Record {
+            key: sample.key.as_deref(),
+            value: sample.value.as_deref(),
+            timestamp: None,
+            headers: &headers,
+        };
+        let record = Measured::new(&record, sample.timestamp);
+        // Pooled buffers are dirty, and exactly the measured size must do.
+        bytes.resize(builder.with(&record).len(), 0xaa);
+        builder.push(&mut bytes, &record);
+    }
+    builder.finish(&mut bytes, base_offset);
+    batch::set_checksum(&mut bytes);
+    bytes
+}
+
+fn checked(bytes: &[u8]) -> Option<BatchHeader> {
+    let header = BatchHeader::parse(bytes).ok()?;
+    header.verify(bytes).and_then(|()| header.check_records(bytes)).ok().map(|()| header)
+}
+
+/// One single-record batch for each timestamp, and their indexes.
+fn index(timestamps: &[i64], rule: IndexRule) -> (Extent, Vec<u8>, Vec<u8>) {
+    let (mut extent, mut offsets, mut times) = (Extent::empty(0), Vec::new(), Vec::new());
+    for (offset, &timestamp) in (0..).zip(timestamps) {
+        let bytes = encode(
+            &[Sample { timestamp, key: None, value: Some(vec![0; 32]), headers: vec![] }],
+            offset,
+        );
+        assert_eq!(bytes.len(), 100);
+        if let Some(entries) = extent.add(&checked(&bytes).unwrap(), rule) {
+            offsets.extend(entries.offset.encode(0));
+            times.extend(entries.time.into_iter().flat_map(|entry| entry.encode(0)));
+        }
+    }
+    (extent, offsets, times)
+}
+
+/// The worked example in docs/format.md.
+#[test]
+fn a_read_of_offset_5_starts_its_scan_at_the_entry_for_3() {
+    let (_, offsets, times) = index(&[0; 10], IndexRule { interval_bytes: 250, interval_ms: 0 });
+    let entries = [(3u32, 300u32), (6, 600), (9, 900)];
+    assert_eq!(
+        offsets,
+        entries
+            .map(|(offset, position)| [offset.to_be_bytes(), position.to_be_bytes()])
+            .as_flattened()
+            .concat()
+    );
+
+    let indexes = Indexes::new(0, &offsets, &times);
+    let three = Some(OffsetEntry { offset: 3, position: 300 });
+    assert_eq!(indexes.scan_range(5), ScanRange { from: three, until: Some(900) });
+    assert_eq!(indexes.scan_range(3), ScanRange { from: three, until: Some(600) });
+    assert_eq!(indexes.scan_range(2), ScanRange { from: None, until: Some(600) });
+}
+
+#[test]
+fn varints_have_kafkas_encoding() {
+    for (value, expected) in
+        [(0, &[0][..]), (-1, &[1]), (63, &[0x7e]), (64, &[0x80, 1]), (-65, &[0x81, 1])]
+    {
+        let mut out = [0; 10];
+        let len = varint::put(&mut out, 0, value);
+        assert_eq!((&out[..len], varint::len(value)), (expected, len));
+    }
+    assert_eq!(varint::take_i32(&mut &[0x80, 0x80, 0x80, 0x80, 0x80, 0][..]), None);
+}
+
+fn mark(sequence: u64) -> Mark {
+    let durable = LogPoint { segment: 10, position: 100 * sequence, offset: 10 + sequence };
+    Mark { sequence, durable, segment_created: 5, start_offset: 3, gapless_from: 4 }
+}
+
+#[test]
+fn a_mark_torn_at_any_byte_falls_back_on_the_one_before() {
+    let (old, new) = (mark(1), mark(2));
+    let slot = new.encode_slot();
+    for torn_at in 0..=slot.len() {
+        let mut file = old.encode_file();
+        file[new.slot_position()..][..torn_at].copy_from_slice(&slot[..torn_at]);
+        assert_eq!(Mark::decode_file(&file), Ok(if torn_at == slot.len() { new } else { old }));
+    }
+}
+
+#[test]
+fn any_flipped_bit_in_our_own_files_is_noticed() {
+    let (extent, ..) = index(&[5, 9, 7], IndexRule { interval_bytes: 0, interval_ms: 0 });
+    let summary = Summary { extent, offset_index_crc: 1, time_index_crc: 2 };
+    assert_eq!(Summary::decode(&summary.encode()), Ok(summary));
+    let settings = topic_file::encode([("segment.ms", "10".to_owned())]);
+    assert_eq!(topic_file::decode(&settings), Ok(vec![("segment.ms", "10")]));
+
+    let flips = |bytes: Vec<u8>| {
+        (0..bytes.len() * 8).map(move |bit| {
+            let mut flipped = bytes.clone();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            flipped
+        })
+    };
+    assert!(
+        flips(summary.encode()).all(|bytes| Summary::decode(&bytes) == Err(Unreadable::Damaged))
+    );
+    assert!(
+        flips(mark(1).encode_slot())
+            .all(|bytes| Mark::decode_file(&bytes) == Err(Unreadable::Damaged))
+    );
+    assert!(flips(settings).all(|bytes| topic_file::decode(&bytes) == Err(Unreadable::Damaged)));
+}
+
+#[test]
+fn only_canonical_names_are_taken_for_partitions_and_segments() {
+    assert_eq!(names::parse_partition_dir("my_topic.v2-x-12"), Some(("my_topic.v2-x", 12)));
+    for name in ["t-01", "t-+1", "t-2147483648", "-1", "t-0.0123-delete", "lost+found"] {
+        assert_eq!(names::parse_partition_dir(name), None, "{name}");
+    }
+    for name in [
+        "1.log",
+        "00000000000000000000.log.deleted",
+        "99999999999999999999.log",
+        "+0000000000000000001.log",
+    ] {
+        assert_eq!(names::SegmentFile::parse(name), None, "{name}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn varints_round_trip(value: i64, shift in 0..64u32) {
+        let (value, mut out) = (value >> shift, [0; 10]);
+        let len = varint::put(&mut out, 0, value);
+        prop_assert_eq!((varint::len(value), varint::take_i64(&mut &out[..len])), (len, Some(value)));
+    }
+
+    #[test]
+    fn batches_round_trip(samples in samples(), base_offset in 0..1u64 << 62) {
+        let bytes = encode(&samples, base_offset);
+        let header = checked(&bytes).unwrap();
+        prop_assert_eq!((header.len, header.base_offset), (bytes.len(), base_offset));
+        prop_assert_eq!(Some(header.max_timestamp), samples.iter().map(|sample| sample.timestamp).max());
+        prop_assert!(header.records(&bytes).map(|record| record.offset).eq(base_offset..header.next_offset()));
+        let decoded = header.records(&bytes).map(|record| Sample {
+            timestamp: record.timestamp,
+            key: record.key.map(Vec::from),
+            value: record.value.map(Vec::from),
+            headers: record.headers().map(|header| (header.name().into(), header.value().map(Vec::from))).collect(),
+        });
+        prop_assert_eq!(decoded.collect::<Vec<_>>(), samples);
+    }
+
+    #[test]
+    fn a_changed_or_shortened_batch_is_refused(samples in samples(), at: prop::sample::Index, flip in 1..=255u8) {
+        let mut bytes = encode(&samples, 0);
+        prop_assert!(checked(&bytes[..at.index(bytes.len())]).is_none());
+        let covered = &mut bytes[CHECKSUMMED_FROM..];
+        covered[at.index(covered.len())] ^= flip;
+        prop_assert!(checked(&bytes).is_none());
+    }
+
+    #[test]
+    fn records_that_pass_the_check_are_as_many_as_claimed(samples in samples(), at: prop::sample::Index, byte: u8) {
+        let mut bytes = encode(&samples, 0);
+        let records = &mut bytes[HEADER_LEN..];
+        records[at.index(records.len())] = byte;
+        batch::set_checksum(&mut bytes);
+        if let Some(header) = checked(&bytes) {
+            prop_assert_eq!(header.records(&bytes).count(), samples.len());
+        }
+    }
+
+    #[test]
+    fn a_time_scan_starts_at_most_one_interval_before_its_answer(
+        timestamps in vec(-1..40i64, 0..60),
+        interval_bytes in 0..500u64,
+        interval_ms in 0..8u64,
+        target in 0..42i64,
+    ) {
+        let (_, offsets, times) = index(&timestamps, IndexRule { interval_bytes, interval_ms });
+        let start = Indexes::new(0, &offsets, &times).first_candidate(target);
+        let answer = timestamps.iter().position(|&timestamp| timestamp >= target).unwrap_or(timestamps.len()) as u64;
+        prop_assert!(start <= answer && answer - start <= interval_bytes / 100 + 1, "{start} for {answer}");
+    }
+}

@@ -1,0 +1,177 @@
+//! Pools of reusable buffers, each within a budget of bytes.
+//!
+//! Sizes are powers of two. The buffers in use and those kept for reuse never total more than the
+//! budget.
+
+use std::io;
+use std::ops::{Deref, DerefMut};
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
+
+use memmap2::{Advice, MmapMut, MmapOptions};
+
+use crate::sync::{Acquire, Permit, Semaphore, unpoisoned};
+
+/// Direct writes start, end and lie in memory on multiples of this.
+pub(crate) const BLOCK_LEN: usize = 4096;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Memory {
+    Heap,
+    /// Fit for direct I/O.
+    Aligned,
+}
+
+enum Storage {
+    Heap(Vec<u8>),
+    Aligned(MmapMut),
+}
+
+impl Storage {
+    fn new(memory: Memory, len: usize) -> io::Result<Self> {
+        match memory {
+            Memory::Heap => Ok(Self::Heap(vec![0; len])),
+            Memory::Aligned => {
+                let pages = MmapMut::map_anon(len)?;
+                // A fork during direct I/O on private pages can corrupt the data.
+                pages.advise(Advice::DontFork)?;
+                Ok(Self::Aligned(pages))
+            }
+        }
+    }
+}
+
+/// Zeroed address space whose pages cost memory only once they are written.
+pub(crate) fn reserve_pages(len: usize) -> io::Result<MmapMut> {
+    let pages = MmapOptions::new().len(len.max(1)).no_reserve_swap().map_anon()?;
+    // A kernel without huge pages refuses this advice, and needs none.
+    let _ = pages.advise(Advice::NoHugePage);
+    Ok(pages)
+}
+
+/// Bytes that return to their pool, if they have one, when dropped. Old contents are not cleared.
+pub(crate) struct Buffer {
+    storage: Storage,
+    home: Option<(Arc<BufferPool>, Permit)>,
+}
+
+impl From<Vec<u8>> for Buffer {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { storage: Storage::Heap(bytes), home: None }
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match &self.storage {
+            Storage::Heap(bytes) => bytes,
+            Storage::Aligned(pages) => pages,
+        }
+    }
+}
+
+impl DerefMut for Buffer {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        match &mut self.storage {
+            Storage::Heap(bytes) => bytes,
+            Storage::Aligned(pages) => pages,
+        }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // The permit goes last, so that whoever it wakes finds this storage free.
+        if let Some((pool, permit)) = self.home.take() {
+            let storage = std::mem::replace(&mut self.storage, Storage::Heap(Vec::new()));
+            unpoisoned(pool.shelves.lock()).free[permit.units().ilog2() as usize].push(storage);
+        }
+    }
+}
+
+pub(crate) struct BufferPool {
+    memory: Memory,
+    budget: Arc<Semaphore>,
+    shelves: Mutex<Shelves>,
+}
+
+struct Shelves {
+    /// By the logarithm of their size. The last one freed is the likeliest to be in cache.
+    free: Vec<Vec<Storage>>,
+    /// The size of every buffer that exists, free or not.
+    allocated: usize,
+}
+
+impl Shelves {
+    fn shrink_to(&mut self, limit: usize) {
+        for (class, shelf) in self.free.iter_mut().enumerate().rev() {
+            while self.allocated > limit && shelf.pop().is_some() {
+                self.allocated -= 1 << class;
+            }
+        }
+    }
+}
+
+impl BufferPool {
+    pub fn new(memory: Memory, budget: usize) -> Arc<Self> {
+        let free = (0..=budget.ilog2()).map(|_| Vec::new()).collect();
+        let shelves = Mutex::new(Shelves { free, allocated: 0 });
+        Arc::new(Self { memory, budget: Semaphore::new(budget), shelves })
+    }
+
+    fn class_len(len: usize) -> usize {
+        len.max(BLOCK_LEN).next_power_of_two()
+    }
+
+    /// A buffer of at least `len` bytes, unless that would mean waiting.
+    pub fn try_take(self: &Arc<Self>, len: usize) -> Option<io::Result<Buffer>> {
+        self.budget.try_acquire(Self::class_len(len)).map(|permit| self.buffer_for(permit))
+    }
+
+    /// Waits its turn for a buffer of at least `len` bytes, which is at most half the budget.
+    pub fn take(self: &Arc<Self>, len: usize) -> Take {
+        Take { pool: Arc::clone(self), permit: self.budget.acquire(Self::class_len(len)) }
+    }
+
+    fn buffer_for(self: &Arc<Self>, permit: Permit) -> io::Result<Buffer> {
+        let len = permit.units();
+        let mut shelves = unpoisoned(self.shelves.lock());
+        let storage = match shelves.free[len.ilog2() as usize].pop() {
+            Some(storage) => storage,
+            None => {
+                shelves.shrink_to(self.budget.capacity() - len);
+                let storage = Storage::new(self.memory, len)?;
+                shelves.allocated += len;
+                storage
+            }
+        };
+        Ok(Buffer { storage, home: Some((Arc::clone(self), permit)) })
+    }
+
+    /// Frees every buffer that is not in use.
+    pub fn trim(&self) {
+        unpoisoned(self.shelves.lock()).shrink_to(0);
+    }
+
+    pub fn allocated(&self) -> usize {
+        unpoisoned(self.shelves.lock()).allocated
+    }
+}
+
+pub(crate) struct Take {
+    pool: Arc<BufferPool>,
+    permit: Acquire,
+}
+
+impl Future for Take {
+    type Output = io::Result<Buffer>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.permit).poll(cx).map(|permit| self.pool.buffer_for(permit))
+    }
+}

@@ -1,0 +1,253 @@
+//! File work as `async fn`s, for tasks on a shard's thread.
+
+use std::future::poll_fn;
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::path::Path;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use super::{
+    Advice, Buffer, DirEntry, File, FileInfo, Host, LockOutcome, Op, OpenMode, Pending, Reactor,
+    Reply, Timer,
+};
+use crate::error::Result;
+use crate::format::names;
+use crate::sync::Semaphore;
+
+/// Turns "no such file" into `None`.
+pub(crate) fn if_found<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.is_io(ErrorKind::NotFound) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Runs an operation and unwraps the one kind of reply that it has.
+macro_rules! reply {
+    ($disk:expr, $op:expr, $kind:path) => {
+        match $disk.submit($op).await.1? {
+            $kind(value) => Ok(value),
+            _ => unreachable!("a driver gave the wrong kind of reply"),
+        }
+    };
+}
+
+#[derive(Clone)]
+pub(crate) struct Disk {
+    reactor: Rc<Reactor>,
+    /// One unit for each descriptor that a call here opens and closes again.
+    brief_descriptors: Arc<Semaphore>,
+}
+
+impl Disk {
+    /// How many of a shard's calls may hold a descriptor of their own at once.
+    pub const BRIEF_DESCRIPTORS: usize = 8;
+
+    pub fn new(reactor: Rc<Reactor>) -> Self {
+        Self { reactor, brief_descriptors: Semaphore::new(Self::BRIEF_DESCRIPTORS) }
+    }
+
+    pub fn host(&self) -> &dyn Host {
+        &*self.reactor.host
+    }
+
+    pub fn timer(&self) -> Timer {
+        Timer::new(&self.reactor)
+    }
+
+    pub async fn sleep(&self, duration: Duration) {
+        let (deadline, mut timer) = (self.host().now() + duration, self.timer());
+        poll_fn(|cx| {
+            if self.host().now() >= deadline {
+                return Poll::Ready(());
+            }
+            timer.wake_by(deadline, cx);
+            Poll::Pending
+        })
+        .await
+    }
+
+    pub fn submit(&self, op: Op) -> Pending {
+        self.reactor.submit(op)
+    }
+
+    async fn run(&self, op: Op) -> Result<()> {
+        self.submit(op).await.1.map(drop)
+    }
+
+    pub async fn open(&self, path: &Path, mode: OpenMode) -> Result<File> {
+        reply!(self, Op::Open { path: path.into(), mode }, Reply::File)
+    }
+
+    /// Opens a file for the length of `work`, which must open no other.
+    pub async fn with_file<T>(
+        &self,
+        path: &Path,
+        mode: OpenMode,
+        work: impl AsyncFnOnce(File) -> Result<T>,
+    ) -> Result<T> {
+        let _descriptor = self.brief_descriptors.acquire(1).await;
+        work(self.open(path, mode).await?).await
+    }
+
+    /// Appends the bytes of `range` to `buffer`: fewer only if the file ends first.
+    pub async fn read(
+        &self,
+        file: &File,
+        range: Range<u64>,
+        mut buffer: Vec<u8>,
+    ) -> Result<Vec<u8>> {
+        let mut position = range.start;
+        while position < range.end {
+            let len = (range.end - position) as usize;
+            let (op, reply) =
+                self.submit(Op::Read { file: file.clone(), position, len, buffer }).await;
+            let (Op::Read { buffer: filled, .. }, Reply::Count(count)) = (op, reply?) else {
+                unreachable!("a driver gave the wrong kind of reply")
+            };
+            buffer = filled;
+            position = if count == 0 { range.end } else { position + count as u64 };
+        }
+        Ok(buffer)
+    }
+
+    /// Up to `max_len` bytes from the start of a small file, or `None` if there is no such file.
+    pub async fn read_file(&self, path: &Path, max_len: usize) -> Result<Option<Vec<u8>>> {
+        let read = async |file| self.read(&file, 0..max_len as u64, Vec::new()).await;
+        if_found(self.with_file(path, OpenMode::Read, read).await)
+    }
+
+    /// Starts writing `buffer[..len]`. `alignment` is what the file needs of positions and sizes.
+    pub fn write(
+        &self,
+        file: &File,
+        position: u64,
+        buffer: Buffer,
+        len: usize,
+        alignment: usize,
+    ) -> WriteAll {
+        let pending =
+            self.submit(Op::Write { file: file.clone(), position, buffer, range: 0..len });
+        WriteAll { reactor: Rc::clone(&self.reactor), pending, alignment }
+    }
+
+    pub async fn write_bytes(&self, file: &File, position: u64, bytes: Vec<u8>) -> Result<()> {
+        let len = bytes.len();
+        if len > 0 {
+            self.write(file, position, bytes.into(), len, 1).await?;
+        }
+        Ok(())
+    }
+
+    /// Gives `path` new contents, whole or not at all. The caller syncs the directory.
+    pub async fn replace_file(&self, path: &Path, bytes: Vec<u8>) -> Result<()> {
+        let temporary = names::temporary(path);
+        self.remove(&temporary).await?;
+        let fill = async |file| {
+            self.write_bytes(&file, 0, bytes).await?;
+            self.sync(&file).await
+        };
+        let filled = self.with_file(&temporary, OpenMode::Create { direct: false }, fill).await;
+        if filled.is_err() {
+            // Only to give the space back: the next attempt removes it anyway.
+            let _ = self.remove(&temporary).await;
+        }
+        filled?;
+        self.rename(&temporary, path).await
+    }
+
+    pub async fn sync(&self, file: &File) -> Result<()> {
+        self.run(Op::SyncData { file: file.clone() }).await
+    }
+
+    pub async fn sync_dir(&self, path: &Path) -> Result<()> {
+        self.with_file(path, OpenMode::Directory, async |dir| self.run(Op::SyncDir { dir }).await)
+            .await
+    }
+
+    pub async fn allocate(&self, file: &File, range: Range<u64>) -> Result<()> {
+        self.run(Op::Allocate { file: file.clone(), range }).await
+    }
+
+    pub async fn truncate(&self, file: &File, len: u64) -> Result<()> {
+        self.run(Op::Truncate { file: file.clone(), len }).await
+    }
+
+    pub async fn advise(&self, file: &File, advice: Advice) -> Result<()> {
+        self.run(Op::Advise { file: file.clone(), advice }).await
+    }
+
+    pub async fn stat(&self, path: &Path) -> Result<FileInfo> {
+        reply!(self, Op::Stat { path: path.into() }, Reply::Info)
+    }
+
+    pub async fn rename(&self, from: &Path, to: &Path) -> Result<()> {
+        self.run(Op::Rename { from: from.into(), to: to.into() }).await
+    }
+
+    /// Removes the file if there is one.
+    pub async fn remove(&self, path: &Path) -> Result<()> {
+        if_found(self.run(Op::Unlink { path: path.into() }).await).map(drop)
+    }
+
+    /// Creates the directory unless the name is taken.
+    pub async fn make_dir(&self, path: &Path) -> Result<()> {
+        match self.run(Op::MakeDir { path: path.into() }).await {
+            Err(error) if error.is_io(ErrorKind::AlreadyExists) => Ok(()),
+            other => other,
+        }
+    }
+
+    /// Sorted by name, so that the file system's order decides nothing.
+    pub async fn list(&self, path: &Path) -> Result<Vec<DirEntry>> {
+        let _descriptor = self.brief_descriptors.acquire(1).await;
+        let listed: Result<_> = reply!(self, Op::List { path: path.into() }, Reply::Entries);
+        let mut entries = listed?;
+        entries.sort_unstable();
+        Ok(entries)
+    }
+
+    pub async fn lock(&self, path: &Path) -> Result<LockOutcome> {
+        reply!(self, Op::Lock { path: path.into() }, Reply::Lock)
+    }
+
+    pub async fn hold(&self, lock: File) -> Result<()> {
+        self.run(Op::Hold { lock }).await
+    }
+}
+
+/// A write that carries on after a short transfer, and gives its buffer back.
+pub(crate) struct WriteAll {
+    reactor: Rc<Reactor>,
+    pending: Pending,
+    alignment: usize,
+}
+
+impl Future for WriteAll {
+    type Output = Result<Buffer>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        loop {
+            let (op, reply) = ready!(Pin::new(&mut self.pending).poll(cx));
+            let Reply::Count(count) = reply? else {
+                unreachable!("a driver gave the wrong kind of reply")
+            };
+            let done = count - count % self.alignment;
+            if done == 0 {
+                return Poll::Ready(Err(op.error(ErrorKind::WriteZero.into())));
+            }
+            let Op::Write { file, position, buffer, range } = op else {
+                unreachable!("a driver gave back another operation")
+            };
+            if done >= range.len() {
+                return Poll::Ready(Ok(buffer));
+            }
+            let (position, range) = (position + done as u64, range.start + done..range.end);
+            self.pending = self.reactor.submit(Op::Write { file, position, buffer, range });
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! The one way to the disk and the clock.
+//!
+//! A [`Driver`] runs one shard's operations, and a [`Host`] offers what any thread may do without
+//! waiting. Nothing above this module makes a system call on a file, so replacing the two puts the
+//! whole engine on a simulated disk. All of the library's `unsafe` code is in `os`.
+
+mod buffer;
+mod disk;
+mod op;
+pub(crate) mod os;
+mod reactor;
+mod remote;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+pub(crate) use buffer::{BLOCK_LEN, Buffer, BufferPool, Memory, Take, reserve_pages};
+pub(crate) use disk::{Disk, WriteAll, if_found};
+pub(crate) use op::{
+    Advice, Completion, DirEntry, File, FileInfo, LockOutcome, Op, OpenMode, Reply,
+};
+pub(crate) use reactor::{Pending, Reactor, Timer};
+pub(crate) use remote::{Job, Remote};
+
+use crate::sync::Doorbell;
+
+/// What any thread may ask of the machine. None of it waits for the disk.
+pub(crate) trait Host: Send + Sync {
+    /// Milliseconds since 1970. It can step back.
+    fn wall_clock(&self) -> i64;
+
+    /// Time since some fixed moment. It never steps back.
+    fn now(&self) -> Duration;
+
+    /// Appends to `buffer` as many of the `len` bytes at `position` as are in memory already.
+    fn read_cached(&self, file: &File, position: u64, len: usize, buffer: &mut Vec<u8>);
+
+    /// Maps the first `len` bytes of a file, which must never become shorter than that.
+    fn map(&self, file: &File, len: usize) -> std::io::Result<Bytes>;
+}
+
+/// Runs one shard's operations, concurrently and in any order.
+///
+/// Dropping it waits for every operation that has started.
+pub(crate) trait Driver {
+    /// Takes on `op`. It starts no later than the next `turn`, and completes exactly once.
+    fn submit(&mut self, token: usize, op: Op);
+
+    /// Collects completions. If there are none, waits for one, for the doorbell, or for
+    /// `timeout` (`None` is for ever). An error means that the driver itself is broken.
+    fn turn(
+        &mut self,
+        timeout: Option<Duration>,
+        done: &mut Vec<Completion>,
+    ) -> std::io::Result<()>;
+
+    fn doorbell(&self) -> &Arc<Doorbell>;
+}

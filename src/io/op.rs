@@ -1,0 +1,193 @@
+//! The operations that a driver runs, and the contract of each.
+//!
+//! An operation owns its buffer and file until it completes, so a caller may give up at any time.
+
+use std::any::Any;
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::Buffer;
+use crate::error::{Error, Operation};
+
+/// An open file or directory. It closes when the last clone is dropped.
+#[derive(Clone)]
+pub(crate) struct File {
+    handle: Arc<dyn Any + Send + Sync>,
+    path: Arc<Path>,
+}
+
+impl File {
+    pub fn new(handle: impl Any + Send + Sync, path: &Path) -> Self {
+        Self { handle: Arc::new(handle), path: path.into() }
+    }
+
+    /// The back end's own handle, as given to `new`.
+    pub fn handle<Handle: Any>(&self) -> io::Result<&Handle> {
+        self.handle.downcast_ref().ok_or_else(|| io::Error::from_raw_os_error(libc::EBADF))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The same file, going by another name in errors.
+    pub fn known_as(self, path: &Path) -> Self {
+        Self { path: path.into(), ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum OpenMode {
+    Read,
+    /// For reading, with the kernel's read-ahead off.
+    ReadRandom,
+    /// An existing file. Fails with `InvalidInput` if it cannot be written directly in blocks.
+    Write {
+        direct: bool,
+    },
+    /// A file that must not exist yet.
+    Create {
+        direct: bool,
+    },
+    Directory,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Advice {
+    /// Start reading this range into the page cache.
+    Prefetch(Range<u64>),
+    /// Drop the file's clean pages from the page cache.
+    Evict,
+}
+
+pub(crate) enum Op {
+    Open {
+        path: PathBuf,
+        mode: OpenMode,
+    },
+    /// Appends up to `len` bytes to `buffer`, and counts them. Zero is the end of the file.
+    Read {
+        file: File,
+        position: u64,
+        len: usize,
+        buffer: Vec<u8>,
+    },
+    /// Writes some of `buffer[range]`, and counts it.
+    Write {
+        file: File,
+        position: u64,
+        buffer: Buffer,
+        range: Range<usize>,
+    },
+    /// Makes durable the file's size and every write that completed before this was submitted.
+    SyncData {
+        file: File,
+    },
+    /// Makes durable every change to the entries that completed before this was submitted.
+    SyncDir {
+        dir: File,
+    },
+    /// Reserves the range, extending the file with zeros.
+    Allocate {
+        file: File,
+        range: Range<u64>,
+    },
+    Truncate {
+        file: File,
+        len: u64,
+    },
+    Advise {
+        file: File,
+        advice: Advice,
+    },
+    Stat {
+        path: PathBuf,
+    },
+    /// Atomically replaces `to`.
+    Rename {
+        from: PathBuf,
+        to: PathBuf,
+    },
+    Unlink {
+        path: PathBuf,
+    },
+    MakeDir {
+        path: PathBuf,
+    },
+    List {
+        path: PathBuf,
+    },
+    /// Tries once to become the only writer, creating the lock file if need be.
+    Lock {
+        path: PathBuf,
+    },
+    /// Keeps the lock held until none of this driver's operations can touch the disk any more,
+    /// even if the process is killed.
+    Hold {
+        lock: File,
+    },
+}
+
+impl Op {
+    /// The error for this operation having failed with `cause`.
+    pub fn error(&self, cause: io::Error) -> Error {
+        let (operation, path) = match self {
+            Self::Open { path, mode: OpenMode::Create { .. } } | Self::MakeDir { path } => {
+                (Operation::Create, &**path)
+            }
+            Self::Open { path, .. } => (Operation::Open, &**path),
+            Self::Read { file, .. } | Self::Advise { file, .. } => (Operation::Read, file.path()),
+            Self::Stat { path } => (Operation::Read, &**path),
+            Self::Write { file, .. } => (Operation::Write, file.path()),
+            Self::SyncData { file } | Self::SyncDir { dir: file } => (Operation::Sync, file.path()),
+            Self::Allocate { file, .. } => (Operation::Allocate, file.path()),
+            Self::Truncate { file, .. } => (Operation::Truncate, file.path()),
+            Self::Rename { from, .. } => (Operation::Rename, &**from),
+            Self::Unlink { path } => (Operation::Remove, &**path),
+            Self::List { path } => (Operation::List, &**path),
+            Self::Lock { path } => (Operation::Lock, &**path),
+            Self::Hold { lock } => (Operation::Lock, lock.path()),
+        };
+        Error::io(operation, path, cause)
+    }
+}
+
+pub(crate) enum Reply {
+    Done,
+    Count(usize),
+    File(File),
+    Info(FileInfo),
+    Entries(Vec<DirEntry>),
+    Lock(LockOutcome),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FileInfo {
+    pub len: u64,
+    /// Milliseconds since 1970.
+    pub modified: i64,
+}
+
+/// Entries whose names are not UTF-8 cannot be ours, and are left out.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct DirEntry {
+    pub name: String,
+    /// After following links.
+    pub is_dir: bool,
+}
+
+pub(crate) enum LockOutcome {
+    /// Dropping the file releases the lock.
+    Held(File),
+    Busy,
+    /// The last holder is gone, but some of its writes may still land.
+    Lingering,
+}
+
+pub(crate) struct Completion {
+    pub token: usize,
+    pub op: Op,
+    pub result: io::Result<Reply>,
+}

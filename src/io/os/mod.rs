@@ -1,0 +1,32 @@
+//! The seam on a real Linux kernel: a host, and two drivers.
+#![allow(unsafe_code)]
+
+mod blocking;
+mod cpus;
+mod host;
+mod lock;
+mod syscall;
+mod uring;
+mod workers;
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+#[cfg(test)]
+pub(crate) use blocking::execute;
+pub(crate) use cpus::{allowed_cpus, pin_this_thread};
+pub(crate) use host::OsHost;
+pub(crate) use syscall::SyscallDriver;
+pub(crate) use uring::UringDriver;
+
+use super::File;
+
+/// The soft limit on this process's descriptors.
+pub(crate) fn descriptor_limit() -> usize {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)
+}
+
+fn descriptor(file: &File) -> io::Result<BorrowedFd<'_>> {
+    file.handle::<OwnedFd>().map(AsFd::as_fd)
+}

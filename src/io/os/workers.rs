@@ -1,0 +1,99 @@
+//! Threads that make blocking system calls for one shard. They start on demand, up to a limit.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Condvar, Mutex};
+use std::thread::{self, JoinHandle};
+
+use super::blocking::execute;
+use super::cpus::spread_this_thread;
+use crate::io::{Completion, Op};
+use crate::sync::{Doorbell, unpoisoned};
+
+const STACK_LEN: usize = 256 * 1024;
+
+pub(super) struct Workers {
+    shared: Arc<Shared>,
+    threads: Vec<JoinHandle<()>>,
+    max_threads: usize,
+}
+
+struct Shared {
+    state: Mutex<State>,
+    work_arrived: Condvar,
+    doorbell: Arc<Doorbell>,
+    cpus: Vec<usize>,
+}
+
+#[derive(Default)]
+struct State {
+    queue: VecDeque<(usize, Op)>,
+    done: Vec<Completion>,
+    busy: usize,
+    stopping: bool,
+}
+
+impl Workers {
+    pub fn new(max_threads: usize, cpus: &[usize], doorbell: Arc<Doorbell>) -> Self {
+        let (state, work_arrived) = (Mutex::default(), Condvar::new());
+        let shared = Arc::new(Shared { state, work_arrived, doorbell, cpus: cpus.to_vec() });
+        Self { shared, threads: Vec::new(), max_threads }
+    }
+
+    pub fn submit(&mut self, token: usize, op: Op) {
+        let state = unpoisoned(self.shared.state.lock());
+        let all_taken = state.busy + state.queue.len() >= self.threads.len();
+        drop(state);
+        if all_taken && self.threads.len() < self.max_threads {
+            let shared = Arc::clone(&self.shared);
+            let builder = thread::Builder::new().name("uringlog-io".into()).stack_size(STACK_LEN);
+            match builder.spawn(move || shared.work()) {
+                Ok(thread) => self.threads.push(thread),
+                Err(error) if self.threads.is_empty() => {
+                    let completion = Completion { token, op, result: Err(error) };
+                    return unpoisoned(self.shared.state.lock()).done.push(completion);
+                }
+                // The threads that exist will get to it.
+                Err(_) => {}
+            }
+        }
+        unpoisoned(self.shared.state.lock()).queue.push_back((token, op));
+        self.shared.work_arrived.notify_one();
+    }
+
+    pub fn collect(&self, done: &mut Vec<Completion>) {
+        done.append(&mut unpoisoned(self.shared.state.lock()).done);
+    }
+}
+
+impl Shared {
+    fn work(&self) {
+        spread_this_thread(&self.cpus);
+        loop {
+            let idle = |state: &mut State| state.queue.is_empty() && !state.stopping;
+            let mut state =
+                unpoisoned(self.work_arrived.wait_while(unpoisoned(self.state.lock()), idle));
+            let Some((token, mut op)) = state.queue.pop_front() else { return };
+            state.busy += 1;
+            drop(state);
+
+            let result = execute(&mut op);
+
+            let mut state = unpoisoned(self.state.lock());
+            state.busy -= 1;
+            state.done.push(Completion { token, op, result });
+            drop(state);
+            self.doorbell.ring();
+        }
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        unpoisoned(self.shared.state.lock()).stopping = true;
+        self.shared.work_arrived.notify_all();
+        for thread in self.threads.drain(..) {
+            // A worker that panicked has nothing in flight either.
+            let _ = thread.join();
+        }
+    }
+}

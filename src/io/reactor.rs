@@ -1,0 +1,152 @@
+//! Turns a shard's operations and deadlines into futures. Only its thread touches it.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::io;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use slab::Slab;
+
+use super::{Completion, Driver, Host, Op, Reply};
+use crate::error::Result;
+
+pub(crate) struct Reactor {
+    pub host: Arc<dyn Host>,
+    state: RefCell<State>,
+}
+
+/// The second field keeps equal deadlines apart, in the order they were set.
+type TimerKey = (Duration, u64);
+
+#[derive(Default)]
+struct State {
+    slots: Slab<Slot>,
+    unsubmitted: Vec<(usize, Op)>,
+    timers: BTreeMap<TimerKey, Waker>,
+    timers_set: u64,
+}
+
+enum Slot {
+    Running(Option<Waker>),
+    Finished(Op, io::Result<Reply>),
+    Abandoned,
+}
+
+impl Reactor {
+    pub fn new(host: Arc<dyn Host>) -> Rc<Self> {
+        Rc::new(Self { host, state: RefCell::default() })
+    }
+
+    /// Starts `op`, whether or not the future is ever polled.
+    pub fn submit(self: &Rc<Self>, op: Op) -> Pending {
+        let mut state = self.state.borrow_mut();
+        let token = state.slots.insert(Slot::Running(None));
+        state.unsubmitted.push((token, op));
+        Pending { reactor: Rc::clone(self), token: Some(token) }
+    }
+
+    pub fn hand_over(&self, driver: &mut dyn Driver) {
+        for (token, op) in self.state.borrow_mut().unsubmitted.drain(..) {
+            driver.submit(token, op);
+        }
+    }
+
+    pub fn complete(&self, Completion { token, op, result }: Completion) {
+        let mut state = self.state.borrow_mut();
+        if let Slot::Running(waker) = &mut state.slots[token] {
+            let waker = waker.take();
+            state.slots[token] = Slot::Finished(op, result);
+            drop(state);
+            waker.into_iter().for_each(Waker::wake);
+        } else {
+            state.slots.remove(token);
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Duration> {
+        self.state.borrow().timers.first_key_value().map(|((deadline, _), _)| *deadline)
+    }
+
+    pub fn fire_timers(&self, now: Duration) {
+        let mut state = self.state.borrow_mut();
+        while let Some(timer) = state.timers.first_entry().filter(|timer| timer.key().0 <= now) {
+            timer.remove().wake();
+        }
+    }
+}
+
+/// An operation in flight. It gives the operation back, for the sake of its buffer.
+pub(crate) struct Pending {
+    reactor: Rc<Reactor>,
+    token: Option<usize>,
+}
+
+impl Future for Pending {
+    type Output = (Op, Result<Reply>);
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { reactor, token } = self.get_mut();
+        let Some(key) = *token else { return Poll::Pending };
+        let slots = &mut reactor.state.borrow_mut().slots;
+        if let Slot::Running(waker) = &mut slots[key] {
+            waker.get_or_insert_with(|| cx.waker().clone()).clone_from(cx.waker());
+            return Poll::Pending;
+        }
+        *token = None;
+        let Slot::Finished(op, result) = slots.remove(key) else {
+            unreachable!("only dropping this future abandons its slot")
+        };
+        let result = result.map_err(|cause| op.error(cause));
+        Poll::Ready((op, result))
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        let Some(token) = self.token else { return };
+        let mut state = self.reactor.state.borrow_mut();
+        let slot = std::mem::replace(&mut state.slots[token], Slot::Abandoned);
+        if matches!(slot, Slot::Finished(..)) {
+            state.slots.remove(token);
+        }
+    }
+}
+
+/// Wakes one task, on the clock of [`Host::now`].
+pub(crate) struct Timer {
+    reactor: Rc<Reactor>,
+    key: Option<TimerKey>,
+}
+
+impl Timer {
+    pub fn new(reactor: &Rc<Reactor>) -> Self {
+        Self { reactor: Rc::clone(reactor), key: None }
+    }
+
+    /// Has the task woken at `deadline` or before. An earlier alarm is left as it is, so a
+    /// deadline that recedes with each append costs almost nothing.
+    pub fn wake_by(&mut self, deadline: Duration, cx: &Context<'_>) {
+        let mut state = self.reactor.state.borrow_mut();
+        if self.key.is_some_and(|key| key.0 <= deadline && state.timers.contains_key(&key)) {
+            return;
+        }
+        state.timers_set += 1;
+        let key = (deadline, state.timers_set);
+        if let Some(stale) = self.key.replace(key) {
+            state.timers.remove(&stale);
+        }
+        state.timers.insert(key, cx.waker().clone());
+    }
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        if let Some(key) = self.key {
+            self.reactor.state.borrow_mut().timers.remove(&key);
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Makes the files end, durably, where the log does.
+//!
+//! Nothing is appended until this has succeeded: a batch left behind the end could otherwise line
+//! up with later appends and come back. It can be interrupted and applied again.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use super::RecoveryEvent;
+use crate::error::Result;
+use crate::format::names::{self, SPARE_FILE, SegmentFile};
+use crate::io::{Disk, OpenMode, if_found};
+
+const COPY_LEN: u64 = 256 * 1024;
+
+#[derive(Default)]
+pub(super) struct Cut {
+    /// Segments past the end of the log, in order.
+    pub remove: Vec<Excess>,
+    pub trim: Vec<Excess>,
+    /// The first segment of a new partition.
+    pub create: Option<u64>,
+}
+
+/// The part of a segment's file that is not in the log.
+pub(super) struct Excess {
+    pub segment: u64,
+    /// It starts at `keep.start`. These bytes are set aside first; any after them are zeros, or
+    /// known to be worthless.
+    pub keep: Range<u64>,
+}
+
+impl Excess {
+    pub fn worthless(segment: u64, position: u64) -> Self {
+        Self { segment, keep: position..position }
+    }
+
+    async fn set_aside(
+        &mut self,
+        disk: &Disk,
+        dir: &Path,
+        events: &mut Vec<RecoveryEvent>,
+    ) -> Result<()> {
+        if self.keep.is_empty() {
+            return Ok(());
+        }
+        let (path, Range { start, end }) =
+            (SegmentFile::Log.path(dir, self.segment), self.keep.clone());
+        let source = disk.open(&path, OpenMode::Write { direct: false }).await?;
+        // On a full disk, the preallocated zeros may be all the room there is for the copy.
+        disk.truncate(&source, end).await?;
+        let kept_in = self.unused_name(disk, dir).await?;
+        let copy = async |target| {
+            for from in (start..end).step_by(COPY_LEN as usize) {
+                let bytes = disk.read(&source, from..end.min(from + COPY_LEN), Vec::new()).await?;
+                disk.write_bytes(&target, from - start, bytes).await?;
+            }
+            disk.sync(&target).await
+        };
+        if let Err(error) = disk.with_file(&kept_in, OpenMode::Create { direct: false }, copy).await
+        {
+            // The original is still whole, so half a copy only takes up room.
+            let _ = disk.remove(&kept_in).await;
+            return Err(error);
+        }
+        disk.sync_dir(dir).await?;
+        self.keep = start..start;
+        events.push(RecoveryEvent::TornTailCut {
+            path,
+            position: start,
+            bytes: end - start,
+            kept_in,
+        });
+        Ok(())
+    }
+
+    async fn unused_name(&self, disk: &Disk, dir: &Path) -> Result<PathBuf> {
+        let mut copy = 0;
+        loop {
+            let path = names::cut_file(dir, self.segment, self.keep.start, copy);
+            if if_found(disk.stat(&path).await)?.is_none() {
+                return Ok(path);
+            }
+            copy += 1;
+        }
+    }
+}
+
+impl Cut {
+    pub async fn apply(
+        &mut self,
+        disk: &Disk,
+        dir: &Path,
+        events: &mut Vec<RecoveryEvent>,
+    ) -> Result<()> {
+        // Recovery never reads the spare, so its removal need not be durable.
+        disk.remove(&dir.join(SPARE_FILE)).await?;
+
+        for excess in self.remove.iter_mut().rev() {
+            excess.set_aside(disk, dir, events).await?;
+            for kind in SegmentFile::ALL.into_iter().rev() {
+                disk.remove(&kind.path(dir, excess.segment)).await?;
+            }
+        }
+        if let Some(segment) = self.create {
+            let path = SegmentFile::Log.path(dir, segment);
+            if if_found(disk.stat(&path).await)?.is_none() {
+                disk.with_file(&path, OpenMode::Create { direct: false }, async |file| {
+                    disk.sync(&file).await
+                })
+                .await?;
+            }
+        }
+        if !self.remove.is_empty() || self.create.is_some() {
+            disk.sync_dir(dir).await?;
+        }
+
+        for excess in &mut self.trim {
+            excess.set_aside(disk, dir, events).await?;
+            let trim = async |file| {
+                disk.truncate(&file, excess.keep.start).await?;
+                disk.sync(&file).await
+            };
+            let path = SegmentFile::Log.path(dir, excess.segment);
+            disk.with_file(&path, OpenMode::Write { direct: false }, trim).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,171 @@
+//! A segment's `.index`, `.timeindex` and `.summary` files.
+//!
+//! The log is the truth. Index entries are believed only as far as the summary's checksums vouch
+//! for them, and the rest are rebuilt from the log. Entries are only ever added, so after a crash
+//! between renames an older summary still matches the start of newer indexes.
+//!
+//! Callers hold the segment's `files_lock`.
+
+use std::path::Path;
+
+use super::Log;
+use super::scanner::Scanner;
+use crate::error::{Error, Result};
+use crate::format::batch::{BatchHeader, Flaw};
+use crate::format::checkpoint::Summary;
+use crate::format::extent::{Extent, LogPoint, MAX_RELATIVE};
+use crate::format::index::TIME_ENTRY_LEN;
+use crate::format::names::SegmentFile;
+use crate::io::{Disk, File};
+
+/// The entries for a prefix of a segment, without the closing one.
+pub(super) struct IndexContents {
+    pub extent: Extent,
+    pub offsets: Vec<u8>,
+    pub times: Vec<u8>,
+}
+
+pub(super) struct Loaded {
+    pub contents: IndexContents,
+    /// Whether the files hold exactly these contents.
+    pub is_stored: bool,
+    /// The first damage that a scan ran into. Indexes over damage are never stored.
+    pub damage: Option<Error>,
+}
+
+impl IndexContents {
+    pub fn empty(base_offset: u64) -> Self {
+        Self { extent: Extent::empty(base_offset), offsets: Vec::new(), times: Vec::new() }
+    }
+
+    fn summary(&self) -> Summary {
+        let (offset_index_crc, time_index_crc) =
+            (crc32c::crc32c(&self.offsets), crc32c::crc32c(&self.times));
+        Summary { extent: self.extent, offset_index_crc, time_index_crc }
+    }
+
+    fn closing_entry(&self) -> Vec<u8> {
+        let entry = self.extent.closing_entry();
+        entry.map_or_else(Vec::new, |entry| entry.encode(self.extent.end.segment).to_vec())
+    }
+
+    /// Replaces the three files. The log must be durable as far as the extent reaches, because
+    /// recovery takes a summary as proof of that.
+    pub async fn store(&self, disk: &Disk, dir: &Path) -> Result<()> {
+        let path = |kind: SegmentFile| kind.path(dir, self.extent.end.segment);
+        disk.replace_file(&path(SegmentFile::OffsetIndex), self.offsets.clone()).await?;
+        let times = [&self.times[..], &self.closing_entry()].concat();
+        disk.replace_file(&path(SegmentFile::TimeIndex), times).await?;
+        disk.replace_file(&path(SegmentFile::Summary), self.summary().encode()).await?;
+        disk.sync_dir(dir).await
+    }
+}
+
+/// `None` if it is absent or unusable.
+pub(super) async fn read_summary(
+    disk: &Disk,
+    dir: &Path,
+    base_offset: u64,
+) -> Result<Option<Summary>> {
+    let bytes =
+        disk.read_file(&SegmentFile::Summary.path(dir, base_offset), Summary::FILE_LEN).await?;
+    let summary = bytes.and_then(|bytes| Summary::decode(&bytes).ok());
+    Ok(summary.filter(|summary| summary.extent.end.segment == base_offset))
+}
+
+/// The stored entries, if they match their summary.
+async fn read_stored(disk: &Disk, dir: &Path, summary: Summary) -> Result<Option<Loaded>> {
+    let extent = summary.extent;
+    // Reading a little too far shows whether a file is longer than it should be.
+    let read = async |kind: SegmentFile, len: usize| {
+        let path = kind.path(dir, extent.end.segment);
+        let mut entries = disk.read_file(&path, len + TIME_ENTRY_LEN + 1).await?;
+        let rest = entries.as_mut().map(|entries| entries.split_off(len.min(entries.len())));
+        Ok::<_, Error>((entries.unwrap_or_default(), rest))
+    };
+    let (offsets, after_offsets) =
+        read(SegmentFile::OffsetIndex, extent.offset_index_len()).await?;
+    let (times, after_times) = read(SegmentFile::TimeIndex, extent.time_index_len()).await?;
+    let whole =
+        offsets.len() == extent.offset_index_len() && times.len() == extent.time_index_len();
+    let contents = IndexContents { extent, offsets, times };
+    let is_stored =
+        after_offsets == Some(Vec::new()) && after_times == Some(contents.closing_entry());
+    Ok((whole && contents.summary() == summary).then_some(Loaded {
+        contents,
+        is_stored,
+        damage: None,
+    }))
+}
+
+/// Indexes the first `len` bytes of a segment whose offsets are below `end_offset`, scanning only
+/// what the stored files do not cover.
+pub(super) async fn load(
+    disk: &Disk,
+    log: &Log,
+    file: &File,
+    base_offset: u64,
+    len: u64,
+    end_offset: u64,
+) -> Result<Loaded> {
+    let summary = read_summary(disk, &log.dir, base_offset).await?;
+    let stored = match summary {
+        Some(summary) => read_stored(disk, &log.dir, summary).await?,
+        None => None,
+    };
+    let contents = IndexContents::empty(base_offset);
+    let mut loaded = stored.unwrap_or(Loaded { contents, is_stored: false, damage: None });
+    // What a summary says was durable must be there, even if it is now zeros or cut off.
+    let known_len = summary.map_or(0, |summary| summary.extent.end.position);
+    let len = len.max(known_len);
+    let end_offset = end_offset.min(base_offset + MAX_RELATIVE + 1);
+
+    let mut scanner = Scanner::new(disk, file, len);
+    while loaded.contents.extent.end.position < len {
+        let IndexContents { extent, offsets, times } = &mut loaded.contents;
+        let LogPoint { position, offset, .. } = extent.end;
+        let fits = |batch: &BatchHeader| {
+            log.gaps.admits(offset, batch, end_offset) && extent.can_index(batch)
+        };
+        match scanner.batch_at(position, fits).await? {
+            Ok(batch) => {
+                if let Some(entries) = extent.add(&batch, log.settings.index_rule()) {
+                    offsets.extend(entries.offset.encode(base_offset));
+                    times.extend(
+                        entries.time.into_iter().flat_map(|entry| entry.encode(base_offset)),
+                    );
+                }
+            }
+            Err(Flaw::OldFormat)
+                if position == 0 && summary.is_none() && offset < log.gaps.gapless_from =>
+            {
+                return Err(old_format(file));
+            }
+            Err(_) if position >= known_len && scanner.end_of_data(position).await? == position => {
+                break;
+            }
+            Err(flaw) => {
+                let resume = scanner.resume_after(position, offset..end_offset).await?;
+                let (resume_position, resume_offset) =
+                    resume.map_or((len, end_offset), |(at, batch)| (at, batch.base_offset));
+                loaded.damage.get_or_insert(Error::Corrupt {
+                    path: file.path().into(),
+                    position,
+                    offsets: offset..resume_offset,
+                    reason: flaw.describe(),
+                });
+                extent.add_damage(LogPoint {
+                    segment: base_offset,
+                    position: resume_position,
+                    offset: resume_offset,
+                });
+            }
+        }
+        loaded.is_stored = false;
+    }
+    Ok(loaded)
+}
+
+pub(super) fn old_format(file: &File) -> Error {
+    Error::Unsupported { path: file.path().into(), what: "message format 0 or 1".into() }
+}

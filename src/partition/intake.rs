@@ -1,0 +1,363 @@
+//! The queue between callers and a partition's writer.
+//!
+//! Admission, under one short lock, fixes a record's order and offset. Records are encoded
+//! straight into pooled chunks of whole batches, so there is no allocation per record, and the
+//! writer is woken only when it has asked to be.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use super::ticket::{Failure, Generation, Ticket};
+use super::{Append, LogSettings, Resources};
+use crate::error::{Error, Operation, Result};
+use crate::format::batch::{self, BatchBuilder, Measured};
+use crate::io::Buffer;
+use crate::sync::unpoisoned;
+
+const SMALLEST_CHUNK: usize = 16 * 1024;
+
+/// Whole batches, back to back.
+pub(super) struct Chunk {
+    pub buffer: Buffer,
+    pub len: usize,
+    /// Whether some record in it is acknowledged only once synced.
+    pub needs_sync: bool,
+    pub checksummed: bool,
+    pub admitted: Duration,
+}
+
+impl Chunk {
+    /// Moves the first `len` bytes to a chunk of their own, where a roll falls between batches.
+    pub fn split_off_front(&mut self, len: usize) -> Self {
+        let front = Self { buffer: self.buffer[..len].to_vec().into(), len, ..*self };
+        if len > 0 {
+            self.buffer.copy_within(len..self.len, 0);
+            self.len -= len;
+        }
+        front
+    }
+}
+
+/// What one producer has sent to one partition.
+#[derive(Default)]
+pub(crate) struct Lane {
+    generation: Option<Arc<Generation>>,
+    end: u64,
+}
+
+/// What the writer is ready for.
+#[derive(Clone, Copy)]
+pub(super) enum Appetite {
+    /// It has nothing to write: one record is worth a wake-up.
+    Anything,
+    /// It is writing: only this many bytes in full chunks are worth another write.
+    AtLeast(usize),
+    Nothing,
+}
+
+pub(super) struct Intake {
+    resources: Arc<Resources>,
+    dir: Arc<Path>,
+    /// The largest batch, and the setting that says so.
+    size_limit: (u64, &'static str),
+    merge_limit: usize,
+    chunk_len: usize,
+    state: Mutex<State>,
+}
+
+struct State {
+    full: VecDeque<Chunk>,
+    full_bytes: usize,
+    open: Option<Chunk>,
+    /// The batch that single records are joining, after the open chunk's `len`, and its offset.
+    merging: Option<(BatchBuilder, u64)>,
+    next_offset: u64,
+    flush_to: u64,
+    generation: Arc<Generation>,
+    refusal: Option<Error>,
+    writer: Option<Waker>,
+    appetite: Appetite,
+}
+
+impl State {
+    #[inline]
+    fn check(&self, lane: &mut Lane, count: u32) -> Result<()> {
+        if let Some(refusal) = &self.refusal {
+            return Err(refusal.clone());
+        }
+        if self.next_offset + u64::from(count) > i64::MAX as u64 {
+            return Err(Error::invalid_record("the partition has run out of offsets"));
+        }
+        match &lane.generation {
+            Some(known) if Arc::ptr_eq(known, &self.generation) => {}
+            Some(failed) if failed.acknowledged.get() < lane.end => {
+                return Err(Error::EarlierAppendFailed { cause: Box::new(failed.failure_cause()) });
+            }
+            _ => *lane = Lane { generation: Some(Arc::clone(&self.generation)), end: 0 },
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn try_merge(&mut self, record: &Measured<'_>, limit: usize) -> bool {
+        let (Some(chunk), Some((builder, _))) = (&mut self.open, &mut self.merging) else {
+            return false;
+        };
+        let room = &mut chunk.buffer[chunk.len..];
+        let fits = builder.with(record).len() <= limit.min(room.len());
+        if fits {
+            builder.push(room, record);
+        }
+        fits
+    }
+
+    fn end_merging(&mut self) {
+        if let (Some(chunk), Some((builder, base_offset))) = (&mut self.open, self.merging.take()) {
+            builder.finish(&mut chunk.buffer[chunk.len..], base_offset);
+            chunk.len += builder.len();
+        }
+    }
+
+    fn room(&self) -> usize {
+        let merging = self.merging.map_or(0, |(builder, _)| builder.len());
+        self.open.as_ref().map_or(0, |chunk| chunk.buffer.len() - chunk.len - merging)
+    }
+
+    fn end_chunk(&mut self) {
+        self.end_merging();
+        if let Some(chunk) = self.open.take() {
+            self.full_bytes += chunk.len;
+            self.full.push_back(chunk);
+        }
+    }
+
+    /// The open chunk must have room.
+    fn start_batch(&mut self, append: &Append<'_>) {
+        self.end_merging();
+        let Some(chunk) = &mut self.open else { return };
+        let room = &mut chunk.buffer[chunk.len..];
+        if let Some(record) = append.mergeable() {
+            self.merging.insert((BatchBuilder::EMPTY, self.next_offset)).0.push(room, record);
+        } else {
+            append.encode(&mut room[..append.len], self.next_offset);
+            chunk.len += append.len;
+        }
+    }
+
+    #[inline]
+    fn writer_to_wake(&mut self) -> Option<Waker> {
+        let wanted = match self.appetite {
+            Appetite::Anything => true,
+            Appetite::AtLeast(bytes) => self.full_bytes >= bytes,
+            Appetite::Nothing => false,
+        };
+        self.writer.take_if(|_| wanted)
+    }
+}
+
+impl Intake {
+    pub fn new(
+        resources: &Arc<Resources>,
+        dir: &Arc<Path>,
+        settings: &LogSettings,
+        next_offset: u64,
+    ) -> Self {
+        let size_limit = (settings.max_message_bytes, "max.message.bytes")
+            .min((settings.segment_bytes, "segment.bytes"))
+            .min((resources.largest_batch() as u64, "the engine's memory_budget"));
+        let merge_limit = resources.options.merge_bytes.min(size_limit.0 as usize);
+        Self {
+            resources: Arc::clone(resources),
+            dir: Arc::clone(dir),
+            size_limit,
+            merge_limit,
+            chunk_len: merge_limit.max(SMALLEST_CHUNK),
+            state: Mutex::new(State {
+                full: VecDeque::new(),
+                full_bytes: 0,
+                open: None,
+                merging: None,
+                next_offset,
+                flush_to: 0,
+                generation: Generation::starting_at(next_offset),
+                refusal: None,
+                writer: None,
+                appetite: Appetite::Nothing,
+            }),
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        unpoisoned(self.state.lock())
+    }
+
+    /// Waits for memory if need be. Dropped before it resolves, it admits nothing.
+    pub async fn admit(&self, append: &Append<'_>, sync: bool, lane: &mut Lane) -> Result<Ticket> {
+        match self.try_admit(append, sync, lane, &mut None) {
+            Err(Error::BudgetFull) => {}
+            settled => return settled,
+        }
+        let buffer = self.resources.intake_pool.take(append.len.max(self.chunk_len)).await;
+        self.try_admit(append, sync, lane, &mut Some(buffer))
+    }
+
+    /// Uses `reserved`, if given, in place of asking the pool.
+    #[inline]
+    pub fn try_admit(
+        &self,
+        append: &Append<'_>,
+        sync: bool,
+        lane: &mut Lane,
+        reserved: &mut Option<std::io::Result<Buffer>>,
+    ) -> Result<Ticket> {
+        let (limit, setting) = self.size_limit;
+        if append.len as u64 > limit {
+            return Err(Error::TooLarge { bytes: append.len as u64, limit, setting });
+        }
+        // A large batch is encoded outside the lock, and checksummed while it is in cache.
+        let mut large = None;
+        if append.len > self.chunk_len {
+            let chunk = large.insert(self.new_chunk(append.len, reserved)?);
+            append.encode(&mut chunk.buffer[..append.len], 0);
+            batch::set_checksum(&mut chunk.buffer[..append.len]);
+            (chunk.len, chunk.checksummed, chunk.needs_sync) = (append.len, true, sync);
+        }
+
+        let mut state = self.state();
+        state.check(lane, append.count)?;
+        if let Some(mut chunk) = large {
+            batch::set_base_offset(&mut chunk.buffer, state.next_offset);
+            state.end_chunk();
+            state.open = Some(chunk);
+            state.end_chunk();
+        } else if !append
+            .mergeable()
+            .is_some_and(|record| state.try_merge(record, self.merge_limit))
+        {
+            if state.room() < append.len {
+                let chunk = self.new_chunk(self.chunk_len, reserved)?;
+                state.end_chunk();
+                state.open = Some(chunk);
+            }
+            state.start_batch(append);
+        }
+        if let Some(chunk) = &mut state.open {
+            chunk.needs_sync |= sync;
+        }
+        let ticket = Ticket::new(&state.generation, state.next_offset, append.count);
+        state.next_offset += u64::from(append.count);
+        lane.end = state.next_offset;
+        let writer = state.writer_to_wake();
+        drop(state);
+        writer.into_iter().for_each(Waker::wake);
+        Ok(ticket)
+    }
+
+    fn new_chunk(
+        &self,
+        len: usize,
+        reserved: &mut Option<std::io::Result<Buffer>>,
+    ) -> Result<Chunk> {
+        let buffer = reserved.take().or_else(|| self.resources.intake_pool.try_take(len));
+        let buffer = buffer.ok_or(Error::BudgetFull)?;
+        let buffer = buffer.map_err(|cause| Error::io(Operation::Allocate, &self.dir, cause))?;
+        let admitted = self.resources.host.now();
+        Ok(Chunk { buffer, len: 0, needs_sync: false, checksummed: false, admitted })
+    }
+
+    /// Asks at once for a sync of all that `lane` has sent, or with `None`, all that anyone has.
+    pub fn flush(&self, lane: Option<&Lane>) -> impl Future<Output = Result<()>> + Send + use<> {
+        let mut state = self.state();
+        let (generation, end) = match lane {
+            Some(lane) => (lane.generation.clone(), lane.end),
+            None => (Some(Arc::clone(&state.generation)), state.next_offset),
+        };
+        let mut writer = None;
+        if generation.as_ref().is_some_and(|ours| Arc::ptr_eq(ours, &state.generation)) {
+            state.flush_to = state.flush_to.max(end);
+            writer = state.writer.take();
+        }
+        drop(state);
+        writer.into_iter().for_each(Waker::wake);
+        async move {
+            match generation {
+                Some(generation) => generation.wait_durable(end).await,
+                None => Ok(()),
+            }
+        }
+    }
+
+    pub fn queue_depth(&self) -> u64 {
+        let state = self.state();
+        let waiting = state.next_offset - state.generation.acknowledged.get();
+        if state.generation.has_failed() { 0 } else { waiting }
+    }
+
+    pub fn generation(&self) -> Arc<Generation> {
+        Arc::clone(&self.state().generation)
+    }
+
+    /// Whether anything is queued. If not, the writer is woken when something is.
+    pub fn poll_queued(&self, cx: &Context<'_>) -> bool {
+        let mut state = self.state();
+        (state.appetite, state.writer) = (Appetite::Anything, Some(cx.waker().clone()));
+        state.open.is_some() || !state.full.is_empty()
+    }
+
+    /// Moves chunks to `out` until they total `max_bytes`, and has the writer woken when there is
+    /// more to its `appetite`. Returns the offset up to which a sync has been asked for.
+    pub fn take(
+        &self,
+        appetite: Appetite,
+        max_bytes: usize,
+        out: &mut VecDeque<Chunk>,
+        cx: &Context<'_>,
+    ) -> u64 {
+        let mut state = self.state();
+        if matches!(appetite, Appetite::Anything) && state.full_bytes < max_bytes {
+            state.end_chunk();
+        }
+        let mut taken = 0;
+        while taken < max_bytes
+            && let Some(chunk) = state.full.pop_front()
+        {
+            taken += chunk.len;
+            out.push_back(chunk);
+        }
+        state.full_bytes -= taken;
+        state.appetite = appetite;
+        state.writer.get_or_insert_with(|| cx.waker().clone());
+        state.flush_to
+    }
+
+    /// Turns away later appends. Those admitted already are still stored.
+    pub fn refuse(&self, error: Error) {
+        self.state().refusal.get_or_insert(error);
+    }
+
+    /// Fails every append that is not acknowledged, and gives their offsets out again.
+    pub fn fail_unacknowledged(&self, failure: Failure) {
+        let mut state = self.state();
+        state.end_chunk();
+        let chunks = std::mem::take(&mut state.full);
+        let failed = Arc::clone(&state.generation);
+        failed.fail(failure);
+        // A closed or fenced partition keeps its generation, so that later flushes fail too.
+        if state.refusal.is_none() {
+            state.next_offset = failed.acknowledged.get();
+            state.generation = Generation::starting_at(state.next_offset);
+        }
+        (state.full_bytes, state.flush_to) = (0, 0);
+        drop(state);
+        drop(chunks);
+        failed.wake_failed();
+    }
+
+    /// Gives back the room that a burst made the queue take.
+    pub fn shrink(&self) {
+        self.state().full.shrink_to_fit();
+    }
+}

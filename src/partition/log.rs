@@ -1,0 +1,127 @@
+//! The part of a partition that callers and its writer share.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
+
+use arc_swap::ArcSwap;
+
+use super::intake::{Intake, Lane};
+use super::segment::Segment;
+use super::segments::Segments;
+use super::{Append, LogSettings, Resources, Ticket};
+use crate::error::{Error, Result};
+use crate::format::batch::BatchHeader;
+use crate::sync::Watermark;
+
+pub(crate) struct Log {
+    pub dir: Arc<Path>,
+    pub(super) settings: LogSettings,
+    pub resources: Arc<Resources>,
+    pub(super) intake: Intake,
+    /// Replaced before `end` moves into a new segment.
+    pub(super) segments: ArcSwap<Segments>,
+    pub(super) start_offset: u64,
+    /// The offset after the last acknowledged record. Readers see nothing beyond it.
+    pub(super) end: Watermark,
+    pub(super) gaps: GapRule,
+    /// Readers that have caught up with the end, for whom a longer tail is kept in memory.
+    pub(super) followers: AtomicUsize,
+    unreadable: OnceLock<Error>,
+}
+
+/// Where offsets may skip. Kafka's compacted logs have gaps; what we append has none.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct GapRule {
+    pub gapless_from: u64,
+}
+
+impl GapRule {
+    /// Whether the log may go on at `offset` after ending at `expected`.
+    pub fn allows(self, expected: u64, offset: u64) -> bool {
+        offset == expected || (expected < offset && offset <= self.gapless_from)
+    }
+
+    /// Whether `batch` may come next, in a segment whose offsets are below `segment_end`.
+    pub fn admits(self, expected: u64, batch: &BatchHeader, segment_end: u64) -> bool {
+        self.allows(expected, batch.base_offset) && batch.next_offset() <= segment_end
+    }
+}
+
+impl Log {
+    pub(super) fn new(
+        dir: Arc<Path>,
+        settings: LogSettings,
+        resources: Arc<Resources>,
+        segments: Vec<Arc<Segment>>,
+        offsets: Range<u64>,
+        gaps: GapRule,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            intake: Intake::new(&resources, &dir, &settings, offsets.end),
+            dir,
+            settings,
+            resources,
+            segments: ArcSwap::from_pointee(Segments::new(segments)),
+            start_offset: offsets.start,
+            end: Watermark::new(offsets.end),
+            gaps,
+            followers: AtomicUsize::new(0),
+            unreadable: OnceLock::new(),
+        })
+    }
+
+    pub fn offsets(&self) -> Range<u64> {
+        self.start_offset..self.end.get()
+    }
+
+    #[inline]
+    pub fn admit<'a>(
+        &'a self,
+        append: &'a Append<'_>,
+        sync: bool,
+        lane: &'a mut Lane,
+    ) -> impl Future<Output = Result<Ticket>> + Send + 'a {
+        self.intake.admit(append, sync, lane)
+    }
+
+    #[inline]
+    pub fn try_admit(&self, append: &Append<'_>, sync: bool, lane: &mut Lane) -> Result<Ticket> {
+        self.intake.try_admit(append, sync, lane, &mut None)
+    }
+
+    pub fn flush(&self, lane: Option<&Lane>) -> impl Future<Output = Result<()>> + Send + use<> {
+        self.intake.flush(lane)
+    }
+
+    /// Records admitted and not yet acknowledged.
+    pub fn queue_depth(&self) -> u64 {
+        self.intake.queue_depth()
+    }
+
+    pub fn index_memory(&self) -> usize {
+        self.segments.load().last().map_or(0, |segment| segment.live_index_memory())
+    }
+
+    pub(super) fn check_readable(&self) -> Result<()> {
+        self.unreadable.get().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
+    /// Ends all use of the partition, and lets go of its files.
+    pub(super) fn shut(&self, error: Error) {
+        self.intake.refuse(error.clone());
+        let _first_stands = self.unreadable.set(error);
+        self.end.close();
+        self.segments.load().iter().for_each(|segment| segment.close_files());
+    }
+
+    /// Adds a new last segment, or replaces the one with the same base offset.
+    pub(super) fn publish(&self, segment: Arc<Segment>) {
+        self.segments.store(Arc::new(self.segments.load().with(segment)));
+    }
+
+    pub(super) fn missing(&self, offsets: Range<u64>) -> Error {
+        Error::MissingOffsets { path: self.dir.to_path_buf(), offsets }
+    }
+}

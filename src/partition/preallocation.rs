@@ -1,0 +1,77 @@
+//! Reserves a segment's space ahead of its writes, so that they neither grow the file nor make a
+//! sync record a new size.
+//!
+//! Each step is as large as what has been written so far, so quiet partitions reserve little.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use super::LogSettings;
+use crate::io::{BLOCK_LEN, Disk, File, Op, Pending};
+
+const SMALLEST_STEP: u64 = 256 * 1024;
+const LARGEST_STEP: u64 = 64 * 1024 * 1024;
+
+pub(super) struct Preallocation {
+    reserved: u64,
+    /// Nothing is reserved past this.
+    limit: u64,
+    /// Where writing started.
+    origin: u64,
+    growing: Option<(Pending, u64)>,
+}
+
+fn limit(settings: &LogSettings) -> u64 {
+    if settings.preallocate { settings.segment_bytes.next_multiple_of(BLOCK_LEN as u64) } else { 0 }
+}
+
+fn step_after(written: u64) -> u64 {
+    written.clamp(SMALLEST_STEP, LARGEST_STEP)
+}
+
+/// What to reserve for a new segment, after one of `previous_len` bytes.
+pub(super) fn first_step(settings: &LogSettings, previous_len: u64) -> u64 {
+    step_after(previous_len).next_multiple_of(BLOCK_LEN as u64).min(limit(settings))
+}
+
+impl Preallocation {
+    pub fn new(settings: &LogSettings, origin: u64, reserved: u64) -> Self {
+        Self { reserved, limit: limit(settings), origin, growing: None }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.growing.is_none()
+    }
+
+    /// Whether a write up to `end` should go ahead, and not wait for the step in progress.
+    pub fn allows(&self, end: u64) -> bool {
+        end <= self.reserved || self.is_idle()
+    }
+
+    pub fn poll(&mut self, cx: &mut Context<'_>) {
+        let Some((pending, target)) = &mut self.growing else { return };
+        let Poll::Ready((_, result)) = Pin::new(pending).poll(cx) else { return };
+        match result {
+            Ok(_) => self.reserved = *target,
+            // The writes may still fit, and will say so if they do not.
+            Err(error) => {
+                tracing::debug!(%error, "going on without preallocation");
+                self.limit = 0;
+            }
+        }
+        self.growing = None;
+    }
+
+    /// Starts a step if writes up to `end` are within half of one. Says whether it did.
+    pub fn keep_ahead(&mut self, disk: &Disk, file: &File, end: u64) -> bool {
+        let step = step_after(end - self.origin);
+        let due =
+            self.is_idle() && end > self.origin && self.reserved < self.limit.min(end + step / 2);
+        if due {
+            let target = (end + step).next_multiple_of(BLOCK_LEN as u64).min(self.limit);
+            let op = Op::Allocate { file: file.clone(), range: self.reserved..target };
+            self.growing = Some((disk.submit(op), target));
+        }
+        due
+    }
+}

@@ -1,0 +1,299 @@
+//! Works out where a partition's log ends. It changes no byte; the `Cut` that it returns does.
+//!
+//! | Found | Meaning |
+//! |---|---|
+//! | A bad batch or a gap above the durable point | A torn write. The log ends there. |
+//! | Fewer bytes than the durable point | Damage. The rest is readable; appends are refused. |
+//! | A bad batch below the durable point | Damage, which the read that meets it reports. |
+//! | No mark, as in Kafka's directories | Only the last segment may be cut. |
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::cut::{Cut, Excess};
+use super::index_files::{old_format, read_summary};
+use super::log::GapRule;
+use super::scanner::Scanner;
+use super::segment::Segment;
+use crate::error::{Error, Result};
+use crate::format::batch::{BatchHeader, Flaw};
+use crate::format::checkpoint::{Mark, Unreadable};
+use crate::format::extent::{Extent, LogPoint};
+use crate::format::names::{MARK_FILE, SegmentFile};
+use crate::io::{Advice, Disk, OpenMode, if_found};
+
+/// Something that opening the engine found or did.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum RecoveryEvent {
+    /// A crash left bytes that were never known to be durable, and they were cut off.
+    #[non_exhaustive]
+    TornTailCut {
+        /// The segment that held them.
+        path: PathBuf,
+        /// Where they started.
+        position: u64,
+        /// How many there were, not counting trailing zeros.
+        bytes: u64,
+        /// The file that holds them now. The engine never reads or removes it.
+        kept_in: PathBuf,
+    },
+    /// A segment's indexes were missing or out of date, and were rebuilt from it.
+    #[non_exhaustive]
+    IndexesRebuilt {
+        /// The segment.
+        path: PathBuf,
+    },
+    /// A durable mark or a topic's settings were damaged. The data was opened without them.
+    #[non_exhaustive]
+    MetadataIgnored {
+        /// The damaged file.
+        path: PathBuf,
+    },
+    /// A partition is not wholly usable. The calls that the problem affects return errors.
+    #[non_exhaustive]
+    PartitionImpaired {
+        /// The partition's directory.
+        path: PathBuf,
+        /// The problem.
+        cause: Error,
+    },
+}
+
+impl fmt::Display for RecoveryEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TornTailCut { path, position, bytes, kept_in } => write!(
+                f,
+                "{}: cut a torn tail of {bytes} bytes at byte {position}, and kept it in {}",
+                path.display(),
+                kept_in.display()
+            ),
+            Self::IndexesRebuilt { path } => write!(f, "{}: rebuilt its indexes", path.display()),
+            Self::MetadataIgnored { path } => write!(f, "{}: damaged, so ignored", path.display()),
+            Self::PartitionImpaired { path, cause } => {
+                write!(f, "{} is impaired: {cause}", path.display())
+            }
+        }
+    }
+}
+
+pub(super) struct Recovered {
+    pub segments: Vec<Arc<Segment>>,
+    /// The stored mark, or the one to start from.
+    pub mark: Mark,
+    pub mark_is_stored: bool,
+    /// Everything before it is durable.
+    pub end: LogPoint,
+    pub segment_created: i64,
+    /// How much of the last segment its index files cover.
+    pub indexed_len: Option<u64>,
+    pub cut: Cut,
+    /// Segments whose index files are known to need writing.
+    pub unindexed: Vec<u64>,
+    /// Set if the end of the log is lost, so that there is nowhere to append.
+    pub damage: Option<Error>,
+}
+
+pub(super) async fn recover(
+    disk: &Disk,
+    dir: &Path,
+    events: &mut Vec<RecoveryEvent>,
+) -> Result<Recovered> {
+    let entries = disk.list(dir).await?;
+    let files: BTreeSet<_> =
+        entries.iter().filter_map(|entry| SegmentFile::parse(&entry.name)).collect();
+    let logs = files.iter().filter(|(_, kind)| *kind == SegmentFile::Log);
+    let mut bases: Vec<u64> = logs.map(|(base, _)| *base).collect();
+    let stored_mark = read_mark(disk, dir, events).await?;
+    // A killed process may have left names that it never synced.
+    disk.sync_dir(dir).await?;
+
+    let (durable, summarised) = durable_point(disk, dir, &bases, stored_mark).await?;
+    let mut cut = Cut::default();
+    let mut damage = None;
+    let mut ends = Vec::new();
+    if bases.is_empty() && stored_mark.is_none() {
+        cut.create = Some(durable.segment);
+        bases.push(durable.segment);
+    } else if let Some(lost) = check_present(disk, dir, durable).await? {
+        damage = Some(lost);
+    } else {
+        let unchecked = bases.partition_point(|&base| base < durable.segment);
+        if stored_mark.is_none() {
+            sync_adopted(disk, dir, &bases[..unchecked]).await?;
+        }
+        let gaps = GapRule { gapless_from: stored_mark.map_or(u64::MAX, |mark| mark.gapless_from) };
+        ends = scan_from(disk, dir, durable, &bases[unchecked..], gaps, &mut cut).await?;
+        bases.truncate(unchecked + ends.len());
+    }
+    let end = ends.last().copied().unwrap_or(durable);
+
+    let now = disk.host().wall_clock();
+    let segment_created = match stored_mark {
+        Some(mark) if mark.durable.segment == end.segment => mark.segment_created,
+        _ if ends.is_empty() => now,
+        // The nearest thing to it that there is.
+        _ => disk.stat(&SegmentFile::Log.path(dir, end.segment)).await?.modified.min(now),
+    };
+    let start_offset = bases.first().copied().unwrap_or(end.offset);
+    let first_mark =
+        Mark { sequence: 0, durable: end, segment_created, start_offset, gapless_from: end.offset };
+
+    let known_len =
+        |base| ends.iter().chain([&end]).find(|end| end.segment == base).map(|end| end.position);
+    let end_offsets = bases.iter().skip(1).copied().chain([end.offset]);
+    let segments = bases
+        .iter()
+        .zip(end_offsets)
+        .map(|(&base, end)| Segment::stored(base..end, known_len(base)));
+    let lacks_indexes = |base| {
+        [SegmentFile::OffsetIndex, SegmentFile::TimeIndex]
+            .iter()
+            .any(|&kind| !files.contains(&(base, kind)))
+    };
+    // The last segment is indexed when it is first used, so that opening need not read it all.
+    let sealed = bases.iter().copied().filter(|&base| base != end.segment);
+    Ok(Recovered {
+        segments: segments.collect(),
+        mark: stored_mark.unwrap_or(first_mark),
+        mark_is_stored: stored_mark.is_some(),
+        end,
+        segment_created,
+        indexed_len: summarised
+            .filter(|point| point.segment == end.segment && !lacks_indexes(end.segment))
+            .map(|point| point.position),
+        cut,
+        unindexed: sealed.filter(|&base| base >= durable.segment || lacks_indexes(base)).collect(),
+        damage,
+    })
+}
+
+async fn read_mark(
+    disk: &Disk,
+    dir: &Path,
+    events: &mut Vec<RecoveryEvent>,
+) -> Result<Option<Mark>> {
+    let path = dir.join(MARK_FILE);
+    match disk.read_file(&path, Mark::FILE_LEN).await?.map(|bytes| Mark::decode_file(&bytes)) {
+        None => Ok(None),
+        Some(Ok(mark)) => Ok(Some(mark)),
+        Some(Err(Unreadable::NewerVersion(version))) => Err(Error::newer_format(path, version)),
+        Some(Err(Unreadable::Damaged)) => {
+            events.push(RecoveryEvent::MetadataIgnored { path });
+            Ok(None)
+        }
+    }
+}
+
+/// The furthest point that the mark or a summary shows to be durable, and that summary's end.
+async fn durable_point(
+    disk: &Disk,
+    dir: &Path,
+    bases: &[u64],
+    mark: Option<Mark>,
+) -> Result<(LogPoint, Option<LogPoint>)> {
+    let last_start = LogPoint::start_of(bases.last().copied().unwrap_or(0));
+    let marked = match mark {
+        // With the marked segment gone, later ones cannot be told from torn ones: keep them.
+        Some(mark) if mark.durable < last_start && !bases.contains(&mark.durable.segment) => {
+            last_start
+        }
+        Some(mark) => mark.durable,
+        None => last_start,
+    };
+    for &base in bases.iter().rev().take_while(|&&base| base >= marked.segment) {
+        if let Some(summary) = read_summary(disk, dir, base).await? {
+            return Ok((marked.max(summary.extent.end), Some(summary.extent.end)));
+        }
+    }
+    Ok((marked, None))
+}
+
+/// The damage, if the segment that holds the durable point is missing or ends before it.
+async fn check_present(disk: &Disk, dir: &Path, durable: LogPoint) -> Result<Option<Error>> {
+    let path = SegmentFile::Log.path(dir, durable.segment);
+    let offsets = durable.segment..durable.offset;
+    Ok(match if_found(disk.stat(&path).await)? {
+        None => Some(Error::MissingOffsets { path: dir.into(), offsets }),
+        Some(info) if info.len < durable.position => Some(Error::Corrupt {
+            path,
+            position: info.len,
+            offsets,
+            reason: "the file has been cut short",
+        }),
+        Some(_) => None,
+    })
+}
+
+/// Our first mark will vouch for these segments, and whoever wrote them may not have synced.
+async fn sync_adopted(disk: &Disk, dir: &Path, bases: &[u64]) -> Result<()> {
+    for &base in bases {
+        let path = SegmentFile::Log.path(dir, base);
+        disk.with_file(&path, OpenMode::Read, async |file| disk.sync(&file).await).await?;
+    }
+    Ok(())
+}
+
+/// Follows the log from `durable` through `bases` to its first hole. Gives the end of each segment
+/// up to there, and adds everything after to `cut`.
+async fn scan_from(
+    disk: &Disk,
+    dir: &Path,
+    durable: LogPoint,
+    bases: &[u64],
+    gaps: GapRule,
+    cut: &mut Cut,
+) -> Result<Vec<LogPoint>> {
+    let mut ends: Vec<LogPoint> = Vec::new();
+    for &segment in bases {
+        let file = disk.open(&SegmentFile::Log.path(dir, segment), OpenMode::Read).await?;
+        let len = disk.stat(file.path()).await?.len;
+        let mut scanner = Scanner::new(disk, &file, len);
+        let mut end = match ends.last() {
+            None => durable,
+            Some(previous) if previous.offset == segment => LogPoint::start_of(segment),
+            Some(_) => {
+                cut.remove.push(Excess { segment, keep: 0..scanner.end_of_data(0).await? });
+                continue;
+            }
+        };
+
+        // What is accepted must be durable. After a failed sync, the cache can also hold bytes
+        // that it will never write, so only what is read back from the disk counts.
+        disk.sync(&file).await?;
+        if len > end.position {
+            disk.advise(&file, Advice::Evict).await?;
+        }
+        while end.position < len {
+            let so_far = Extent { end, ..Extent::empty(segment) };
+            let fits = |batch: &BatchHeader| {
+                gaps.allows(end.offset, batch.base_offset) && so_far.can_index(batch)
+            };
+            match scanner.batch_at(end.position, fits).await? {
+                Ok(batch) => {
+                    end = LogPoint {
+                        segment,
+                        position: end.position + batch.len as u64,
+                        offset: batch.next_offset(),
+                    }
+                }
+                // Only Kafka writes these. In a log of ours it is a torn header.
+                Err(Flaw::OldFormat) if end.offset < gaps.gapless_from => {
+                    return Err(old_format(&file));
+                }
+                Err(_) => break,
+            }
+        }
+        if end.position < len {
+            cut.trim.push(Excess {
+                segment,
+                keep: end.position..scanner.end_of_data(end.position).await?,
+            });
+        }
+        ends.push(end);
+    }
+    Ok(ends)
+}

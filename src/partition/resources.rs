@@ -1,0 +1,151 @@
+//! What the partitions of one shard share: memory, descriptors and counters.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::time::Duration;
+
+use futures_channel::oneshot;
+
+use super::{Counters, SegmentCache};
+use crate::error::Error;
+use crate::io::{BufferPool, Disk, Host, Memory, Remote};
+use crate::sync::{Permit, Semaphore, unpoisoned};
+
+/// Which files are read through memory mappings.
+///
+/// Reading a mapped page that is not cached blocks the reader's thread, and raises `SIGBUS` if the
+/// disk fails or another program has shortened the file. The engine itself never shortens one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mapping {
+    /// None. The indexes of recently read segments are kept on the heap.
+    Off,
+    /// The indexes of segments that are not being written.
+    #[default]
+    Indexes,
+    /// Those, and their `.log` files. It is the fastest way to read cached data.
+    All,
+}
+
+/// One shard's part of the engine's settings.
+#[derive(Clone, Copy)]
+pub(crate) struct Options {
+    pub direct: bool,
+    pub mapping: Mapping,
+    pub merge_bytes: usize,
+    pub quiet_after: Duration,
+    pub memory_budget: usize,
+    pub descriptors: usize,
+}
+
+/// Recoveries and index loads that run at once. Each holds a descriptor and a scan buffer.
+const CONCURRENT_LOADS: usize = 8;
+/// A partition being written holds its segment, the one before and the spare.
+const DESCRIPTORS_PER_WRITER: usize = 3;
+const LARGEST_WRITE: usize = 1 << 20;
+
+pub(crate) struct Resources {
+    pub host: Arc<dyn Host>,
+    pub remote: Arc<Remote>,
+    pub options: Options,
+    /// The memory budget is split three ways so that full queues cannot starve the writes that
+    /// would empty them: half here, and a quarter each to the next two.
+    pub intake_pool: Arc<BufferPool>,
+    pub write_pool: Arc<BufferPool>,
+    pub tail_budget: Arc<Semaphore>,
+    pub writers: WriterSlots,
+    pub loads: Arc<Semaphore>,
+    /// Shared by the whole engine.
+    pub cache: Arc<SegmentCache>,
+    /// The first reason why a partition did not close cleanly.
+    pub close_failure: OnceLock<Error>,
+    counters: Mutex<Counters>,
+}
+
+impl Resources {
+    /// The descriptors that a shard needs in order to write one partition at a time.
+    pub const FEWEST_DESCRIPTORS: usize =
+        Disk::BRIEF_DESCRIPTORS + CONCURRENT_LOADS + DESCRIPTORS_PER_WRITER;
+
+    pub fn new(
+        host: Arc<dyn Host>,
+        remote: Arc<Remote>,
+        options: Options,
+        cache: Arc<SegmentCache>,
+    ) -> Arc<Self> {
+        let more_descriptors = options.descriptors.saturating_sub(Self::FEWEST_DESCRIPTORS);
+        Arc::new(Self {
+            host,
+            remote,
+            options,
+            intake_pool: BufferPool::new(Memory::Heap, options.memory_budget / 2),
+            write_pool: BufferPool::new(Memory::Aligned, options.memory_budget / 4),
+            tail_budget: Semaphore::new(options.memory_budget / 4),
+            writers: WriterSlots::new(1 + more_descriptors / DESCRIPTORS_PER_WRITER),
+            loads: Semaphore::new(CONCURRENT_LOADS),
+            cache,
+            close_failure: OnceLock::new(),
+            counters: Mutex::default(),
+        })
+    }
+
+    /// Rounded up to a power of two, a batch of this size still fits the intake pool.
+    pub fn largest_batch(&self) -> usize {
+        self.options.memory_budget / 4
+    }
+
+    /// A power of two.
+    pub fn largest_write(&self) -> usize {
+        LARGEST_WRITE.min(1 << (self.options.memory_budget / 8).ilog2())
+    }
+
+    pub fn counters(&self) -> MutexGuard<'_, Counters> {
+        unpoisoned(self.counters.lock())
+    }
+
+    pub fn memory_used(&self) -> usize {
+        self.intake_pool.allocated() + self.write_pool.allocated() + self.tail_budget.in_use()
+    }
+
+    pub fn trim_if_quiet(&self) {
+        if self.writers.slots.in_use() == 0 {
+            self.intake_pool.trim();
+            self.write_pool.trim();
+        }
+    }
+}
+
+/// Bounds the partitions that have files open for writing. When more want to, they take turns.
+pub(crate) struct WriterSlots {
+    slots: Arc<Semaphore>,
+    /// Longest-serving first. Dropping a sender asks its holder to give way.
+    holders: Mutex<VecDeque<oneshot::Sender<()>>>,
+}
+
+impl WriterSlots {
+    fn new(count: usize) -> Self {
+        Self { slots: Semaphore::new(count), holders: Mutex::default() }
+    }
+
+    /// The receiver resolves when another partition needs the slot.
+    pub async fn acquire(&self) -> (Permit, oneshot::Receiver<()>) {
+        let slot = match self.slots.try_acquire(1) {
+            Some(slot) => slot,
+            None => {
+                self.holders().pop_front();
+                self.slots.acquire(1).await
+            }
+        };
+        let (sender, give_way) = oneshot::channel();
+        if !self.slots.has_waiters() {
+            self.holders().push_back(sender);
+        }
+        (slot, give_way)
+    }
+
+    fn holders(&self) -> MutexGuard<'_, VecDeque<oneshot::Sender<()>>> {
+        let mut holders = unpoisoned(self.holders.lock());
+        holders.retain(|holder| !holder.is_canceled());
+        holders
+    }
+}

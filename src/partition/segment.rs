@@ -1,0 +1,276 @@
+//! One segment as readers see it. Its files are opened, and its indexes loaded, on first use.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use arc_swap::ArcSwapOption;
+use bytes::Bytes;
+use futures_util::lock::Mutex;
+
+use super::index_files::{self, Loaded};
+use super::live::LiveSegment;
+use super::{Log, Mapping};
+use crate::error::Result;
+use crate::format::extent::{Extent, LogPoint};
+use crate::format::index::Indexes;
+use crate::format::names::SegmentFile;
+use crate::io::{Disk, File, OpenMode};
+
+pub(super) struct Segment {
+    pub base_offset: u64,
+    kind: Kind,
+    /// Held while reading or replacing the index files. It passes to this segment's later forms.
+    pub files_lock: Arc<Mutex<()>>,
+    opened: ArcSwapOption<Opened>,
+    recently_used: AtomicBool,
+    largest_timestamp: OnceLock<i64>,
+}
+
+enum Kind {
+    Live(Arc<LiveSegment>),
+    /// Not being written. With no `len`, it is as long as its file.
+    Stored {
+        len: Option<u64>,
+        end_offset: u64,
+    },
+}
+
+/// A segment's open file, and what goes with it.
+pub(super) struct Opened {
+    pub file: File,
+    index: Index,
+    mapped_log: Option<Bytes>,
+}
+
+enum Index {
+    Live(Arc<LiveSegment>),
+    Stored { extent: Extent, offsets: Bytes, times: Bytes },
+}
+
+impl Segment {
+    fn new(base_offset: u64, kind: Kind, files_lock: Arc<Mutex<()>>) -> Arc<Self> {
+        Arc::new(Self {
+            base_offset,
+            kind,
+            files_lock,
+            opened: ArcSwapOption::empty(),
+            recently_used: AtomicBool::new(false),
+            largest_timestamp: OnceLock::new(),
+        })
+    }
+
+    pub fn stored(offsets: Range<u64>, len: Option<u64>) -> Arc<Self> {
+        Self::new(offsets.start, Kind::Stored { len, end_offset: offsets.end }, Arc::default())
+    }
+
+    pub fn to_live(&self, live: Arc<LiveSegment>) -> Arc<Self> {
+        Self::new(self.base_offset, Kind::Live(live), Arc::clone(&self.files_lock))
+    }
+
+    pub fn to_stored(&self, end: LogPoint) -> Arc<Self> {
+        let kind = Kind::Stored { len: Some(end.position), end_offset: end.offset };
+        Self::new(self.base_offset, kind, Arc::clone(&self.files_lock))
+    }
+
+    pub fn close_files(&self) {
+        self.opened.store(None);
+    }
+
+    pub fn take_recently_used(&self) -> bool {
+        self.recently_used.swap(false, Ordering::Relaxed)
+    }
+
+    pub fn live_index_memory(&self) -> usize {
+        if let Kind::Live(live) = &self.kind { live.index_memory() } else { 0 }
+    }
+
+    pub fn loaded_index_memory(&self) -> usize {
+        match self.opened.load().as_deref().map(|opened| &opened.index) {
+            Some(Index::Stored { offsets, times, .. }) => offsets.len() + times.len(),
+            _ => 0,
+        }
+    }
+
+    pub async fn open(self: &Arc<Self>, log: &Arc<Log>) -> Result<Arc<Opened>> {
+        if let Some(opened) = self.opened.load_full() {
+            // Checked first, so that readers do not pass the cache line back and forth.
+            if !self.recently_used.load(Ordering::Relaxed) {
+                self.recently_used.store(true, Ordering::Relaxed);
+            }
+            return Ok(opened);
+        }
+        let (segment, owner) = (Arc::clone(self), Arc::clone(log));
+        log.resources.remote.run(async move |disk| segment.open_on_shard(&disk, &owner).await).await
+    }
+
+    async fn open_on_shard(self: &Arc<Self>, disk: &Disk, log: &Log) -> Result<Arc<Opened>> {
+        let _files = self.files_lock.lock().await;
+        if let Some(opened) = self.opened.load_full() {
+            return Ok(opened);
+        }
+        let _load = log.resources.loads.acquire(1).await;
+        log.check_readable()?;
+        let opened = Arc::new(match &self.kind {
+            Kind::Live(live) => {
+                let file = self.open_log_file(disk, log).await?;
+                Opened { file, index: Index::Live(Arc::clone(live)), mapped_log: None }
+            }
+            Kind::Stored { .. } => self.open_stored(disk, log).await?,
+        });
+        log.check_readable()?;
+        self.opened.store(Some(Arc::clone(&opened)));
+        log.resources.cache.insert(self);
+        Ok(opened)
+    }
+
+    /// The kernel's read-ahead is off: it would waste the disk on seeks, and pull in blocks that a
+    /// direct write is about to change. Cursors read ahead for themselves.
+    async fn open_log_file(&self, disk: &Disk, log: &Log) -> Result<File> {
+        disk.open(&SegmentFile::Log.path(&log.dir, self.base_offset), OpenMode::ReadRandom).await
+    }
+
+    async fn load(&self, disk: &Disk, log: &Log) -> Result<(File, u64, Loaded)> {
+        let (len, end_offset) = match &self.kind {
+            Kind::Stored { len, end_offset } => (*len, *end_offset),
+            Kind::Live(live) => {
+                let end = live.acknowledged().end;
+                (Some(end.position), end.offset)
+            }
+        };
+        let file = self.open_log_file(disk, log).await?;
+        let file_len = disk.stat(file.path()).await?.len;
+        let len = len.unwrap_or(file_len);
+        let loaded = index_files::load(disk, log, &file, self.base_offset, len, end_offset).await?;
+        Ok((file, file_len, loaded))
+    }
+
+    /// The indexes of all that the segment holds, whether or not its files have them.
+    pub async fn load_indexes(&self, disk: &Disk, log: &Log) -> Result<Loaded> {
+        let _files = self.files_lock.lock().await;
+        let _load = log.resources.loads.acquire(1).await;
+        Ok(self.load(disk, log).await?.2)
+    }
+
+    /// Brings the index files up to date. Says whether they were not.
+    pub async fn repair_indexes(&self, disk: &Disk, log: &Log) -> Result<bool> {
+        let _files = self.files_lock.lock().await;
+        let _load = log.resources.loads.acquire(1).await;
+        let Loaded { contents, is_stored, damage } = self.load(disk, log).await?.2;
+        match damage {
+            Some(damage) => Err(damage),
+            None if is_stored => Ok(false),
+            None => contents.store(disk, &log.dir).await.map(|()| true),
+        }
+    }
+
+    async fn open_stored(&self, disk: &Disk, log: &Log) -> Result<Opened> {
+        let (file, file_len, Loaded { contents, mut is_stored, damage }) =
+            self.load(disk, log).await?;
+        if let Some(error) = damage {
+            tracing::error!(%error, "segment is damaged");
+        } else if !is_stored {
+            match contents.store(disk, &log.dir).await {
+                Ok(()) => is_stored = true,
+                Err(error) => tracing::warn!(%error, "rebuilt indexes stay in memory"),
+            }
+            tracing::info!(path = %file.path().display(), "indexes rebuilt");
+        }
+
+        // Whatever cannot be mapped is served from the heap, or by reads.
+        let mapping = log.resources.options.mapping;
+        let map_index = async |kind: SegmentFile, entries: Vec<u8>| {
+            if mapping == Mapping::Off || !is_stored || entries.is_empty() {
+                return entries.into();
+            }
+            let map = async |file| Ok(disk.host().map(&file, entries.len()).ok());
+            let mapped =
+                disk.with_file(&kind.path(&log.dir, self.base_offset), OpenMode::Read, map).await;
+            mapped.ok().flatten().unwrap_or_else(|| entries.into())
+        };
+        let extent = contents.extent;
+        let offsets = map_index(SegmentFile::OffsetIndex, contents.offsets).await;
+        let times = map_index(SegmentFile::TimeIndex, contents.times).await;
+        let map_log =
+            mapping == Mapping::All && !extent.is_empty() && extent.end.position <= file_len;
+        let mapped_log = map_log.then(|| disk.host().map(&file, extent.end.position as usize).ok());
+        Ok(Opened {
+            file,
+            index: Index::Stored { extent, offsets, times },
+            mapped_log: mapped_log.flatten(),
+        })
+    }
+
+    /// For a segment that is not the last. If records are lost in or after it, they could have
+    /// any timestamp.
+    pub async fn largest_timestamp(self: &Arc<Self>, log: &Arc<Log>) -> Result<i64> {
+        if let Some(&largest) = self.largest_timestamp.get() {
+            return Ok(largest);
+        }
+        let end_offset = match &self.kind {
+            Kind::Live(live) => return Ok(live.acknowledged().largest.timestamp),
+            Kind::Stored { end_offset, .. } => *end_offset,
+        };
+        let (dir, base_offset) = (Arc::clone(&log.dir), self.base_offset);
+        let read = async move |disk| index_files::read_summary(&disk, &dir, base_offset).await;
+        let extent = match log.resources.remote.run(read).await? {
+            Some(summary) if summary.extent.end.offset == end_offset => summary.extent,
+            _ => self.open(log).await?.extent(),
+        };
+        let whole = log.gaps.allows(extent.end.offset, end_offset);
+        Ok(*self
+            .largest_timestamp
+            .get_or_init(|| if whole { extent.largest.timestamp } else { i64::MAX }))
+    }
+}
+
+impl Opened {
+    /// All that may be read.
+    pub fn extent(&self) -> Extent {
+        match &self.index {
+            Index::Live(live) => live.acknowledged(),
+            Index::Stored { extent, .. } => *extent,
+        }
+    }
+
+    pub fn search<T>(&self, search: impl FnOnce(Indexes<'_>) -> T) -> T {
+        match &self.index {
+            Index::Live(live) => live.search(search),
+            Index::Stored { extent, offsets, times } => {
+                search(Indexes::new(extent.end.segment, offsets, times))
+            }
+        }
+    }
+
+    /// Reads part of the extent, and says whether that took the disk. It gives fewer bytes only
+    /// if the file has been cut short.
+    pub async fn read(&self, range: Range<u64>, log: &Log) -> Result<(Bytes, bool)> {
+        if let Some(mapped) = &self.mapped_log {
+            return Ok((mapped.slice(range.start as usize..range.end as usize), false));
+        }
+        let tail = match &self.index {
+            Index::Live(live) => live.read_tail(range.clone()),
+            Index::Stored { .. } => Vec::new(),
+        };
+        let file_part = (range.end - range.start) as usize - tail.len();
+        if file_part == 0 {
+            return Ok((tail.into(), false));
+        }
+        let mut bytes = Vec::with_capacity(file_part + tail.len());
+        log.resources.host.read_cached(&self.file, range.start, file_part, &mut bytes);
+        let missed = range.start + bytes.len() as u64..range.start + file_part as u64;
+        let took_disk = !missed.is_empty();
+        if took_disk {
+            let file = self.file.clone();
+            bytes = log
+                .resources
+                .remote
+                .run(async move |disk| disk.read(&file, missed, bytes).await)
+                .await?;
+        }
+        if bytes.len() == file_part {
+            bytes.extend_from_slice(&tail);
+        }
+        Ok((bytes.into(), took_disk))
+    }
+}

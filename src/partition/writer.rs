@@ -1,0 +1,360 @@
+//! The task that owns a partition's files, from recovery to close.
+//!
+//! A partition is in one of three states, and only the first holds descriptors:
+//! - *Writing*: a pipeline is running.
+//! - *Paused*: the files are closed and trimmed, and the indexes are still in memory.
+//! - *Resting*: the indexes are on disk too, exactly as after a clean close.
+
+use std::future::poll_fn;
+use std::path::Path;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_channel::oneshot;
+use futures_lite::future::or;
+
+use super::cut::{Cut, Excess};
+use super::live::LiveSegment;
+use super::log::GapRule;
+use super::mark::MarkFile;
+use super::pipeline::{Ending, Fault, Head, Pipeline, ROLL_RETRY};
+use super::recovery::{Recovered, recover};
+use super::roll::{self, Lifetime, unless_sync_failed};
+use super::segment_writer::SegmentWriter;
+use super::tail::Tail;
+use super::ticket::Failure;
+use super::{Log, LogSettings, RecoveryEvent, Resources};
+use crate::error::{Error, Result};
+use crate::format::extent::LogPoint;
+use crate::format::names::SegmentFile;
+use crate::io::{BLOCK_LEN, Disk, OpenMode};
+
+/// Recovers the partition in `dir` on its shard, and leaves its writer running there.
+///
+/// A partition that cannot be recovered opens all the same, and answers every call with the cause.
+pub(crate) fn open(
+    resources: &Arc<Resources>,
+    dir: Arc<Path>,
+    settings: LogSettings,
+) -> impl Future<Output = Result<(Arc<Log>, Vec<RecoveryEvent>)>> + Send {
+    let (opened, receiver) = oneshot::channel();
+    let shared = Arc::clone(resources);
+    resources.remote.spawn(async move |disk| {
+        let mut events = Vec::new();
+        let load = shared.loads.acquire(1).await;
+        let recovered = recover(&disk, &dir, &mut events).await;
+        drop(load);
+        let (log, writer) = match recovered {
+            Ok(recovered) => {
+                Box::pin(start(disk, shared, dir, settings, recovered, &mut events)).await
+            }
+            Err(cause) => {
+                let log =
+                    Log::new(dir, settings, shared, Vec::new(), 0..0, GapRule { gapless_from: 0 });
+                events.push(impaired(&log, &cause));
+                log.shut(cause);
+                (log, None)
+            }
+        };
+        let _shut = ShutOnDrop(Arc::clone(&log));
+        drop(opened.send(Ok((Arc::clone(&log), events))));
+        match writer {
+            Some(writer) => writer.run().await,
+            None => log.resources.remote.stopping().await,
+        }
+    });
+    resources.remote.receive(receiver)
+}
+
+fn impaired(log: &Log, cause: &Error) -> RecoveryEvent {
+    RecoveryEvent::PartitionImpaired { path: log.dir.to_path_buf(), cause: cause.clone() }
+}
+
+fn fenced(log: &Log, cause: Error) -> Error {
+    Error::Fenced { path: log.dir.to_path_buf(), cause: Box::new(cause) }
+}
+
+/// Acts on what recovery found. There is no writer if there is nowhere to append.
+async fn start(
+    disk: Disk,
+    resources: Arc<Resources>,
+    dir: Arc<Path>,
+    settings: LogSettings,
+    recovered: Recovered,
+    events: &mut Vec<RecoveryEvent>,
+) -> (Arc<Log>, Option<Writer>) {
+    let Recovered { segments, mark, end, .. } = recovered;
+    let last = segments.last().cloned();
+    let gaps = GapRule { gapless_from: mark.gapless_from };
+    let log = Log::new(dir, settings, resources, segments, mark.start_offset..end.offset, gaps);
+    let (Some(segment), None) = (last, &recovered.damage) else {
+        let cause = recovered.damage.unwrap_or_else(|| log.missing(log.offsets()));
+        events.push(impaired(&log, &cause));
+        log.intake.refuse(fenced(&log, cause));
+        return (log, None);
+    };
+
+    let lifetime = Lifetime::new(&log, end.segment, recovered.segment_created);
+    let mut writer = Writer {
+        mark: Rc::new(MarkFile::new(&log.dir, mark, recovered.mark_is_stored)),
+        head: Head { segment, lifetime, indexed_len: recovered.indexed_len },
+        end,
+        live: None,
+        unfinished_cut: Some(recovered.cut),
+        rest_at: Some(disk.host().now().saturating_add(log.resources.options.quiet_after)),
+        roll_not_before: Duration::ZERO,
+        fence: None,
+        log: Arc::clone(&log),
+        disk,
+    };
+    if let Err(cause) = writer.finish_cut(events).await {
+        events.push(impaired(&log, &cause));
+        writer.fail_appends(cause, 0);
+    }
+    let segments = log.segments.load_full();
+    for segment in recovered.unindexed.iter().filter_map(|&base| segments.around(base).0) {
+        let path = SegmentFile::Log.path(&log.dir, segment.base_offset);
+        match segment.repair_indexes(&writer.disk, &log).await {
+            Ok(rebuilt) => events.extend(rebuilt.then_some(RecoveryEvent::IndexesRebuilt { path })),
+            Err(cause) => events.push(impaired(&log, &cause)),
+        }
+    }
+    (log, Some(writer))
+}
+
+/// However the task ends, by a close or by its shard's death, nobody is left waiting.
+struct ShutOnDrop(Arc<Log>);
+
+impl Drop for ShutOnDrop {
+    fn drop(&mut self) {
+        let cause = self.0.resources.remote.why_gone();
+        self.0.shut(cause.clone());
+        self.0.intake.fail_unacknowledged(Failure { cause, in_doubt_below: u64::MAX });
+    }
+}
+
+struct Writer {
+    log: Arc<Log>,
+    disk: Disk,
+    mark: Rc<MarkFile>,
+    head: Head,
+    /// Between pipelines, the log is acknowledged and durable up to here.
+    end: LogPoint,
+    live: Option<Arc<LiveSegment>>,
+    unfinished_cut: Option<Cut>,
+    rest_at: Option<Duration>,
+    roll_not_before: Duration,
+    fence: Option<Error>,
+}
+
+enum Duty {
+    Write,
+    Rest,
+    Close,
+}
+
+impl Writer {
+    async fn run(mut self) {
+        // The work is boxed so that a resting partition's task stays small.
+        while self.fence.is_none() {
+            match self.next_duty().await {
+                Duty::Write => Box::pin(self.write()).await,
+                Duty::Rest => {
+                    if let Err(error) = unless_sync_failed(Box::pin(self.rest()).await) {
+                        self.fence(error, 0);
+                    }
+                }
+                Duty::Close => break,
+            }
+        }
+        self.log.resources.remote.stopping().await;
+        if let Err(error) = Box::pin(self.close()).await {
+            tracing::error!(%error, "partition did not close cleanly");
+            let _first_stands = self.log.resources.close_failure.set(error);
+        }
+    }
+
+    async fn next_duty(&self) -> Duty {
+        let mut stopping = pin!(self.log.resources.remote.stopping());
+        let mut timer = self.disk.timer();
+        poll_fn(|cx| {
+            if stopping.as_mut().poll(cx).is_ready() {
+                return Poll::Ready(Duty::Close);
+            }
+            let (now, wall_clock) = (self.disk.host().now(), self.disk.host().wall_clock());
+            let roll_at = self.roll_not_before.max(now + self.head.lifetime.remaining(wall_clock));
+            let roll_at = (self.end.position > 0).then_some(roll_at);
+            if self.log.intake.poll_queued(cx) || roll_at.is_some_and(|at| at <= now) {
+                return Poll::Ready(Duty::Write);
+            }
+            if self.rest_at.is_some_and(|at| at <= now) {
+                return Poll::Ready(Duty::Rest);
+            }
+            if let Some(deadline) = roll_at.into_iter().chain(self.rest_at).min() {
+                timer.wake_by(deadline, cx);
+            }
+            Poll::Pending
+        })
+        .await
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        self.log.intake.refuse(Error::Closed);
+        while self.fence.is_none()
+            && poll_fn(|cx| Poll::Ready(self.log.intake.poll_queued(cx))).await
+        {
+            self.write().await;
+        }
+        match &self.fence {
+            Some(fence) => Err(fence.clone()),
+            None => self.rest().await,
+        }
+    }
+
+    /// Opens the files, runs a pipeline to its end, and closes them again.
+    async fn write(&mut self) {
+        let log = Arc::clone(&self.log);
+        let (_slot, give_way) = log.resources.writers.acquire().await;
+        let segment_before = self.end.segment;
+        match self.open_head().await {
+            Ok(writer) => {
+                let stop = or(log.resources.remote.stopping(), async {
+                    let _asked = give_way.await;
+                });
+                let ending = Pipeline::new(&log, &self.disk, self.head.clone(), writer, &self.mark)
+                    .run(stop)
+                    .await;
+                self.pause(ending).await;
+            }
+            Err(error) => self.fail_appends(error, 0),
+        }
+        // If the timer's roll failed, trying again at once would spin.
+        if self.end.segment == segment_before
+            && self.head.lifetime.remaining(self.disk.host().wall_clock()).is_zero()
+        {
+            self.roll_not_before = self.disk.host().now() + ROLL_RETRY;
+        }
+    }
+
+    async fn open_head(&mut self) -> Result<SegmentWriter> {
+        self.finish_cut(&mut Vec::new()).await?;
+        let live = match &self.live {
+            Some(live) => Arc::clone(live),
+            None => self.load_head().await?,
+        };
+        let path = SegmentFile::Log.path(&self.log.dir, self.end.segment);
+        let (direct, end) = (self.log.resources.options.direct, self.end.position);
+        let file = self.disk.open(&path, OpenMode::Write { direct }).await?;
+        if direct {
+            let start = end - end % BLOCK_LEN as u64;
+            let read = async |file| self.disk.read(&file, start..end, Vec::new()).await;
+            let last_block = self.disk.with_file(&path, OpenMode::ReadRandom, read).await?;
+            self.check_reaches_end(start + last_block.len() as u64)?;
+            *live.tail() = Some(Tail::new(start, last_block));
+        }
+        Ok(SegmentWriter::new(&self.log, &self.disk, file, live, end))
+    }
+
+    fn check_reaches_end(&self, position: u64) -> Result<()> {
+        if position == self.end.position {
+            return Ok(());
+        }
+        Err(Error::Corrupt {
+            path: SegmentFile::Log.path(&self.log.dir, self.end.segment),
+            position,
+            offsets: self.end.segment..self.end.offset,
+            reason: "the batches do not end where the log does",
+        })
+    }
+
+    /// Brings the head's indexes into buffers that can grow.
+    async fn load_head(&mut self) -> Result<Arc<LiveSegment>> {
+        let loaded = self.head.segment.load_indexes(&self.disk, &self.log).await?;
+        loaded.damage.map_or(Ok(()), Err)?;
+        self.check_reaches_end(loaded.contents.extent.end.position)?;
+        let live = LiveSegment::new(&self.log, &loaded.contents)?;
+        self.head.indexed_len = loaded.is_stored.then_some(self.end.position);
+        self.head.segment = self.head.segment.to_live(Arc::clone(&live));
+        self.log.publish(Arc::clone(&self.head.segment));
+        self.rest_at =
+            Some(self.disk.host().now().saturating_add(self.log.resources.options.quiet_after));
+        Ok(Arc::clone(self.live.insert(live)))
+    }
+
+    /// Cuts the files back to what was acknowledged, and fails the appends that were not.
+    async fn pause(&mut self, ending: Ending) {
+        let Ending { head, live, stillborn, staged_offset, fault, last_active } = ending;
+        (self.head, self.end, self.live) = (head, live.acknowledged().end, Some(live));
+        self.rest_at = Some(last_active.saturating_add(self.log.resources.options.quiet_after));
+        let cause = match fault {
+            Some(Fault::Fatal(cause)) => return self.fence(cause, staged_offset),
+            Some(Fault::Passing(cause)) => Some(cause),
+            None => None,
+        };
+        self.unfinished_cut = Some(Cut {
+            remove: stillborn.map(|segment| Excess::worthless(segment, 0)).into_iter().collect(),
+            trim: vec![Excess::worthless(self.end.segment, self.end.position)],
+            create: None,
+        });
+        match (self.finish_cut(&mut Vec::new()).await, cause) {
+            (Err(error), _) if error.is_failed_sync() => self.fence(error, staged_offset),
+            (Err(_), Some(cause)) => self.fail_appends(cause, staged_offset),
+            (Ok(()), Some(cause)) => self.fail_appends(cause, 0),
+            (Err(error), None) => tracing::warn!(%error, "cannot trim the segment yet"),
+            (Ok(()), None) => {}
+        }
+    }
+
+    /// Applies the cut, if one is outstanding, and brings the mark up to the end.
+    async fn finish_cut(&mut self, events: &mut Vec<RecoveryEvent>) -> Result<()> {
+        if let Some(cut) = &mut self.unfinished_cut {
+            cut.apply(&self.disk, &self.log.dir, events).await?;
+            self.mark.advance(&self.disk, self.end, self.head.lifetime.created).await?;
+            self.unfinished_cut = None;
+        }
+        Ok(())
+    }
+
+    /// Leaves the directory as Kafka would after a clean shutdown, and gives back all memory.
+    async fn rest(&mut self) -> Result<()> {
+        self.rest_at = None;
+        self.log.intake.shrink();
+        self.log.resources.trim_if_quiet();
+        self.finish_cut(&mut Vec::new()).await?;
+        let (disk, log, segment) = (&self.disk, &self.log, &self.head.segment);
+        if self.head.indexed_len != Some(self.end.position) {
+            match &self.live {
+                Some(live) => {
+                    roll::store_indexes(disk, log, segment, live, live.acknowledged()).await?
+                }
+                None => drop(segment.repair_indexes(disk, log).await?),
+            }
+            self.head.indexed_len = Some(self.end.position);
+        }
+        if self.live.take().is_some() {
+            self.head.segment = segment.to_stored(self.end);
+            log.publish(Arc::clone(&self.head.segment));
+        }
+        Ok(())
+    }
+
+    /// Fails what is waiting. Later appends may succeed, unless the cause rules that out.
+    fn fail_appends(&mut self, cause: Error, in_doubt_below: u64) {
+        if cause.is_failed_sync() || matches!(cause, Error::Corrupt { .. }) {
+            return self.fence(cause, in_doubt_below);
+        }
+        tracing::error!(error = %cause, "appends failed");
+        self.log.intake.fail_unacknowledged(Failure { cause, in_doubt_below });
+    }
+
+    fn fence(&mut self, cause: Error, in_doubt_below: u64) {
+        let error = fenced(&self.log, cause);
+        tracing::error!(%error, "partition fenced");
+        self.log.intake.refuse(error.clone());
+        self.log.intake.fail_unacknowledged(Failure { cause: error.clone(), in_doubt_below });
+        self.fence = Some(error);
+    }
+}
