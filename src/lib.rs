@@ -54,6 +54,8 @@ mod format;
 mod io;
 mod partition;
 mod shard;
+#[cfg(test)]
+mod simulation;
 mod sync;
 
 pub use engine::{

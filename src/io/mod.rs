@@ -10,6 +10,8 @@ mod op;
 pub(crate) mod os;
 mod reactor;
 mod remote;
+#[cfg(test)]
+pub(crate) mod sim;
 
 use std::sync::Arc;
 use std::time::Duration;

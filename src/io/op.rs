@@ -133,7 +133,13 @@ pub(crate) enum Op {
 impl Op {
     /// The error for this operation having failed with `cause`.
     pub fn error(&self, cause: io::Error) -> Error {
-        let (operation, path) = match self {
+        let (operation, path) = self.describe();
+        Error::io(operation, path, cause)
+    }
+
+    /// What it does, and to which file.
+    pub fn describe(&self) -> (Operation, &Path) {
+        match self {
             Self::Open { path, mode: OpenMode::Create { .. } } | Self::MakeDir { path } => {
                 (Operation::Create, &**path)
             }
@@ -149,8 +155,7 @@ impl Op {
             Self::List { path } => (Operation::List, &**path),
             Self::Lock { path } => (Operation::Lock, &**path),
             Self::Hold { lock } => (Operation::Lock, lock.path()),
-        };
-        Error::io(operation, path, cause)
+        }
     }
 }
 

@@ -29,6 +29,11 @@ impl Doorbell {
         }
     }
 
+    #[cfg(test)]
+    pub fn is_rung(&self) -> bool {
+        self.state.load(Ordering::Acquire) == RUNG
+    }
+
     /// Called by the shard before it looks for work. Says whether it had been rung.
     pub fn answer(&self) -> bool {
         self.state.swap(AWAKE, Ordering::AcqRel) == RUNG

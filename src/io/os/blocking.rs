@@ -13,7 +13,7 @@ use super::descriptor;
 use super::lock::DirectoryLock;
 use crate::io::{Advice, BLOCK_LEN, DirEntry, File, FileInfo, Op, OpenMode, Reply};
 
-pub(crate) fn execute(op: &mut Op) -> io::Result<Reply> {
+pub(super) fn execute(op: &mut Op) -> io::Result<Reply> {
     loop {
         match attempt(op) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}

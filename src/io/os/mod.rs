@@ -12,8 +12,6 @@ mod workers;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-#[cfg(test)]
-pub(crate) use blocking::execute;
 pub(crate) use cpus::{allowed_cpus, pin_this_thread};
 pub(crate) use host::OsHost;
 pub(crate) use syscall::SyscallDriver;

@@ -1,0 +1,415 @@
+//! The simulated machine: its clock, its file system, and the faults that befall them.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io;
+use std::path::{Component, Path};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use fastrand::Rng;
+use libc::{EEXIST, EIO, EISDIR, EMFILE, ENOENT, ENOMEM, ENOSPC, ENOTDIR};
+
+use super::inode::{DirChange, Entries, FileChange, Inode, InodeId, Journal, SECTOR, SimFile};
+use crate::io::{
+    Advice, BLOCK_LEN, DirEntry, File, FileInfo, Host, LockOutcome, Op, OpenMode, Reply,
+};
+use crate::sync::unpoisoned;
+
+const BOOT_TIME: i64 = 1_700_000_000_000;
+
+/// What to do to one operation.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Fault {
+    /// Fail with this error number. With `EIO`, some of it may have happened all the same.
+    Fail(i32),
+    /// Transfer only part of it.
+    Shorten,
+    /// Complete only after this long.
+    Delay(Duration),
+}
+
+/// Decides the fate of each operation as it is submitted.
+pub(crate) type FaultPlan = Box<dyn FnMut(&Op, &mut Rng) -> Option<Fault> + Send>;
+
+pub(crate) struct Machine {
+    pub rng: Rng,
+    pub now: Duration,
+    pub plan: Option<FaultPlan>,
+    /// The chances that a read finds its bytes cached, and that a mapping fails.
+    pub cache_hit_chance: f64,
+    pub map_failure_chance: f64,
+    pub failed_operations: u64,
+    pub failed_syncs: u64,
+    pub operations: u64,
+    pub files_opened: u64,
+    pub bytes_read: u64,
+    pub most_descriptors: usize,
+    pub most_mappings: usize,
+    /// The first is the root directory.
+    inodes: Vec<Inode>,
+    /// Numbers the changes, so that a sync covers just those made before it was submitted.
+    pub(super) changes: u64,
+    descriptors: Arc<()>,
+    mappings: Arc<()>,
+    lock: Weak<()>,
+    trace: DefaultHasher,
+}
+
+pub(super) struct Handle {
+    pub inode: InodeId,
+    direct: bool,
+    _counted: Arc<()>,
+}
+
+struct Mapped {
+    bytes: Vec<u8>,
+    _len: Arc<usize>,
+    _counted: Arc<()>,
+}
+
+impl AsRef<[u8]> for Mapped {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+fn errno<T>(code: i32) -> io::Result<T> {
+    Err(io::Error::from_raw_os_error(code))
+}
+
+fn inode_of(file: &File) -> InodeId {
+    file.handle::<Handle>().expect("a simulated file").inode
+}
+
+impl Fault {
+    /// One that a real kernel could give for `op`.
+    pub fn random(op: &Op, rng: &mut Rng) -> Option<Self> {
+        let errors: &[i32] = match op {
+            Op::Read { .. } | Op::Write { .. } if rng.bool() => return Some(Self::Shorten),
+            Op::Open { mode: OpenMode::Create { .. }, .. } => &[EIO, ENOSPC, EMFILE],
+            Op::Open { .. } | Op::List { .. } | Op::Lock { .. } => &[EIO, EMFILE],
+            Op::Write { .. } | Op::Allocate { .. } | Op::Rename { .. } | Op::MakeDir { .. } => {
+                &[EIO, ENOSPC]
+            }
+            Op::SyncData { .. } => &[EIO, ENOSPC],
+            _ => &[EIO],
+        };
+        rng.choice(errors).map(|&code| Self::Fail(code))
+    }
+}
+
+impl Machine {
+    /// It sums up every operation so far, and its time and outcome.
+    pub fn trace(&self) -> u64 {
+        self.trace.finish()
+    }
+
+    pub fn wall_clock(&self) -> i64 {
+        BOOT_TIME + self.now.as_millis() as i64
+    }
+
+    pub fn descriptors(&self) -> usize {
+        Arc::strong_count(&self.descriptors) - 1
+    }
+
+    /// Whatever was not synced is dropped, kept or torn by sector, each change by itself.
+    pub fn cut_power(&mut self) {
+        for inode in &mut self.inodes {
+            match inode {
+                Inode::File(file) => file.bytes.cut_power(&mut self.rng),
+                Inode::Dir(dir) => dir.cut_power(&mut self.rng),
+            }
+        }
+    }
+
+    fn dir(&mut self, id: InodeId) -> io::Result<&mut Journal<Entries, DirChange>> {
+        if let Inode::Dir(dir) = &mut self.inodes[id] { Ok(dir) } else { errno(ENOTDIR) }
+    }
+
+    fn file(&mut self, id: InodeId) -> io::Result<&mut SimFile> {
+        if let Inode::File(file) = &mut self.inodes[id] { Ok(file) } else { errno(EISDIR) }
+    }
+
+    fn resolve(&mut self, path: &Path) -> io::Result<InodeId> {
+        let mut names = path.components().filter(|part| matches!(part, Component::Normal(_)));
+        names.try_fold(0, |dir, name| {
+            let found = self.dir(dir)?.cached.get(&*name.as_os_str().to_string_lossy());
+            found.copied().map_or_else(|| errno(ENOENT), Ok)
+        })
+    }
+
+    fn name(path: &Path) -> String {
+        path.file_name().expect("not the root").to_string_lossy().into_owned()
+    }
+
+    fn change_parent(&mut self, path: &Path, change: DirChange) -> io::Result<()> {
+        let (parent, number) = (self.resolve(path.parent().expect("not the root"))?, self.changes);
+        self.changes += 1;
+        self.dir(parent).map(|dir| dir.change(number, change))
+    }
+
+    fn change_file(&mut self, id: InodeId, change: FileChange) -> io::Result<()> {
+        let (number, now) = (self.changes, self.wall_clock());
+        self.changes += 1;
+        let file = self.file(id)?;
+        if let FileChange::SetLen(len) = change {
+            let mut mapped = file.mappings.iter().filter_map(Weak::upgrade);
+            assert!(mapped.all(|mapped| *mapped <= len), "a mapped file was shrunk");
+        }
+        file.bytes.change(number, change);
+        file.modified = now;
+        Ok(())
+    }
+
+    fn create(&mut self, path: &Path, inode: Inode) -> io::Result<InodeId> {
+        if self.resolve(path).is_ok() {
+            return errno(EEXIST);
+        }
+        let id = self.inodes.len();
+        self.change_parent(path, DirChange { unlink: None, link: Some((Self::name(path), id)) })?;
+        self.inodes.push(inode);
+        Ok(id)
+    }
+
+    fn create_file(&mut self, path: &Path) -> io::Result<InodeId> {
+        let file =
+            SimFile { bytes: Journal::new(), modified: self.wall_clock(), mappings: Vec::new() };
+        self.create(path, Inode::File(file))
+    }
+
+    pub fn list(&mut self, path: &Path) -> io::Result<Vec<DirEntry>> {
+        let id = self.resolve(path)?;
+        let entries = self.dir(id)?.cached.clone().into_iter();
+        Ok(entries
+            .map(|(name, id)| DirEntry { name, is_dir: matches!(self.inodes[id], Inode::Dir(_)) })
+            .collect())
+    }
+
+    /// A file's bytes, for a test to look at.
+    pub fn contents(&mut self, path: &Path) -> Option<Vec<u8>> {
+        let id = self.resolve(path).ok()?;
+        Some(self.file(id).ok()?.bytes.cached.clone())
+    }
+
+    fn open(&mut self, path: &Path, mode: OpenMode) -> io::Result<File> {
+        let inode = match mode {
+            OpenMode::Create { .. } => self.create_file(path)?,
+            _ => self.resolve(path)?,
+        };
+        let direct =
+            matches!(mode, OpenMode::Create { direct: true } | OpenMode::Write { direct: true });
+        let handle = Handle { inode, direct, _counted: Arc::clone(&self.descriptors) };
+        self.files_opened += 1;
+        self.most_descriptors = self.most_descriptors.max(self.descriptors());
+        Ok(File::new(handle, path))
+    }
+
+    fn read(
+        &mut self,
+        file: &File,
+        position: u64,
+        len: usize,
+        buffer: &mut Vec<u8>,
+    ) -> io::Result<usize> {
+        let bytes =
+            self.file(inode_of(file))?.bytes.cached.get(position as usize..).unwrap_or_default();
+        let count = len.min(bytes.len());
+        buffer.extend_from_slice(&bytes[..count]);
+        self.bytes_read += count as u64;
+        Ok(count)
+    }
+
+    fn write(
+        &mut self,
+        file: &File,
+        position: usize,
+        bytes: &[u8],
+        fault: Option<Fault>,
+    ) -> io::Result<usize> {
+        let &Handle { inode, direct, .. } = file.handle()?;
+        let unit = if direct { BLOCK_LEN } else { 1 };
+        let placement = [position, bytes.len(), bytes.as_ptr().addr()];
+        assert!(placement.iter().all(|n| n % unit == 0), "a direct write is misaligned");
+        let len = match fault {
+            Some(Fault::Fail(_)) => {
+                for sector in FileChange::sectors(position, bytes) {
+                    if self.rng.u8(..4) > 0 {
+                        self.change_file(inode, sector)?;
+                    }
+                }
+                return Ok(0);
+            }
+            // A direct write stops on one of the device's sectors, which may be inside a block.
+            Some(Fault::Shorten) if direct => {
+                self.rng.usize(BLOCK_LEN..=bytes.len()) / SECTOR * SECTOR
+            }
+            Some(Fault::Shorten) => self.rng.usize(1..=bytes.len()),
+            _ => bytes.len(),
+        };
+        self.change_file(inode, FileChange::Write { position, bytes: bytes[..len].to_vec() })?;
+        Ok(len)
+    }
+
+    /// Carries out `op`, which was submitted when there had been `submitted_at` changes.
+    pub(super) fn execute(
+        &mut self,
+        op: &mut Op,
+        submitted_at: u64,
+        fault: Option<Fault>,
+    ) -> io::Result<Reply> {
+        self.operations += 1;
+        let result = match fault {
+            Some(Fault::Fail(code)) => {
+                self.fail(op, submitted_at, code);
+                errno(code)
+            }
+            _ => self.succeed(op, submitted_at, fault),
+        };
+        let count = if let Ok(Reply::Count(count)) = result { count } else { 0 };
+        (self.now, std::mem::discriminant(op), op.describe().1, count, result.is_ok())
+            .hash(&mut self.trace);
+        result
+    }
+
+    fn fail(&mut self, op: &mut Op, submitted_at: u64, code: i32) {
+        self.failed_operations += 1;
+        match op {
+            Op::SyncData { file } => {
+                self.failed_syncs += 1;
+                if let Inode::File(file) = &mut self.inodes[inode_of(file)] {
+                    file.fail_sync_before(submitted_at, &mut self.rng);
+                }
+            }
+            Op::SyncDir { .. } | Op::Read { .. } => {}
+            _ if code == EIO && self.rng.bool() => {
+                drop(self.succeed(op, submitted_at, Some(Fault::Fail(code))))
+            }
+            _ => {}
+        }
+    }
+
+    fn succeed(
+        &mut self,
+        op: &mut Op,
+        submitted_at: u64,
+        fault: Option<Fault>,
+    ) -> io::Result<Reply> {
+        match op {
+            Op::Open { path, mode } => return self.open(path, *mode).map(Reply::File),
+            Op::Read { file, position, len, buffer } => {
+                let len =
+                    if let Some(Fault::Shorten) = fault { self.rng.usize(1..=*len) } else { *len };
+                return self.read(file, *position, len, buffer).map(Reply::Count);
+            }
+            Op::Write { file, position, buffer, range } => {
+                return self
+                    .write(file, *position as usize, &buffer[range.clone()], fault)
+                    .map(Reply::Count);
+            }
+            Op::Stat { path } => {
+                let id = self.resolve(path)?;
+                let info =
+                    self.file(id).map_or((0, 0), |file| (file.bytes.cached.len(), file.modified));
+                return Ok(Reply::Info(FileInfo { len: info.0 as u64, modified: info.1 }));
+            }
+            Op::List { path } => return self.list(path).map(Reply::Entries),
+            Op::Lock { .. } if self.lock.strong_count() > 0 => {
+                return Ok(Reply::Lock(LockOutcome::Busy));
+            }
+            Op::Lock { path } => {
+                let held = Arc::new(());
+                self.lock = Arc::downgrade(&held);
+                return Ok(Reply::Lock(LockOutcome::Held(File::new(held, path))));
+            }
+            Op::SyncData { file } => self.file(inode_of(file))?.bytes.sync_before(submitted_at),
+            Op::SyncDir { dir } => self.dir(inode_of(dir))?.sync_before(submitted_at),
+            Op::Allocate { file, range } => {
+                let grow = FileChange::Write { position: range.end as usize, bytes: Vec::new() };
+                self.change_file(inode_of(file), grow)?;
+            }
+            Op::Truncate { file, len } => {
+                self.change_file(inode_of(file), FileChange::SetLen(*len as usize))?
+            }
+            Op::Advise { file, advice: Advice::Evict } => self.file(inode_of(file))?.evict(),
+            Op::Rename { from, to } => {
+                assert_eq!(
+                    from.parent(),
+                    to.parent(),
+                    "only a rename within a directory is atomic here"
+                );
+                let link = Some((Self::name(to), self.resolve(from)?));
+                self.change_parent(from, DirChange { unlink: Some(Self::name(from)), link })?;
+            }
+            Op::Unlink { path } => {
+                self.resolve(path)?;
+                self.change_parent(path, DirChange { unlink: Some(Self::name(path)), link: None })?;
+            }
+            Op::MakeDir { path } => drop(self.create(path, Inode::Dir(Journal::new()))?),
+            Op::Advise { advice: Advice::Prefetch(_), .. } | Op::Hold { .. } => {}
+        }
+        Ok(Reply::Done)
+    }
+}
+
+/// The lock is for the sake of `Host: Sync`. A simulation has one thread.
+pub(crate) struct SimHost(Mutex<Machine>);
+
+impl SimHost {
+    pub fn new(seed: u64) -> Arc<Self> {
+        Arc::new(Self(Mutex::new(Machine {
+            rng: Rng::with_seed(seed),
+            now: Duration::ZERO,
+            plan: None,
+            cache_hit_chance: 0.5,
+            map_failure_chance: 0.0,
+            failed_operations: 0,
+            failed_syncs: 0,
+            operations: 0,
+            files_opened: 0,
+            bytes_read: 0,
+            most_descriptors: 0,
+            most_mappings: 0,
+            inodes: vec![Inode::Dir(Journal::new())],
+            changes: 0,
+            descriptors: Arc::new(()),
+            mappings: Arc::new(()),
+            lock: Weak::new(),
+            trace: DefaultHasher::new(),
+        })))
+    }
+
+    pub fn machine(&self) -> MutexGuard<'_, Machine> {
+        unpoisoned(self.0.lock())
+    }
+}
+
+impl Host for SimHost {
+    fn wall_clock(&self) -> i64 {
+        self.machine().wall_clock()
+    }
+
+    fn now(&self) -> Duration {
+        self.machine().now
+    }
+
+    fn read_cached(&self, file: &File, position: u64, len: usize, buffer: &mut Vec<u8>) {
+        let machine = &mut *self.machine();
+        let is_hit = machine.rng.f64() < machine.cache_hit_chance;
+        let len = if is_hit { len } else { machine.rng.usize(..len) / BLOCK_LEN * BLOCK_LEN };
+        machine.read(file, position, len, buffer).expect("only files are read");
+    }
+
+    fn map(&self, file: &File, len: usize) -> io::Result<Bytes> {
+        let machine = &mut *self.machine();
+        if machine.rng.f64() < machine.map_failure_chance {
+            return errno(ENOMEM);
+        }
+        let _counted = Arc::clone(&machine.mappings);
+        machine.most_mappings = machine.most_mappings.max(Arc::strong_count(&_counted) - 1);
+        let (file, _len) = (machine.file(inode_of(file))?, Arc::new(len));
+        file.mappings.push(Arc::downgrade(&_len));
+        let bytes = file.bytes.cached.get(..len).expect("a mapping reaches past its file").to_vec();
+        Ok(Bytes::from_owner(Mapped { bytes, _len, _counted }))
+    }
+}

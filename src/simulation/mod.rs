@@ -1,0 +1,6 @@
+//! The whole engine on one thread, over a simulated disk and clock.
+
+mod clients;
+mod model;
+mod random;
+mod world;

@@ -1,0 +1,292 @@
+//! Random work, faults and crashes, checked against a model.
+//!
+//! `URINGLOG_SEEDS` picks the seeds: `7` replays one, and `0..100000` runs a range.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures_util::FutureExt;
+use futures_util::future::{join, join_all};
+
+use super::clients::{Client, Ledger};
+use super::world::World;
+use crate::format::batch::BatchHeader;
+use crate::format::extent::{Extent, IndexRule};
+use crate::format::names::SegmentFile;
+use crate::io::sim::Fault;
+use crate::{
+    Engine, EngineConfig, Error, Mapping, Partition, RecoveryEvent, Result, Topic, TopicConfig,
+    WriteMode,
+};
+
+const TOPIC: &str = "events";
+const INDEX_RULE: IndexRule = IndexRule { interval_bytes: 300, interval_ms: 40 };
+
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+/// The life of one data directory, through several processes.
+struct Simulation {
+    world: World,
+    rng: RefCell<Rng>,
+    topic: TopicConfig,
+    largest_append: usize,
+    ledgers: Vec<RefCell<Ledger>>,
+}
+
+/// How one process's life was cut short, if it was.
+#[derive(Clone, Copy, PartialEq)]
+enum Outcome {
+    Crashed,
+    Failed,
+    Closed,
+}
+
+impl Simulation {
+    fn new(seed: u64) -> Self {
+        let rng = &mut Rng::with_seed(!seed);
+        // Only the largest appends fill write buffers, so that writes overlap and memory runs out.
+        let (segment_bytes, largest_append) = pick(
+            rng,
+            &[
+                (1_000, 400),
+                (6_000, 2_000),
+                (6_000, 2_000),
+                (40_000, 9_000),
+                (1 << 20, 3_000),
+                (700_000, 90_000),
+            ],
+        );
+        let partitions = pick(rng, &[1, 1, 2, 3]);
+        let topic = TopicConfig::default()
+            .partitions(partitions)
+            .segment_bytes(segment_bytes)
+            .segment_age(Duration::from_millis(pick(rng, &[700, 1 << 30, 1 << 30])))
+            .segment_index_bytes(pick(rng, &[60, 4096, 4096]))
+            .index_interval_bytes(INDEX_RULE.interval_bytes)
+            .index_interval(Duration::from_millis(INDEX_RULE.interval_ms))
+            .flush_messages(pick(rng, &[5, 1 << 30]))
+            .flush_interval(Duration::from_millis(pick(rng, &[0, 20, 5_000])))
+            .preallocate(rng.u8(..4) > 0);
+        let ledgers = (0..partitions).map(|_| RefCell::default()).collect();
+        Self { world: World::new(seed), rng: rng.fork().into(), topic, largest_append, ledgers }
+    }
+
+    fn pick<T: Copy>(&self, choices: &[T]) -> T {
+        pick(&mut self.rng.borrow_mut(), choices)
+    }
+
+    fn set_fault_chance(&self, chance: f64) {
+        let mut machine = self.world.machine();
+        machine.map_failure_chance = 5.0 * chance;
+        machine.plan = Some(Box::new(move |op, rng| {
+            (rng.f64() < chance).then(|| Fault::random(op, rng)).flatten()
+        }));
+    }
+
+    async fn open(&self) -> Result<(Engine, Topic)> {
+        let shards = self.pick(&[1, 2]);
+        let config = EngineConfig::default()
+            .write_mode(self.pick(&[WriteMode::Direct, WriteMode::Buffered]))
+            .mapping(self.pick(&[Mapping::Off, Mapping::Indexes, Mapping::All]))
+            .merge_bytes(self.pick(&[0, 500, 16 << 10]))
+            .memory_budget(shards << 20)
+            .max_open_files(shards * self.pick(&[32, 32, 512]))
+            .quiet_after(Duration::from_millis(self.pick(&[0, 300, 30_000, 30_000])));
+        let engine = self.world.open(&config, shards).await?;
+        let topic = engine.topic_or_create(TOPIC, self.topic.clone()).await?;
+        assert_eq!(topic.config(), self.topic);
+        Ok((engine, topic))
+    }
+
+    fn client(&self, partition: &Partition, expects_errors: bool) -> Client<'_> {
+        Client {
+            world: &self.world,
+            partition: partition.clone(),
+            ledger: &self.ledgers[partition.index() as usize],
+            rng: self.rng.borrow_mut().fork(),
+            largest_append: self.largest_append,
+            expects_errors,
+        }
+    }
+
+    /// One process: recover, perhaps audit, work and close.
+    async fn live(&self, faulty_open: bool, audit: bool, was_closed: bool) -> Outcome {
+        let fault_chance = self.pick(&[0.0, 0.0, 0.003, 0.01, 0.05]);
+        self.set_fault_chance(if faulty_open { 0.02 } else { 0.0 });
+        let (engine, topic) = match self.open().await {
+            Ok(opened) => opened,
+            Err(Error::Io { .. }) if faulty_open => return Outcome::Failed,
+            Err(error) => panic!("{error}"),
+        };
+        for event in &engine.report().recovery {
+            let is_expected = match event {
+                RecoveryEvent::TornTailCut { .. } | RecoveryEvent::IndexesRebuilt { .. } => {
+                    !was_closed
+                }
+                RecoveryEvent::PartitionImpaired { cause: Error::Io { .. }, .. } => faulty_open,
+                _ => false,
+            };
+            assert!(is_expected, "{event}");
+        }
+
+        let mut partitions = Vec::new();
+        for partition in topic.partitions() {
+            if !faulty_open || partition.reader(crate::Seek::Latest).await.is_ok() {
+                self.ledgers[partition.index() as usize]
+                    .borrow_mut()
+                    .model
+                    .reopened(partition.offsets().end);
+                partitions.push(partition);
+            }
+        }
+        if audit {
+            self.set_fault_chance(0.0);
+            for partition in &partitions {
+                self.client(partition, false)
+                    .audit()
+                    .await
+                    .unwrap_or_else(|error| panic!("{error}"));
+            }
+        }
+
+        self.set_fault_chance(fault_chance);
+        let expects_errors = faulty_open || fault_chance > 0.0;
+        let (mut workers, mut followers) = (Vec::new(), Vec::new());
+        for partition in &partitions {
+            let client = || self.client(partition, expects_errors);
+            workers.extend(
+                (0..self.pick(&[1, 2, 4]))
+                    .map(|_| client().write(self.pick(&[2, 8])).boxed_local()),
+            );
+            workers.push(client().seek_around(self.pick(&[0, 4])).boxed_local());
+            followers.extend(self.pick(&[true, false]).then(|| client().follow()));
+        }
+        let work_then_close = async {
+            join_all(workers).await;
+            engine.close().await
+        };
+        match join(work_then_close, join_all(followers)).await.0 {
+            Ok(()) => {
+                self.check_closed(&partitions);
+                Outcome::Closed
+            }
+            Err(Error::Io { .. } | Error::Fenced { .. }) if expects_errors => Outcome::Failed,
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    /// A clean close leaves everything durable, no descriptor open, and Kafka's files.
+    fn check_closed(&self, partitions: &[Partition]) {
+        assert_eq!(self.world.machine().descriptors(), 0);
+        for partition in partitions {
+            self.ledgers[partition.index() as usize]
+                .borrow_mut()
+                .model
+                .promise_durable(partition.offsets().end);
+            self.check_segments(partition.path());
+        }
+    }
+
+    fn check_segments(&self, dir: &Path) {
+        let mut machine = self.world.machine();
+        let entries = machine.list(dir).unwrap();
+        let files = entries.iter().filter_map(|entry| SegmentFile::parse(&entry.name));
+        for (base, _) in files.filter(|(_, kind)| *kind == SegmentFile::Log) {
+            let log = machine.contents(&SegmentFile::Log.path(dir, base)).unwrap();
+            let (mut extent, mut offsets, mut times) =
+                (Extent::empty(base), Vec::new(), Vec::new());
+            while let rest @ [_, ..] = &log[extent.end.position as usize..] {
+                let batch = BatchHeader::parse(rest).expect("a closed segment ends on a batch");
+                if let Some(entries) = extent.add(&batch, INDEX_RULE) {
+                    offsets.extend(entries.offset.encode(base));
+                    times.extend(entries.time);
+                }
+            }
+            let times = times
+                .into_iter()
+                .chain(extent.closing_entry())
+                .flat_map(|entry| entry.encode(base));
+            // Where writing an index failed, the first read of the segment mends it.
+            if machine.failed_operations == 0 {
+                assert_eq!(
+                    machine.contents(&SegmentFile::OffsetIndex.path(dir, base)),
+                    Some(offsets)
+                );
+                assert_eq!(
+                    machine.contents(&SegmentFile::TimeIndex.path(dir, base)),
+                    Some(times.collect())
+                );
+            }
+        }
+    }
+
+    fn run(&self) -> u64 {
+        let lives = self.pick(&[3, 5, 7]);
+        let mut was_closed = false;
+        for life in 1..=lives {
+            let is_last = life == lives;
+            let faulty_open = !is_last && self.pick(&[true, false, false, false, false]);
+            let audit = is_last || self.pick(&[true, false]);
+            let longest = self.pick(&[40, 150, 400, 1_500]);
+            let operations = if is_last { u64::MAX } else { self.rng.borrow_mut().u64(..longest) };
+            let (failures, failed_syncs) = {
+                let machine = self.world.machine();
+                (machine.failed_operations, machine.failed_syncs)
+            };
+            let outcome = self
+                .world
+                .run_for(operations, self.live(faulty_open, audit, was_closed))
+                .unwrap_or(Outcome::Crashed);
+
+            self.world.kill();
+            let loses_power = self.pick(&[true, true, false]);
+            if loses_power {
+                self.world.cut_power();
+            }
+            was_closed = outcome == Outcome::Closed
+                && failures == 0
+                && self.world.machine().failed_operations == 0;
+            for ledger in &self.ledgers {
+                let mut ledger = ledger.borrow_mut();
+                ledger.collect_now();
+                assert!(ledger.unresolved.is_empty(), "an append outlived its shard");
+                if loses_power || self.world.machine().failed_syncs > failed_syncs {
+                    ledger.model.forget_unsynced();
+                }
+            }
+        }
+        self.world.machine().trace()
+    }
+}
+
+fn seeds() -> Range<u64> {
+    let Ok(given) = std::env::var("URINGLOG_SEEDS") else { return 0..1000 };
+    let number = |text: &str| text.parse().expect("URINGLOG_SEEDS is a number, or FIRST..END");
+    given.split_once("..").map_or_else(
+        || number(&given)..number(&given) + 1,
+        |(first, end)| number(first)..number(end),
+    )
+}
+
+#[test]
+fn no_fault_or_crash_breaks_a_promise() {
+    assert!(!seeds().is_empty(), "URINGLOG_SEEDS names no seed");
+    let fails =
+        |&seed: &u64| catch_unwind(AssertUnwindSafe(|| Simulation::new(seed).run())).is_err();
+    let failed: Vec<_> = seeds().filter(fails).take(5).collect();
+    assert!(failed.is_empty(), "replay these with URINGLOG_SEEDS: {failed:?}");
+}
+
+#[test]
+fn a_seed_replays_exactly_and_another_does_not() {
+    let traces = || (0..20).map(|seed| Simulation::new(seed).run()).collect::<Vec<_>>();
+    let first = traces();
+    assert_eq!(first, traces());
+    assert!(first.windows(2).all(|pair| pair[0] != pair[1]));
+}

@@ -1,0 +1,146 @@
+//! Steps shards and a caller's future in a seeded order, and moves the clock when all are waiting.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::path::Path;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, MutexGuard};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use crate::io::Host;
+use crate::io::sim::{Machine, SimDriver, SimHost, Wakeup};
+use crate::shard::Shard;
+use crate::{Engine, EngineConfig, Result};
+
+pub const DATA_DIR: &str = "/var/lib/data";
+
+/// One future that needs more than either of these has hung, or is spinning.
+const PATIENCE: Duration = Duration::from_secs(6 * 60 * 60);
+const MOST_STEPS_IN_AN_INSTANT: u64 = 1_000_000;
+
+pub struct World {
+    pub host: Arc<SimHost>,
+    shards: RefCell<Vec<(Shard, Rc<Wakeup>)>>,
+    sleepers: RefCell<Vec<(Duration, Waker)>>,
+}
+
+struct Woken(AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+impl World {
+    pub fn new(seed: u64) -> Self {
+        Self { host: SimHost::new(seed), shards: RefCell::default(), sleepers: RefCell::default() }
+    }
+
+    pub fn machine(&self) -> MutexGuard<'_, Machine> {
+        self.host.machine()
+    }
+
+    /// Starts a process with this many shards. The last one must have been killed.
+    pub async fn open(&self, config: &EngineConfig, shards: usize) -> Result<Engine> {
+        let host: Arc<dyn Host> = self.host.clone();
+        let start = |_| {
+            let (driver, wakeup) = SimDriver::new(&self.host);
+            let shard = Shard::new(Arc::clone(&host), Box::new(driver), Duration::ZERO);
+            let remote = Arc::clone(shard.remote());
+            self.shards.borrow_mut().push((shard, wakeup));
+            remote
+        };
+        let remotes: Vec<_> = (0..shards).map(start).collect();
+        Engine::open_on(Path::new(DATA_DIR), config, host, &remotes).await
+    }
+
+    /// Ends the process where it stands. The page cache survives.
+    pub fn kill(&self) {
+        self.shards.take();
+    }
+
+    pub fn cut_power(&self) {
+        self.kill();
+        self.machine().cut_power();
+    }
+
+    pub async fn sleep(&self, duration: Duration) {
+        let deadline = self.host.now() + duration;
+        poll_fn(|cx| {
+            if self.host.now() >= deadline {
+                return Poll::Ready(());
+            }
+            self.sleepers.borrow_mut().push((deadline, cx.waker().clone()));
+            Poll::Pending
+        })
+        .await
+    }
+
+    /// Gives up with `None` once the disk has done `operations` more.
+    pub fn run_for<T>(&self, operations: u64, future: impl Future<Output = T>) -> Option<T> {
+        let last_operation = self.machine().operations.saturating_add(operations);
+        let woken = Arc::new(Woken(AtomicBool::new(true)));
+        let (waker, mut future) = (Waker::from(Arc::clone(&woken)), pin!(future));
+        let (started, mut steps_now) = (self.host.now(), 0);
+        // The operation that reaches the limit is followed by a few steps, so that crashes also
+        // fall just after what it acknowledges.
+        let mut grace = self.machine().rng.u8(..6);
+        loop {
+            if self.machine().operations >= last_operation {
+                grace = grace.checked_sub(1)?;
+            }
+            let now = self.host.now();
+            let mut ready: Vec<_> = self
+                .wakeups()
+                .iter()
+                .enumerate()
+                .filter(|(_, at)| at.is_some_and(|at| at <= now))
+                .map(|(shard, _)| Some(shard))
+                .collect();
+            ready.extend(woken.0.load(Ordering::Relaxed).then_some(None));
+            let chosen = self.machine().rng.choice(ready);
+            match chosen {
+                Some(Some(shard)) => self.step(shard),
+                Some(None) => {
+                    woken.0.store(false, Ordering::Relaxed);
+                    if let Poll::Ready(output) =
+                        future.as_mut().poll(&mut Context::from_waker(&waker))
+                    {
+                        return Some(output);
+                    }
+                }
+                None => {
+                    self.advance_clock(started + PATIENCE);
+                    steps_now = 0;
+                }
+            }
+            steps_now += 1;
+            assert!(steps_now < MOST_STEPS_IN_AN_INSTANT, "something is spinning");
+        }
+    }
+
+    fn wakeups(&self) -> Vec<Option<Duration>> {
+        self.shards.borrow().iter().map(|(_, wakeup)| wakeup.at()).collect()
+    }
+
+    fn step(&self, index: usize) {
+        let mut shards = self.shards.borrow_mut();
+        shards[index].0.step().expect("the simulated driver does not break");
+        if shards[index].0.is_finished() {
+            shards.remove(index);
+        }
+    }
+
+    fn advance_clock(&self, limit: Duration) {
+        let mut sleepers = self.sleepers.borrow_mut();
+        let next =
+            self.wakeups().into_iter().flatten().chain(sleepers.iter().map(|(at, _)| *at)).min();
+        let now = next.filter(|&next| next <= limit).expect("something has hung");
+        self.machine().now = now;
+        sleepers.extract_if(.., |(at, _)| *at <= now).for_each(|(_, waker)| waker.wake());
+    }
+}
