@@ -46,8 +46,8 @@ pub(super) fn start_shards(
         };
         placement.iter().enumerate().map(start).collect()
     };
-    let mut report = OpenReport::default();
-    report.backend = if config.backend == Backend::Auto { Backend::Uring } else { config.backend };
+    let backend = if config.backend == Backend::Auto { Backend::Uring } else { config.backend };
+    let mut report = OpenReport { backend, ..OpenReport::default() };
     let threads = match start_all(report.backend) {
         Err(Error::BackendUnavailable { reason }) if config.backend == Backend::Auto => {
             report.fallbacks.push(reason);

@@ -35,10 +35,12 @@ pub(super) struct Chores {
     to_seal: Option<(Arc<Segment>, SegmentWriter)>,
     is_sealing: bool,
     mark_deadline: Option<Duration>,
+    /// How much of the head the last checkpoint covered, or tried to.
+    checkpointed_len: u64,
 }
 
 impl Chores {
-    pub fn new(log: &Arc<Log>, disk: &Disk, mark: &Rc<MarkFile>) -> Self {
+    pub fn new(log: &Arc<Log>, disk: &Disk, mark: &Rc<MarkFile>, checkpointed_len: u64) -> Self {
         let (log, disk, mark) = (Arc::clone(log), disk.clone(), Rc::clone(mark));
         Self {
             log,
@@ -48,6 +50,7 @@ impl Chores {
             to_seal: None,
             is_sealing: false,
             mark_deadline: None,
+            checkpointed_len,
         }
     }
 
@@ -60,7 +63,7 @@ impl Chores {
     }
 
     pub fn seal_later(&mut self, segment: Arc<Segment>, writer: SegmentWriter) {
-        self.to_seal = Some((segment, writer));
+        (self.to_seal, self.checkpointed_len) = (Some((segment, writer)), 0);
     }
 
     /// When `start` next has something to do.
@@ -79,7 +82,7 @@ impl Chores {
     }
 
     /// Starts whatever is due, and says whether there was anything. `writer` is the head's.
-    pub fn start(&mut self, now: Duration, head: &mut Head, writer: &SegmentWriter) -> bool {
+    pub fn start(&mut self, now: Duration, head: &Head, writer: &SegmentWriter) -> bool {
         let durable = writer.synced;
         if durable.end == self.mark.durable() {
             self.mark_deadline = None;
@@ -90,11 +93,11 @@ impl Chores {
             return false;
         }
 
-        let unindexed = durable.end.position - head.indexed_len.unwrap_or(0);
+        let unindexed = durable.end.position - self.checkpointed_len;
         let index_len = (durable.offset_index_len() + durable.time_index_len()) as u64;
         let checkpoint =
             (unindexed >= CHECKPOINT_INTERVAL.max(CHECKPOINT_RATIO * index_len)).then(|| {
-                head.indexed_len = Some(durable.end.position);
+                self.checkpointed_len = durable.end.position;
                 (Arc::clone(&head.segment), Arc::clone(&writer.live))
             });
         let (log, disk, mark) = (Arc::clone(&self.log), self.disk.clone(), Rc::clone(&self.mark));

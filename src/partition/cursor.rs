@@ -120,7 +120,8 @@ impl Cursor {
         let end = log.end.get();
         let segments = log.segments.load_full();
         // If the first segments are lost, the scan starts among them and says so.
-        if segments.around(log.start_offset).0.is_some()
+        if log.start_offset < end
+            && segments.around(log.start_offset).0.is_some()
             && let Some(segment) = segments.first_reaching(timestamp, log).await?
         {
             let candidate =

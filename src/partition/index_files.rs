@@ -52,6 +52,15 @@ impl IndexContents {
     /// Replaces the three files. The log must be durable as far as the extent reaches, because
     /// recovery takes a summary as proof of that.
     pub async fn store(&self, disk: &Disk, dir: &Path) -> Result<()> {
+        let stored = self.replace_files(disk, dir).await;
+        if stored.is_err() {
+            // Kafka trusts stale indexes, but like the next open here, it rebuilds a missing one.
+            let _ = disk.remove(&SegmentFile::OffsetIndex.path(dir, self.extent.end.segment)).await;
+        }
+        stored
+    }
+
+    async fn replace_files(&self, disk: &Disk, dir: &Path) -> Result<()> {
         let path = |kind: SegmentFile| kind.path(dir, self.extent.end.segment);
         disk.replace_file(&path(SegmentFile::OffsetIndex), self.offsets.clone()).await?;
         let times = [&self.times[..], &self.closing_entry()].concat();

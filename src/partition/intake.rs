@@ -15,7 +15,7 @@ use super::{Append, LogSettings, Resources};
 use crate::error::{Error, Operation, Result};
 use crate::format::batch::{self, BatchBuilder, Measured};
 use crate::io::Buffer;
-use crate::sync::unpoisoned;
+use crate::sync::{Watermark, unpoisoned};
 
 const SMALLEST_CHUNK: usize = 16 * 1024;
 
@@ -93,7 +93,7 @@ impl State {
         }
         match &lane.generation {
             Some(known) if Arc::ptr_eq(known, &self.generation) => {}
-            Some(failed) if failed.acknowledged.get() < lane.end => {
+            Some(failed) if failed.acknowledged() < lane.end => {
                 return Err(Error::EarlierAppendFailed { cause: Box::new(failed.failure_cause()) });
             }
             _ => *lane = Lane { generation: Some(Arc::clone(&self.generation)), end: 0 },
@@ -163,7 +163,7 @@ impl Intake {
         resources: &Arc<Resources>,
         dir: &Arc<Path>,
         settings: &LogSettings,
-        next_offset: u64,
+        log_end: &Arc<Watermark>,
     ) -> Self {
         let size_limit = (settings.max_message_bytes, "max.message.bytes")
             .min((settings.segment_bytes, "segment.bytes"))
@@ -180,9 +180,9 @@ impl Intake {
                 full_bytes: 0,
                 open: None,
                 merging: None,
-                next_offset,
+                next_offset: log_end.get(),
                 flush_to: 0,
-                generation: Generation::starting_at(next_offset),
+                generation: Generation::new(log_end),
                 refusal: None,
                 writer: None,
                 appetite: Appetite::Nothing,
@@ -292,7 +292,7 @@ impl Intake {
 
     pub fn queue_depth(&self) -> u64 {
         let state = self.state();
-        let waiting = state.next_offset - state.generation.acknowledged.get();
+        let waiting = state.next_offset - state.generation.acknowledged();
         if state.generation.has_failed() { 0 } else { waiting }
     }
 
@@ -347,8 +347,8 @@ impl Intake {
         failed.fail(failure);
         // A closed or fenced partition keeps its generation, so that later flushes fail too.
         if state.refusal.is_none() {
-            state.next_offset = failed.acknowledged.get();
-            state.generation = Generation::starting_at(state.next_offset);
+            state.next_offset = failed.acknowledged();
+            state.generation = failed.successor();
         }
         (state.full_bytes, state.flush_to) = (0, 0);
         drop(state);

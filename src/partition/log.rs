@@ -10,6 +10,7 @@ use arc_swap::ArcSwap;
 use super::intake::{Intake, Lane};
 use super::segment::Segment;
 use super::segments::Segments;
+use super::ticket::Failure;
 use super::{Append, LogSettings, Resources, Ticket};
 use crate::error::{Error, Result};
 use crate::format::batch::BatchHeader;
@@ -24,7 +25,7 @@ pub(crate) struct Log {
     pub(super) segments: ArcSwap<Segments>,
     pub(super) start_offset: u64,
     /// The offset after the last acknowledged record. Readers see nothing beyond it.
-    pub(super) end: Watermark,
+    pub(super) end: Arc<Watermark>,
     pub(super) gaps: GapRule,
     /// Readers that have caught up with the end, for whom a longer tail is kept in memory.
     pub(super) followers: AtomicUsize,
@@ -58,14 +59,15 @@ impl Log {
         offsets: Range<u64>,
         gaps: GapRule,
     ) -> Arc<Self> {
+        let end = Arc::new(Watermark::new(offsets.end));
         Arc::new(Self {
-            intake: Intake::new(&resources, &dir, &settings, offsets.end),
+            intake: Intake::new(&resources, &dir, &settings, &end),
             dir,
             settings,
             resources,
             segments: ArcSwap::from_pointee(Segments::new(segments)),
             start_offset: offsets.start,
-            end: Watermark::new(offsets.end),
+            end,
             gaps,
             followers: AtomicUsize::new(0),
             unreadable: OnceLock::new(),
@@ -111,6 +113,7 @@ impl Log {
     /// Ends all use of the partition, and lets go of its files.
     pub(super) fn shut(&self, error: Error) {
         self.intake.refuse(error.clone());
+        self.intake.fail_unacknowledged(Failure { cause: error.clone(), in_doubt_below: u64::MAX });
         let _first_stands = self.unreadable.set(error);
         self.end.close();
         self.segments.load().iter().for_each(|segment| segment.close_files());

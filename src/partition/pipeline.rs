@@ -108,6 +108,7 @@ impl Pipeline {
             log: Arc::clone(log),
             disk: disk.clone(),
             generation: log.intake.generation(),
+            chores: Chores::new(log, disk, mark, head.indexed_len.unwrap_or(0)),
             head,
             writer,
             successor: None,
@@ -115,7 +116,7 @@ impl Pipeline {
             rolls_often: false,
             spare_not_before: Duration::ZERO,
             roll_reason: None,
-            chores: Chores::new(log, disk, mark),
+
             incoming: VecDeque::new(),
             flush_to: 0,
             last_sync_point: 0,
@@ -170,7 +171,7 @@ impl Pipeline {
             changed |= self.advance_roll(now);
         }
         changed |= self.start_io(cx);
-        changed | self.chores.start(now, &mut self.head, &self.writer)
+        changed | self.chores.start(now, &self.head, &self.writer)
     }
 
     fn fail(&mut self, error: Error) {
@@ -206,10 +207,7 @@ impl Pipeline {
 
     fn acknowledge(&mut self, now: Duration) {
         if self.writer.acknowledge(now) {
-            let end = self.writer.acknowledged.end.offset;
-            // In this order, whoever is acknowledged can read its record.
-            self.log.end.advance(end);
-            self.generation.acknowledged.advance(end);
+            self.log.end.advance(self.writer.acknowledged.end.offset);
             self.last_active = now;
         }
         self.generation.durable.advance(self.writer.synced.end.offset);

@@ -234,7 +234,10 @@ impl SegmentWriter {
     /// written while it runs shares the next. Says whether it started one.
     pub fn start_sync(&mut self, flush_to: u64) -> bool {
         let covers = *self.written_extent();
-        let chunk_waits = self.commits.front().is_some_and(|commit| commit.needs_sync);
+        let chunk_waits = self
+            .commits
+            .front()
+            .is_some_and(|front| front.needs_sync && front.end.end <= covers.end);
         let wanted = chunk_waits || flush_to > self.synced.end.offset;
         let start = wanted && self.sync.is_none() && covers.end > self.synced.end;
         if start {

@@ -1,7 +1,9 @@
 //! How an append learns its fate.
 //!
-//! Offsets are given out on admission. When a failure takes back those not yet acknowledged, the
-//! partition starts a new generation, so an old ticket cannot mistake a newer record for its own.
+//! Tickets wait on the watermark that readers go by, so a record becomes acknowledged and readable
+//! in one step. Offsets are given out on admission. When a failure takes back those not yet
+//! acknowledged, the partition starts a new generation, so that an old ticket cannot mistake a
+//! newer record for its own.
 
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
@@ -12,9 +14,10 @@ use crate::sync::{Closed, WaitSlot, Watermark};
 
 /// A run of appends with no failure among them.
 pub(super) struct Generation {
-    pub acknowledged: Watermark,
+    log_end: Arc<Watermark>,
     pub durable: Watermark,
-    failure: OnceLock<Failure>,
+    /// With the log's end at the time.
+    failure: OnceLock<(Failure, u64)>,
 }
 
 pub(super) struct Failure {
@@ -24,18 +27,23 @@ pub(super) struct Failure {
 }
 
 impl Generation {
-    pub fn starting_at(offset: u64) -> Arc<Self> {
-        let (acknowledged, durable) = (Watermark::new(offset), Watermark::new(offset));
-        Arc::new(Self { acknowledged, durable, failure: OnceLock::new() })
+    /// The log is durable to its end.
+    pub fn new(log_end: &Arc<Watermark>) -> Arc<Self> {
+        let durable = Watermark::new(log_end.get());
+        Arc::new(Self { log_end: Arc::clone(log_end), durable, failure: OnceLock::new() })
+    }
+
+    pub fn successor(&self) -> Arc<Self> {
+        Self::new(&self.log_end)
     }
 
     /// Settles the outcome, without yet waking anyone.
     pub fn fail(&self, failure: Failure) {
-        let _first_stands = self.failure.set(failure);
+        let _first_stands = self.failure.set((failure, self.log_end.get()));
     }
 
     pub fn wake_failed(&self) {
-        self.acknowledged.close();
+        self.log_end.wake_all();
         self.durable.close();
     }
 
@@ -43,13 +51,21 @@ impl Generation {
         self.failure.get().is_some()
     }
 
+    /// The offset after this generation's last acknowledged record.
+    #[inline]
+    pub fn acknowledged(&self) -> u64 {
+        // Read first: if a later generation has moved it, the failure is visible by then.
+        let log_end = self.log_end.get();
+        self.failure.get().map_or(log_end, |(_, end)| *end)
+    }
+
     pub fn failure_cause(&self) -> Error {
-        self.failure.get().map_or(Error::ShardFailed, |failure| failure.cause.clone())
+        self.failure.get().map_or(Error::ShardFailed, |(failure, _)| failure.cause.clone())
     }
 
     fn error_for(&self, first_offset: u64) -> Error {
         match self.failure.get() {
-            Some(failure) if first_offset >= failure.in_doubt_below => failure.cause.clone(),
+            Some((failure, _)) if first_offset >= failure.in_doubt_below => failure.cause.clone(),
             _ => Error::OutcomeUnknown { cause: Box::new(self.failure_cause()) },
         }
     }
@@ -76,8 +92,13 @@ impl Ticket {
         self.offset + u64::from(self.count)
     }
 
+    #[inline]
+    fn is_acknowledged(&self) -> bool {
+        self.generation.acknowledged() >= self.end()
+    }
+
     pub fn is_finished(&self) -> bool {
-        self.generation.acknowledged.get() >= self.end() || self.generation.has_failed()
+        self.is_acknowledged() || self.generation.has_failed()
     }
 }
 
@@ -87,12 +108,14 @@ impl Future for Ticket {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
         let this = self.get_mut();
-        let reached = this.generation.acknowledged.poll_reach(this.end(), &mut this.slot, cx);
-        match reached {
-            // `is_finished` is true as soon as the outcome is settled, ahead of the wake-up.
-            Poll::Pending if !this.is_finished() => Poll::Pending,
-            _ if this.generation.acknowledged.get() >= this.end() => Poll::Ready(Ok(())),
-            _ => Poll::Ready(Err(this.generation.error_for(this.offset))),
+        let reached = this.generation.log_end.poll_reach(this.end(), &mut this.slot, cx);
+        // Checked after joining the queue, so that a failure's wake-up cannot slip between.
+        if reached.is_pending() && !this.generation.has_failed() {
+            Poll::Pending
+        } else if this.is_acknowledged() {
+            Poll::Ready(Ok(()))
+        } else {
+            Poll::Ready(Err(this.generation.error_for(this.offset)))
         }
     }
 }
@@ -100,6 +123,6 @@ impl Future for Ticket {
 impl Drop for Ticket {
     #[inline]
     fn drop(&mut self) {
-        self.generation.acknowledged.cancel(&mut self.slot);
+        self.generation.log_end.cancel(&mut self.slot);
     }
 }

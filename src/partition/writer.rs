@@ -104,6 +104,7 @@ async fn start(
         end,
         live: None,
         unfinished_cut: Some(recovered.cut),
+        unindexed: recovered.unindexed,
         rest_at: Some(disk.host().now().saturating_add(log.resources.options.quiet_after)),
         roll_not_before: Duration::ZERO,
         fence: None,
@@ -114,14 +115,6 @@ async fn start(
         events.push(impaired(&log, &cause));
         writer.fail_appends(cause, 0);
     }
-    let segments = log.segments.load_full();
-    for segment in recovered.unindexed.iter().filter_map(|&base| segments.around(base).0) {
-        let path = SegmentFile::Log.path(&log.dir, segment.base_offset);
-        match segment.repair_indexes(&writer.disk, &log).await {
-            Ok(rebuilt) => events.extend(rebuilt.then_some(RecoveryEvent::IndexesRebuilt { path })),
-            Err(cause) => events.push(impaired(&log, &cause)),
-        }
-    }
     (log, Some(writer))
 }
 
@@ -130,9 +123,7 @@ struct ShutOnDrop(Arc<Log>);
 
 impl Drop for ShutOnDrop {
     fn drop(&mut self) {
-        let cause = self.0.resources.remote.why_gone();
-        self.0.shut(cause.clone());
-        self.0.intake.fail_unacknowledged(Failure { cause, in_doubt_below: u64::MAX });
+        self.0.shut(self.0.resources.remote.why_gone());
     }
 }
 
@@ -145,6 +136,8 @@ struct Writer {
     end: LogPoint,
     live: Option<Arc<LiveSegment>>,
     unfinished_cut: Option<Cut>,
+    /// Segments whose indexes are to be rebuilt, before the mark passes them.
+    unindexed: Vec<u64>,
     rest_at: Option<Duration>,
     roll_not_before: Duration,
     fence: Option<Error>,
@@ -312,8 +305,28 @@ impl Writer {
     async fn finish_cut(&mut self, events: &mut Vec<RecoveryEvent>) -> Result<()> {
         if let Some(cut) = &mut self.unfinished_cut {
             cut.apply(&self.disk, &self.log.dir, events).await?;
+            self.rebuild_indexes(events).await?;
             self.mark.advance(&self.disk, self.end, self.head.lifetime.created).await?;
             self.unfinished_cut = None;
+        }
+        Ok(())
+    }
+
+    /// A segment that cannot be indexed is reported, and holds up no append.
+    async fn rebuild_indexes(&mut self, events: &mut Vec<RecoveryEvent>) -> Result<()> {
+        let segments = self.log.segments.load_full();
+        for segment in std::mem::take(&mut self.unindexed)
+            .into_iter()
+            .filter_map(|base| segments.around(base).0)
+        {
+            let path = SegmentFile::Log.path(&self.log.dir, segment.base_offset);
+            match segment.repair_indexes(&self.disk, &self.log).await {
+                Ok(rebuilt) => {
+                    events.extend(rebuilt.then_some(RecoveryEvent::IndexesRebuilt { path }))
+                }
+                Err(cause) if cause.is_failed_sync() => return Err(cause),
+                Err(cause) => events.push(impaired(&self.log, &cause)),
+            }
         }
         Ok(())
     }

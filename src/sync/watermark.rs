@@ -56,7 +56,13 @@ impl Watermark {
     /// Fails every present and future wait for a target above the current value.
     pub fn close(&self) {
         unpoisoned(self.state.lock()).closed = true;
-        self.wake_up_to(u64::MAX);
+        self.wake_all();
+    }
+
+    /// Has every present waiter look again, at whatever else it is waiting for.
+    pub fn wake_all(&self) {
+        let waiters = std::mem::take(&mut unpoisoned(self.state.lock()).waiters);
+        waiters.into_iter().for_each(|(_, waker)| waker.wake());
     }
 
     /// Wakers run foreign code, so they are called outside the lock, a handful at a time.
