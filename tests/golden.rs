@@ -1,0 +1,354 @@
+//! Agreement with partition directories that Apache Kafka's own classes wrote.
+
+mod support;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::Value;
+use uringlog::{Engine, Error, Partition, Record, Seek, TopicConfig, Wait};
+
+use support::disk::{self, Segment};
+use support::encode::{at, overwrite};
+use support::entry::{Entry, append_batches, contents, drain, fetch, first_offset, reader};
+use support::site::{Site, close, on_every_setup, topic};
+use support::waiting::eventually;
+
+/// Written from offset 0 in one run, a batch at a time, with no roll on demand.
+const REPRODUCIBLE: &[&str] = &[
+    "index-boundary",
+    "index-dense",
+    "plain",
+    "record-shapes",
+    "roll-index-full",
+    "roll-segment-ms",
+    "timestamps-none",
+    "timestamps-unordered",
+];
+
+/// Appends alone give these cases' batches, but not their segments or indexes.
+const SAME_BATCHES: &[&str] = &["follower-appends", "restarted", "timestamps-some-missing"];
+
+const NOT_FROM_ZERO: &[&str] = &["broker-files", "large-offsets"];
+
+const PARTLY_COMPRESSED: &str = "log-append-time";
+
+fn uncompressed_cases() -> impl Iterator<Item = Case> {
+    let names = [REPRODUCIBLE, SAME_BATCHES, NOT_FROM_ZERO].concat();
+    names.into_iter().map(Case::load)
+}
+
+fn golden_file(name: &str) -> PathBuf {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/kafka-golden");
+    assert!(path.is_dir(), "{} is missing", path.display());
+    path.join(name)
+}
+
+fn json_lines(path: &Path) -> Vec<Value> {
+    let text = fs::read_to_string(path).unwrap();
+    let lines: Vec<Value> = text.lines().map(|line| line.parse().unwrap()).collect();
+    assert!(!lines.is_empty(), "{} is empty", path.display());
+    lines
+}
+
+fn bytes_or_null(base64: &Value) -> Option<Vec<u8>> {
+    Some(BASE64_STANDARD.decode(base64.as_str()?).unwrap())
+}
+
+fn parse_record(json: &Value) -> (u64, Entry) {
+    let headers = json["headers"].as_array().unwrap().iter().map(|header| {
+        let name = header["key"].as_str().unwrap().to_owned();
+        (name, bytes_or_null(&header["value"]))
+    });
+    let entry = Entry {
+        timestamp: json["timestamp"].as_i64().unwrap(),
+        key: bytes_or_null(&json["key"]),
+        value: bytes_or_null(&json["value"]),
+        headers: headers.collect(),
+    };
+    (json["offset"].as_u64().unwrap(), entry)
+}
+
+/// Copies contents only: the originals may be read-only.
+fn copy_tree(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for name in disk::file_names(from) {
+        let (from, to) = (from.join(&name), to.join(&name));
+        if from.is_dir() {
+            copy_tree(&from, &to);
+        } else {
+            fs::write(to, fs::read(from).unwrap()).unwrap();
+        }
+    }
+}
+
+struct Case {
+    name: &'static str,
+    dir: PathBuf,
+    config: Value,
+    records: BTreeMap<u64, Entry>,
+    lookups: Vec<Value>,
+}
+
+impl Case {
+    fn load(name: &'static str) -> Case {
+        let dir = golden_file(name);
+        let config = fs::read_to_string(dir.join("config.json")).unwrap();
+        let records = json_lines(&dir.join("records.jsonl"));
+        Case {
+            name,
+            config: config.parse().unwrap(),
+            records: records.iter().map(parse_record).collect(),
+            lookups: json_lines(&dir.join("lookups.jsonl")),
+            dir,
+        }
+    }
+
+    fn number(&self, name: &str) -> u64 {
+        self.config[name].as_u64().unwrap()
+    }
+
+    fn topic(&self) -> &str {
+        self.config["topic"].as_str().unwrap()
+    }
+
+    fn partition_dir(&self) -> PathBuf {
+        let name = format!("{}-{}", self.topic(), self.number("partition"));
+        self.dir.join(name)
+    }
+
+    fn settings(&self) -> TopicConfig {
+        let names = ["index.interval.bytes", "segment.bytes", "segment.index.bytes", "segment.ms"];
+        let set = |config: TopicConfig, name| config.set(name, &self.number(name).to_string());
+        names.into_iter().try_fold(TopicConfig::default(), set).unwrap()
+    }
+
+    /// Kafka's segments, with leader epoch 0 in every batch as the engine writes it.
+    fn segments(&self) -> Vec<Segment> {
+        let mut segments = disk::segments(&self.partition_dir());
+        for segment in &mut segments {
+            let positions: Vec<u64> = segment.batches().iter().map(|it| it.position).collect();
+            for position in positions {
+                let epoch = position as usize + at::LEADER_EPOCH;
+                overwrite(&mut segment.log, epoch, &[0; 4]);
+            }
+        }
+        segments
+    }
+
+    /// Opens a copy of Kafka's whole log directory.
+    fn open(&self, site: &Site) -> (Engine, Partition) {
+        let site = site.beside(self.name);
+        copy_tree(&self.dir, &site.dir);
+        let engine = site.open();
+        let topic = engine.topic(self.topic()).unwrap();
+        let partition = topic.partition(self.number("partition") as u32).unwrap();
+        (engine, partition)
+    }
+
+    fn check_lookup(&self, partition: &Partition, lookup: &Value) {
+        let seek = match lookup["offset"].as_u64() {
+            Some(offset) => Seek::Offset(offset),
+            None => Seek::Timestamp(lookup["timestamp"].as_i64().unwrap()),
+        };
+        let query = format!("{}: {lookup}", self.name);
+        if lookup["out_of_range"] == true {
+            let refusal = partition.reader(seek).wait().err();
+            let out_of_range = matches!(refusal, Some(Error::OffsetOutOfRange { .. }));
+            assert!(out_of_range, "{query}: {refusal:?}");
+        } else {
+            let expected = lookup["first_offset"].as_u64();
+            assert_eq!(first_offset(partition, seek), expected, "{query}");
+        }
+    }
+
+    /// The files that `write` leaves in a new partition with this case's settings.
+    fn rewrite(&self, site: &Site, write: impl Fn(&Partition)) -> Vec<Segment> {
+        let site = site.beside(self.name);
+        // Kafka has no roll timer, so a run slow enough for ours to fire shows nothing.
+        let segment_age = Duration::from_millis(self.number("segment.ms"));
+        eventually("a run ends before the roll timer is due", || {
+            if site.dir.exists() {
+                fs::remove_dir_all(&site.dir).unwrap();
+            }
+            let start = Instant::now();
+            let (engine, partition) = site.open_log(self.settings());
+            write(&partition);
+            close(&engine);
+            start.elapsed() < segment_age
+        });
+        site.segments()
+    }
+
+    /// Appends the records, grouped into batches as Kafka's were.
+    fn append_records(&self, partition: &Partition) {
+        let entries: Vec<Entry> = self.records.values().cloned().collect();
+        let segments = self.segments();
+        let batches = segments.iter().flat_map(Segment::batches);
+        let slices = batches.map(|it| &entries[it.offsets.start as usize..it.offsets.end as usize]);
+        append_batches(partition, slices);
+    }
+
+    fn assert_same_files(&self, ours: &[Segment]) {
+        let kafkas = self.segments();
+        let names = |list: &[Segment]| Vec::from_iter(list.iter().map(|it| it.base_offset));
+        assert_eq!(names(ours), names(&kafkas), "{}", self.name);
+        for (ours, kafkas) in ours.iter().zip(&kafkas) {
+            assert!(ours.log == kafkas.log, "{}: {}.log", self.name, ours.base_offset);
+            self.assert_same_indexes(ours, kafkas);
+        }
+    }
+
+    /// Entries decode every byte, so equal entries are equal files.
+    fn assert_same_indexes(&self, ours: &Segment, kafkas: &Segment) {
+        let place = format!("{}: segment {}", self.name, kafkas.base_offset);
+        assert_eq!(ours.index_entries(), kafkas.index_entries(), "{place}");
+        assert_eq!(ours.time_entries(), kafkas.time_entries(), "{place}");
+    }
+}
+
+#[test]
+#[ignore = "needs ../shared/kafka-golden"]
+fn kafkas_directories_give_their_records() {
+    on_every_setup(|site| {
+        for case in uncompressed_cases() {
+            let (_engine, partition) = case.open(site);
+            let offsets = case.number("log_start_offset")..case.number("log_end_offset");
+            assert_eq!(partition.offsets(), offsets, "{}", case.name);
+            let read = drain(&mut reader(&partition, Seek::Earliest));
+            assert_eq!(read, Vec::from_iter(case.records.clone()), "{}", case.name);
+
+            // One past each record is the next record, or the start of a gap.
+            let probes = case.records.keys().map(|offset| offset + 1);
+            for offset in probes.filter(|offset| offsets.contains(offset)) {
+                let fetched = fetch(&partition, offset);
+                assert_eq!(fetched.as_ref(), case.records.get(&offset), "{}", case.name);
+            }
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs ../shared/kafka-golden"]
+fn lookups_answer_as_kafka_does() {
+    on_every_setup(|site| {
+        for case in uncompressed_cases() {
+            let (_engine, partition) = case.open(site);
+            for lookup in &case.lookups {
+                case.check_lookup(&partition, lookup);
+            }
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs ../shared/kafka-golden"]
+fn uncompressed_batches_stamped_by_the_broker_give_their_records_and_lookups() {
+    on_every_setup(|site| {
+        let case = Case::load(PARTLY_COMPRESSED);
+        let (_engine, partition) = case.open(site);
+        let segments = case.segments();
+        let batches = segments.iter().flat_map(Segment::batches);
+        let (gzipped, plain): (Vec<_>, Vec<_>) = batches.partition(|batch| batch.compressed);
+        assert_eq!((gzipped.len(), plain.len()), (20, 60));
+
+        for stored in plain {
+            let mut reader = reader(&partition, Seek::Offset(stored.offsets.start));
+            let batch = reader.next().wait().unwrap().unwrap();
+            let expected = stored.offsets.map(|it| (it, case.records[&it].clone()));
+            assert_eq!(contents(&batch), Vec::from_iter(expected));
+        }
+
+        let is_gzipped = |offset| gzipped.iter().any(|it| it.offsets.contains(&offset));
+        let mut lookups = case.lookups.clone();
+        lookups.retain(|lookup| !lookup["first_offset"].as_u64().is_some_and(is_gzipped));
+        assert!(lookups.len() > case.lookups.len() / 2);
+        for lookup in &lookups {
+            case.check_lookup(&partition, lookup);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs ../shared/kafka-golden"]
+fn rebuilt_indexes_equal_kafkas_byte_for_byte() {
+    on_every_setup(|site| {
+        let mut compared = 0;
+        for case in uncompressed_cases().chain([Case::load(PARTLY_COMPRESSED)]) {
+            let site = site.beside(case.name);
+            let dir = site.vacant_log_dir(case.settings());
+            let kafkas = case.segments();
+            for segment in &kafkas {
+                let path = disk::segment_file(&dir, segment.base_offset, "log");
+                fs::write(path, &segment.log).unwrap();
+            }
+            close(&site.reopen_log().0);
+
+            let ours = site.segments();
+            for (number, kafkas) in kafkas.iter().enumerate() {
+                assert!(ours[number].log == kafkas.log, "{}: a log changed", case.name);
+                if case.config["segments"][number]["indexes_equal_rebuild"] == true {
+                    case.assert_same_indexes(&ours[number], kafkas);
+                    compared += 1;
+                }
+            }
+        }
+        assert_eq!(compared, 41);
+    });
+}
+
+#[test]
+#[ignore = "needs ../shared/kafka-golden"]
+fn appending_kafkas_batches_gives_kafkas_files() {
+    on_every_setup(|site| {
+        for case in REPRODUCIBLE.iter().copied().map(Case::load) {
+            let originals = disk::segments(&case.partition_dir());
+            let ours = case.rewrite(site, |partition| {
+                let mut producer = partition.producer();
+                for batch in originals.iter().flat_map(Segment::batches) {
+                    producer.send_encoded(batch.bytes).wait().unwrap();
+                }
+            });
+            case.assert_same_files(&ours);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs ../shared/kafka-golden"]
+fn appending_kafkas_records_gives_kafkas_bytes() {
+    on_every_setup(|site| {
+        for case in REPRODUCIBLE.iter().copied().map(Case::load) {
+            case.assert_same_files(&case.rewrite(site, |log| case.append_records(log)));
+        }
+        let joined = |list: Vec<Segment>| Vec::from_iter(list.into_iter().flat_map(|it| it.log));
+        for case in SAME_BATCHES.iter().copied().map(Case::load) {
+            let ours = case.rewrite(site, |log| case.append_records(log));
+            assert!(joined(ours) == joined(case.segments()), "{}", case.name);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs ../shared/kafka-golden"]
+fn keys_go_to_the_partitions_that_kafka_chooses() {
+    on_every_setup(|site| {
+        for count in [7, 12] {
+            let engine = site.beside(&count.to_string()).open();
+            let mut producer = topic(&engine, TopicConfig::default().partitions(count)).producer();
+            let lines = json_lines(&golden_file("murmur2.jsonl"));
+            let acks = Vec::from_iter(lines.iter().map(|line| {
+                let key = bytes_or_null(&line["key"]).unwrap();
+                producer.send(Record::null().key(&key)).wait().unwrap()
+            }));
+            for (line, ack) in lines.iter().zip(acks) {
+                let chosen = ack.wait().unwrap().partition;
+                assert_eq!(line["partitions"][count.to_string()], chosen, "{line}");
+            }
+        }
+    });
+}
