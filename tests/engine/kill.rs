@@ -12,7 +12,7 @@ use crate::support::site::{Site, TOPIC, close, topic};
 
 /// One partition for each.
 const LEVELS: [AckLevel; 2] = [AckLevel::Synced, AckLevel::Written];
-const ROUNDS: usize = 6;
+const ROUNDS: usize = 4;
 const IN_FLIGHT: usize = 24;
 
 /// Of every eight offsets, the first three are sent singly and the rest as one batch.

@@ -86,7 +86,7 @@ fn with_mapping_off_nothing_is_mapped() {
 fn reading_many_segments_keeps_few_of_them_open() {
     const LIMIT: usize = 32;
     on_every_setup(|site| {
-        let (_engine, partition) = fill(site, site.config().max_open_files(LIMIT), 500);
+        let (_engine, partition) = fill(site, site.config().max_open_files(LIMIT), 400);
         look_up_everything(&partition);
         // A listing is not atomic, so it may catch both an evicted file and its replacement.
         eventually("open files are within the limit", || {

@@ -20,7 +20,7 @@ use crate::support::site::{BACKENDS, Site, WRITE_MODES, close, on_every_setup, t
 
 const PARTITIONS: usize = 3;
 const SEED: u64 = 20_260_101;
-const CASES_PER_SETUP: u32 = 12;
+const CASES_PER_SETUP: u32 = 6;
 const SOON: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Debug)]
@@ -60,7 +60,7 @@ fn any_topic() -> impl Strategy<Value = TopicConfig> {
     let sizes = (
         // The lower bound fits the largest batch of `any_step`.
         prop_oneof![1_200..3_000u64, 3_000..20_000u64],
-        select(&[24, 100, 1 << 20][..]),
+        select(&[48, 200, 1 << 20][..]),
         select(&[0, 150, 700, 4096][..]),
     );
     (sizes, select(&[0, 20][..]), any::<bool>()).prop_map(

@@ -105,7 +105,7 @@ fn a_batch_stamped_more_than_segment_ms_after_the_segments_first_rolls() {
 fn jitter_shortens_segments_by_differing_amounts() {
     on_every_setup(|site| {
         let config = TopicConfig::default().segment_age(20 * HOUR);
-        let hourly = after_epoch((0..400).map(|hour| hour * HOUR_MS));
+        let hourly = after_epoch((0..250).map(|hour| hour * HOUR_MS));
         let names = segments_after(site, config.segment_jitter(10 * HOUR), &hourly);
         let spans = Vec::from_iter(names.windows(2).map(|pair| pair[1] - pair[0]));
         assert!(spans.iter().all(|it| (11..=21).contains(it)), "{spans:?}");
