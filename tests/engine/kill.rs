@@ -79,13 +79,13 @@ fn check_and_append(site: &Site, acknowledged: &mut [u64; 2]) {
     let engine = site.open();
     let partitions = engine.topic(TOPIC).unwrap().partitions();
     for (partition, acknowledged) in partitions.iter().zip(&mut *acknowledged) {
-        let mut end = partition.offsets().end;
-        assert!(end >= *acknowledged, "{end} of {acknowledged} are left");
-        assert!(end % CYCLE <= SINGLES, "part of a batch is left");
+        let found = partition.offsets().end;
+        assert!(found >= *acknowledged, "{found} of {acknowledged} are left");
+        assert!(found % CYCLE <= SINGLES, "part of a batch is left");
         // Completes the cycle, so that the next child starts on a boundary.
-        for offset in end..(end + 1).next_multiple_of(CYCLE) {
+        let end = (found + 1).next_multiple_of(CYCLE);
+        for offset in found..end {
             assert_eq!(append(partition, &entry_at(offset)).offset, offset);
-            end += 1;
         }
         assert!(replay(partition).into_iter().eq((0..end).map(entry_at)));
         *acknowledged = end;
