@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::TopicConfig;
-use super::directory::{self, StoredTopic};
+use super::directory::{self, Contents, StoredTopic};
 use super::partitioner::Sticky;
 use crate::error::{Error, Result};
 use crate::format::names;
@@ -62,12 +62,20 @@ impl Catalog {
         name: String,
         stored: StoredTopic,
     ) -> impl Future<Output = Result<(Arc<OpenTopic>, Vec<RecoveryEvent>)>> + Send {
-        let start = |number| {
+        let start = |(&number, &contents)| {
             let shard = self.partitions_opened.fetch_add(1, Ordering::Relaxed) % self.shards.len();
             let dir = names::partition_dir(&self.dir, &name, number);
-            (number, partition::open(&self.shards[shard], dir.into(), stored.config.log.clone()))
+            (
+                number,
+                partition::open(
+                    &self.shards[shard],
+                    dir.into(),
+                    stored.config.log.clone(),
+                    contents == Contents::New,
+                ),
+            )
         };
-        let opening: Vec<_> = stored.partitions.iter().copied().map(start).collect();
+        let opening: Vec<_> = stored.partitions.iter().map(start).collect();
         async move {
             let (mut partitions, mut events) = (Vec::new(), Vec::new());
             for (number, opening) in opening {
@@ -119,8 +127,8 @@ impl Catalog {
             let reason = format!("Kafka cannot tell it from the existing topic {:?}", twin.name);
             return Err(Error::InvalidTopicName { name, reason });
         }
-        directory::create_topic(disk, &self.dir, &name, &config).await?;
-        let (topic, events) = self.open(name, StoredTopic::whole(config)).await?;
+        let stored = directory::create_topic(disk, &self.dir, &name, config).await?;
+        let (topic, events) = self.open(name, stored).await?;
         events.iter().for_each(|event| tracing::warn!(%event, "while creating a topic"));
         tracing::info!(topic = topic.name, partitions = topic.partitions.len(), "topic created");
         Ok(topic)

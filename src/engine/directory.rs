@@ -1,14 +1,16 @@
 //! The data directory: claiming it, and the files that say which topics it holds.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
+
 use super::TopicConfig;
 use crate::error::{Error, Result};
 use crate::format::checkpoint::Unreadable;
-use crate::format::names::{self, FORMAT_FILE, LOCK_FILE};
+use crate::format::names::{self, FORMAT_FILE, LOCK_FILE, MARK_FILE, MAX_PARTITIONS, SegmentFile};
 use crate::format::topic_file;
 use crate::io::{Disk, File, LockOutcome, OpenMode};
 use crate::partition::RecoveryEvent;
@@ -22,13 +24,33 @@ const PARTITIONS: &str = "partitions";
 pub(super) struct StoredTopic {
     pub config: TopicConfig,
     /// Kafka's directories may hold only some of a topic's partitions.
-    pub partitions: BTreeSet<u32>,
+    pub partitions: BTreeMap<u32, Contents>,
 }
 
-impl StoredTopic {
-    pub fn whole(config: TopicConfig) -> Self {
-        Self { partitions: (0..config.partitions).collect(), config }
-    }
+/// What a directory that is named like a partition holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Contents {
+    Foreign,
+    /// Only the empty first segment that creating a topic makes.
+    New,
+    Log,
+}
+
+async fn survey(disk: &Disk, dir: &Path) -> Result<Contents> {
+    let entries = disk.list(dir).await?;
+    let mut ours = entries
+        .iter()
+        .filter(|entry| entry.name == MARK_FILE || SegmentFile::parse(&entry.name).is_some());
+    let first_log = SegmentFile::Log.path(dir, 0);
+    Ok(match (ours.next(), ours.next()) {
+        (None, _) => Contents::Foreign,
+        (Some(only), None)
+            if first_log.ends_with(&only.name) && disk.stat(&first_log).await?.len == 0 =>
+        {
+            Contents::New
+        }
+        _ => Contents::Log,
+    })
 }
 
 /// Creates the directory if need be, and takes its lock.
@@ -111,26 +133,38 @@ pub(super) async fn find_topics(
         let path = names::topic_file(dir, name);
         let Some(bytes) = disk.read_file(&path, topic_file::MAX_LEN).await? else { continue };
         match decode_config(&bytes) {
-            Ok(config) => drop(topics.insert(name.to_owned(), StoredTopic::whole(config))),
+            Ok(config) => {
+                let partitions =
+                    (0..config.partitions).map(|number| (number, Contents::Log)).collect();
+                topics.insert(name.to_owned(), StoredTopic { config, partitions });
+            }
             Err(Unreadable::NewerVersion(version)) => {
                 return Err(Error::newer_format(path, version));
             }
             Err(Unreadable::Damaged) => events.push(RecoveryEvent::MetadataIgnored { path }),
         }
     }
+    let mut adopted = BTreeMap::new();
     for entry in entries.iter().filter(|entry| entry.is_dir) {
-        let Some((name, partition)) = names::parse_partition_dir(&entry.name) else { continue };
-        let is_known = topics.get(name).is_some_and(|topic| topic.partitions.contains(&partition));
-        // An empty one is left from a creation that did not finish.
-        if is_known || disk.list(&dir.join(&entry.name)).await.is_ok_and(|files| files.is_empty()) {
+        let Some((name, number)) = names::parse_partition_dir(&entry.name) else { continue };
+        let (path, known) = (dir.join(&entry.name), topics.get(name));
+        // One that cannot be listed may hold a log, and opening it reports the problem.
+        if known.is_some_and(|topic| number < topic.config.partitions)
+            || survey(disk, &path).await.is_ok_and(|contents| contents != Contents::Log)
+        {
             continue;
         }
-        let adopted =
-            || StoredTopic { config: TopicConfig::default(), partitions: BTreeSet::new() };
-        let topic = topics.entry(name.to_owned()).or_insert_with(adopted);
-        topic.partitions.insert(partition);
-        topic.config.partitions = topic.config.partitions.max(partition + 1);
+        // Taking it in would change the partition of every key.
+        if known.is_some() || number >= MAX_PARTITIONS {
+            events.push(RecoveryEvent::StrayPartition { path });
+            continue;
+        }
+        let new = || StoredTopic { config: TopicConfig::default(), partitions: BTreeMap::new() };
+        let topic = adopted.entry(name.to_owned()).or_insert_with(new);
+        topic.partitions.insert(number, Contents::Log);
+        topic.config.partitions = topic.config.partitions.max(number + 1);
     }
+    topics.append(&mut adopted);
     Ok(topics)
 }
 
@@ -143,20 +177,38 @@ fn decode_config(bytes: &[u8]) -> Result<TopicConfig, Unreadable> {
     config.filter(|config| config.check().is_ok()).ok_or(Unreadable::Damaged)
 }
 
-/// The topic exists once its file does. That comes last, so that a missing partition directory is
+/// The topic exists once its file does. That comes last, so that a partition with no segment is
 /// always damage and never an unfinished creation.
 pub(super) async fn create_topic(
     disk: &Disk,
     dir: &Path,
     name: &str,
-    config: &TopicConfig,
-) -> Result<()> {
-    for partition in 0..config.partitions {
-        disk.make_dir(&names::partition_dir(dir, name, partition)).await?;
-    }
+    config: TopicConfig,
+) -> Result<StoredTopic> {
+    let create = async |number| {
+        Ok((number, create_partition(disk, &names::partition_dir(dir, name, number)).await?))
+    };
+    let creating =
+        stream::iter(0..config.partitions).map(create).buffer_unordered(Disk::BRIEF_DESCRIPTORS);
+    // Collected whole, so that a failure leaves nothing in flight for a retry to race with.
+    let partitions =
+        creating.collect::<Vec<Result<_>>>().await.into_iter().collect::<Result<_>>()?;
     disk.sync_dir(dir).await?;
     let entries =
         [(PARTITIONS, config.partitions.to_string())].into_iter().chain(config.settings());
     disk.replace_file(&names::topic_file(dir, name), topic_file::encode(entries)).await?;
-    disk.sync_dir(dir).await
+    disk.sync_dir(dir).await?;
+    Ok(StoredTopic { config, partitions })
+}
+
+async fn create_partition(disk: &Disk, dir: &Path) -> Result<Contents> {
+    disk.make_dir(dir).await?;
+    let mode = match survey(disk, dir).await? {
+        Contents::Log => return Ok(Contents::Log),
+        Contents::New => OpenMode::Read,
+        Contents::Foreign => OpenMode::Create { direct: false },
+    };
+    disk.with_file(&SegmentFile::Log.path(dir, 0), mode, async |file| disk.sync(&file).await)
+        .await?;
+    disk.sync_dir(dir).await.map(|()| Contents::New)
 }

@@ -48,7 +48,8 @@ impl Engine {
     /// # Errors
     /// - [`Error::InvalidSetting`] if `config` is impossible on this host.
     /// - [`Error::BackendUnavailable`] if io_uring was demanded and is forbidden.
-    /// - [`Error::Locked`] if another engine or a broker has the directory open.
+    /// - [`Error::Locked`] if another engine or a broker has the directory open. A child that is
+    ///   forked and does not `exec` shares the lock, and keeps it if its parent dies unclosed.
     /// - [`Error::Unsupported`] if a newer release wrote it.
     /// - [`Error::Io`] if it cannot be created or read.
     pub fn open(dir: impl AsRef<Path>, config: EngineConfig) -> Result<Self> {
@@ -138,8 +139,9 @@ impl Engine {
     /// It may be called again, and closing goes on if the future is dropped.
     ///
     /// # Errors
-    /// The first reason why a partition could not be closed cleanly. The directory is released all
-    /// the same, and the next open recovers it.
+    /// The first reason why a partition could not be closed cleanly, or why an admitted append was
+    /// lost if neither its [`Ack`](crate::Ack) nor a flush has said so. The directory is released
+    /// all the same, and the next open recovers it.
     pub async fn close(&self) -> Result<()> {
         let shards = &self.0.catalog.shards;
         shards.iter().for_each(|shard| shard.remote.stop());

@@ -65,7 +65,8 @@ impl Partition {
     /// Resolves once everything admitted to this partition so far is synced.
     ///
     /// # Errors
-    /// Whatever kept one of those records from being synced.
+    /// Whatever kept one of those records from being synced. An earlier failure is reported here,
+    /// once, unless the [`Ack`](crate::Ack) of every append that it failed has reported it.
     pub async fn flush(&self) -> Result<()> {
         self.log().flush(None).await
     }

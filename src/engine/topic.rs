@@ -74,7 +74,8 @@ impl Topic {
     /// Resolves once everything admitted to any partition so far is synced.
     ///
     /// # Errors
-    /// Whatever kept one of those records from being synced.
+    /// Whatever kept one of those records from being synced. An earlier failure is reported here,
+    /// once, unless the [`Ack`](crate::Ack) of every append that it failed has reported it.
     pub async fn flush(&self) -> Result<()> {
         flush_all(self.open.partitions.iter().map(|(_, log)| log.flush(None)).collect()).await
     }

@@ -107,11 +107,13 @@ pub struct Summary {
     pub extent: Extent,
     pub offset_index_crc: u32,
     pub time_index_crc: u32,
+    /// A copy of the mark's, in case that is lost.
+    pub gapless_from: u64,
 }
 
 impl Summary {
     const TAG: &[u8; 4] = b"ULSM";
-    const FIELDS: usize = 12;
+    const FIELDS: usize = 13;
     pub const FILE_LEN: usize = PREFIX_LEN + 8 * Self::FIELDS + 4;
 
     pub fn encode(&self) -> Vec<u8> {
@@ -129,6 +131,7 @@ impl Summary {
             extent.bytes_since_entry,
             self.offset_index_crc.into(),
             self.time_index_crc.into(),
+            self.gapless_from,
         ];
         encode_fields(Self::TAG, &fields)
     }
@@ -150,7 +153,12 @@ impl Summary {
             && extent.time_entries <= extent.offset_entries
             && extent.offset_index_len() as u64 <= position
             && extent.bytes_since_entry <= position;
-        let summary = Self { extent, offset_index_crc: narrow(10)?, time_index_crc: narrow(11)? };
+        let summary = Self {
+            extent,
+            offset_index_crc: narrow(10)?,
+            time_index_crc: narrow(11)?,
+            gapless_from: fields[12],
+        };
         possible.then_some(summary).ok_or(Unreadable::Damaged)
     }
 }

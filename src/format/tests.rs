@@ -135,7 +135,7 @@ fn a_mark_torn_at_any_byte_falls_back_on_the_one_before() {
 #[test]
 fn any_flipped_bit_in_our_own_files_is_noticed() {
     let (extent, ..) = index(&[5, 9, 7], IndexRule { interval_bytes: 0, interval_ms: 0 });
-    let summary = Summary { extent, offset_index_crc: 1, time_index_crc: 2 };
+    let summary = Summary { extent, offset_index_crc: 1, time_index_crc: 2, gapless_from: 3 };
     assert_eq!(Summary::decode(&summary.encode()), Ok(summary));
     let settings = topic_file::encode([("segment.ms", "10".to_owned())]);
     assert_eq!(topic_file::decode(&settings), Ok(vec![("segment.ms", "10")]));

@@ -120,8 +120,7 @@ impl Cursor {
         let end = log.end.get();
         let segments = log.segments.load_full();
         // If the first segments are lost, the scan starts among them and says so.
-        if log.start_offset < end
-            && segments.around(log.start_offset).0.is_some()
+        if segments.around(log.start_offset).0.is_some()
             && let Some(segment) = segments.first_reaching(timestamp, log).await?
         {
             let candidate =
@@ -201,7 +200,8 @@ impl Cursor {
         Ok(None)
     }
 
-    /// Batches before the wanted one are not checksummed: the next one's offset vouches for them.
+    /// A batch before the wanted one is checksummed only where a gap may follow it. Elsewhere the
+    /// next one's offset vouches for it.
     #[inline]
     fn check(&self, place: &Place, header: BatchHeader) -> Result<BatchHeader, Flaw> {
         let fits = match place.expected {
@@ -211,7 +211,9 @@ impl Cursor {
         if !fits {
             return Err(Flaw::WrongOffset);
         }
-        if header.last_offset >= self.next_offset && header.len <= place.window.len() {
+        let is_vouched_for = header.last_offset < self.next_offset
+            && header.base_offset >= self.log.gaps.gapless_from;
+        if !is_vouched_for && header.len <= place.window.len() {
             header.verify(&place.window)?;
         }
         Ok(header)

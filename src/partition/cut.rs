@@ -18,8 +18,6 @@ pub(super) struct Cut {
     /// Segments past the end of the log, in order.
     pub remove: Vec<Excess>,
     pub trim: Vec<Excess>,
-    /// The first segment of a new partition.
-    pub create: Option<u64>,
 }
 
 /// The part of a segment's file that is not in the log.
@@ -102,16 +100,7 @@ impl Cut {
                 disk.remove(&kind.path(dir, excess.segment)).await?;
             }
         }
-        if let Some(segment) = self.create {
-            let path = SegmentFile::Log.path(dir, segment);
-            if if_found(disk.stat(&path).await)?.is_none() {
-                disk.with_file(&path, OpenMode::Create { direct: false }, async |file| {
-                    disk.sync(&file).await
-                })
-                .await?;
-            }
-        }
-        if !self.remove.is_empty() || self.create.is_some() {
+        if !self.remove.is_empty() {
             disk.sync_dir(dir).await?;
         }
 

@@ -38,10 +38,10 @@ impl IndexContents {
         Self { extent: Extent::empty(base_offset), offsets: Vec::new(), times: Vec::new() }
     }
 
-    fn summary(&self) -> Summary {
+    fn summary(&self, gapless_from: u64) -> Summary {
         let (offset_index_crc, time_index_crc) =
             (crc32c::crc32c(&self.offsets), crc32c::crc32c(&self.times));
-        Summary { extent: self.extent, offset_index_crc, time_index_crc }
+        Summary { extent: self.extent, offset_index_crc, time_index_crc, gapless_from }
     }
 
     fn closing_entry(&self) -> Vec<u8> {
@@ -51,21 +51,23 @@ impl IndexContents {
 
     /// Replaces the three files. The log must be durable as far as the extent reaches, because
     /// recovery takes a summary as proof of that.
-    pub async fn store(&self, disk: &Disk, dir: &Path) -> Result<()> {
-        let stored = self.replace_files(disk, dir).await;
+    pub async fn store(&self, disk: &Disk, log: &Log) -> Result<()> {
+        let stored = self.replace_files(disk, &log.dir, log.gaps.gapless_from).await;
         if stored.is_err() {
             // Kafka trusts stale indexes, but like the next open here, it rebuilds a missing one.
-            let _ = disk.remove(&SegmentFile::OffsetIndex.path(dir, self.extent.end.segment)).await;
+            let _ = disk
+                .remove(&SegmentFile::OffsetIndex.path(&log.dir, self.extent.end.segment))
+                .await;
         }
         stored
     }
 
-    async fn replace_files(&self, disk: &Disk, dir: &Path) -> Result<()> {
+    async fn replace_files(&self, disk: &Disk, dir: &Path, gapless_from: u64) -> Result<()> {
         let path = |kind: SegmentFile| kind.path(dir, self.extent.end.segment);
         disk.replace_file(&path(SegmentFile::OffsetIndex), self.offsets.clone()).await?;
         let times = [&self.times[..], &self.closing_entry()].concat();
         disk.replace_file(&path(SegmentFile::TimeIndex), times).await?;
-        disk.replace_file(&path(SegmentFile::Summary), self.summary().encode()).await?;
+        disk.replace_file(&path(SegmentFile::Summary), self.summary(gapless_from).encode()).await?;
         disk.sync_dir(dir).await
     }
 }
@@ -100,7 +102,7 @@ async fn read_stored(disk: &Disk, dir: &Path, summary: Summary) -> Result<Option
     let contents = IndexContents { extent, offsets, times };
     let is_stored =
         after_offsets == Some(Vec::new()) && after_times == Some(contents.closing_entry());
-    Ok((whole && contents.summary() == summary).then_some(Loaded {
+    Ok((whole && contents.summary(summary.gapless_from) == summary).then_some(Loaded {
         contents,
         is_stored,
         damage: None,

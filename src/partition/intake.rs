@@ -18,6 +18,8 @@ use crate::io::Buffer;
 use crate::sync::{Watermark, unpoisoned};
 
 const SMALLEST_CHUNK: usize = 16 * 1024;
+/// Only one is reported, but tickets that are still held may yet account for any of them.
+const MOST_FAILURES_KEPT: usize = 64;
 
 /// Whole batches, back to back.
 pub(super) struct Chunk {
@@ -77,6 +79,8 @@ struct State {
     next_offset: u64,
     flush_to: u64,
     generation: Arc<Generation>,
+    /// Generations that lost records, for the next flush or close to report if nothing else has.
+    failed: Vec<Arc<Generation>>,
     refusal: Option<Error>,
     writer: Option<Waker>,
     appetite: Appetite,
@@ -183,6 +187,7 @@ impl Intake {
                 next_offset: log_end.get(),
                 flush_to: 0,
                 generation: Generation::new(log_end),
+                failed: Vec::new(),
                 refusal: None,
                 writer: None,
                 appetite: Appetite::Nothing,
@@ -271,9 +276,9 @@ impl Intake {
     /// Asks at once for a sync of all that `lane` has sent, or with `None`, all that anyone has.
     pub fn flush(&self, lane: Option<&Lane>) -> impl Future<Output = Result<()>> + Send + use<> {
         let mut state = self.state();
-        let (generation, end) = match lane {
-            Some(lane) => (lane.generation.clone(), lane.end),
-            None => (Some(Arc::clone(&state.generation)), state.next_offset),
+        let (generation, end, earlier) = match lane {
+            Some(lane) => (lane.generation.clone(), lane.end, Vec::new()),
+            None => (Some(Arc::clone(&state.generation)), state.next_offset, state.failed.clone()),
         };
         let mut writer = None;
         if generation.as_ref().is_some_and(|ours| Arc::ptr_eq(ours, &state.generation)) {
@@ -282,12 +287,20 @@ impl Intake {
         }
         drop(state);
         writer.into_iter().for_each(Waker::wake);
+        let covers_everyone = lane.is_none();
         async move {
-            match generation {
-                Some(generation) => generation.wait_durable(end).await,
-                None => Ok(()),
+            let Some(generation) = generation else { return Ok(()) };
+            let synced = generation.wait_durable(end).await;
+            if covers_everyone && synced.is_err() {
+                generation.note_heard(u64::MAX);
             }
+            synced.and(report_losses(&earlier))
         }
+    }
+
+    /// Fails if records have been lost and no caller has been told.
+    pub fn report_losses(&self) -> Result<()> {
+        report_losses(&self.state().failed)
     }
 
     pub fn queue_depth(&self) -> u64 {
@@ -344,7 +357,11 @@ impl Intake {
         state.end_chunk();
         let chunks = std::mem::take(&mut state.full);
         let failed = Arc::clone(&state.generation);
-        failed.fail(failure);
+        failed.fail(failure, state.next_offset);
+        state.failed.retain(|earlier| earlier.unheard_loss().is_some());
+        if state.failed.len() < MOST_FAILURES_KEPT {
+            state.failed.push(Arc::clone(&failed));
+        }
         // A closed or fenced partition keeps its generation, so that later flushes fail too.
         if state.refusal.is_none() {
             state.next_offset = failed.acknowledged();
@@ -360,4 +377,10 @@ impl Intake {
     pub fn shrink(&self) {
         self.state().full.shrink_to_fit();
     }
+}
+
+fn report_losses(failed: &[Arc<Generation>]) -> Result<()> {
+    let loss = failed.iter().find_map(|generation| generation.unheard_loss());
+    failed.iter().for_each(|generation| generation.note_heard(u64::MAX));
+    loss.map_or(Ok(()), Err)
 }

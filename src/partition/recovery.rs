@@ -8,16 +8,16 @@
 //! | No mark, as in Kafka's directories | Only the last segment may be cut. |
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fmt, io};
 
 use super::cut::{Cut, Excess};
 use super::index_files::{old_format, read_summary};
 use super::log::GapRule;
 use super::scanner::Scanner;
 use super::segment::Segment;
-use crate::error::{Error, Result};
+use crate::error::{Error, Operation, Result};
 use crate::format::batch::{BatchHeader, Flaw};
 use crate::format::checkpoint::{Mark, Unreadable};
 use crate::format::extent::{Extent, LogPoint};
@@ -46,10 +46,17 @@ pub enum RecoveryEvent {
         /// The segment.
         path: PathBuf,
     },
-    /// A durable mark or a topic's settings were damaged. The data was opened without them.
+    /// A durable mark or a topic's settings were damaged or lost. The data was opened without them.
     #[non_exhaustive]
     MetadataIgnored {
         /// The damaged file.
+        path: PathBuf,
+    },
+    /// A directory holds segments and is named like a partition that its topic does not have. It
+    /// was left alone.
+    #[non_exhaustive]
+    StrayPartition {
+        /// The directory.
         path: PathBuf,
     },
     /// A partition is not wholly usable. The calls that the problem affects return errors.
@@ -72,7 +79,12 @@ impl fmt::Display for RecoveryEvent {
                 kept_in.display()
             ),
             Self::IndexesRebuilt { path } => write!(f, "{}: rebuilt its indexes", path.display()),
-            Self::MetadataIgnored { path } => write!(f, "{}: damaged, so ignored", path.display()),
+            Self::MetadataIgnored { path } => {
+                write!(f, "{}: damaged or lost, so done without", path.display())
+            }
+            Self::StrayPartition { path } => {
+                write!(f, "{}: not a partition of its topic, so left alone", path.display())
+            }
             Self::PartitionImpaired { path, cause } => {
                 write!(f, "{} is impaired: {cause}", path.display())
             }
@@ -97,6 +109,29 @@ pub(super) struct Recovered {
     pub damage: Option<Error>,
 }
 
+impl Recovered {
+    pub fn new_partition(segment_created: i64) -> Self {
+        let end = LogPoint::start_of(0);
+        Self {
+            segments: vec![Segment::stored(0..0, Some(0))],
+            mark: Mark {
+                sequence: 0,
+                durable: end,
+                segment_created,
+                start_offset: 0,
+                gapless_from: 0,
+            },
+            mark_is_stored: false,
+            end,
+            segment_created,
+            indexed_len: None,
+            cut: Cut::default(),
+            unindexed: Vec::new(),
+            damage: None,
+        }
+    }
+}
+
 pub(super) async fn recover(
     disk: &Disk,
     dir: &Path,
@@ -108,6 +143,19 @@ pub(super) async fn recover(
     let logs = files.iter().filter(|(_, kind)| *kind == SegmentFile::Log);
     let mut bases: Vec<u64> = logs.map(|(base, _)| *base).collect();
     let stored_mark = read_mark(disk, dir, events).await?;
+    if bases.is_empty() && stored_mark.is_none() {
+        // Starting again at offset 0 would reuse acknowledged offsets.
+        let cause = io::Error::new(
+            io::ErrorKind::NotFound,
+            "it holds no segment; restore it from a copy, or repair it",
+        );
+        return Err(Error::io(Operation::Open, dir, cause));
+    }
+    let vestige = match stored_mark {
+        Some(_) => None,
+        None => vestige_of_mark(disk, dir, &files, events).await?,
+    };
+    let gapless_from = stored_mark.map(|mark| mark.gapless_from).or(vestige.map(|(_, from)| from));
     // A killed process may have left names that it never synced.
     disk.sync_dir(dir).await?;
 
@@ -115,17 +163,14 @@ pub(super) async fn recover(
     let mut cut = Cut::default();
     let mut damage = None;
     let mut ends = Vec::new();
-    if bases.is_empty() && stored_mark.is_none() {
-        cut.create = Some(durable.segment);
-        bases.push(durable.segment);
-    } else if let Some(lost) = check_present(disk, dir, durable).await? {
+    if let Some(lost) = check_present(disk, dir, durable).await? {
         damage = Some(lost);
     } else {
         let unchecked = bases.partition_point(|&base| base < durable.segment);
         if stored_mark.is_none() {
             sync_adopted(disk, dir, &bases[..unchecked]).await?;
         }
-        let gaps = GapRule { gapless_from: stored_mark.map_or(u64::MAX, |mark| mark.gapless_from) };
+        let gaps = GapRule { gapless_from: gapless_from.unwrap_or(u64::MAX) };
         ends = scan_from(disk, dir, durable, &bases[unchecked..], gaps, &mut cut).await?;
         bases.truncate(unchecked + ends.len());
     }
@@ -138,9 +183,11 @@ pub(super) async fn recover(
         // The nearest thing to it that there is.
         _ => disk.stat(&SegmentFile::Log.path(dir, end.segment)).await?.modified.min(now),
     };
-    let start_offset = bases.first().copied().unwrap_or(end.offset);
+    let first_base = bases.first().copied().unwrap_or(end.offset);
+    let start_offset = vestige.map_or(first_base, |(start, _)| start.min(first_base));
+    let gapless_from = gapless_from.unwrap_or(end.offset);
     let first_mark =
-        Mark { sequence: 0, durable: end, segment_created, start_offset, gapless_from: end.offset };
+        Mark { sequence: 0, durable: end, segment_created, start_offset, gapless_from };
 
     let known_len =
         |base| ends.iter().chain([&end]).find(|end| end.segment == base).map(|end| end.position);
@@ -186,6 +233,24 @@ async fn read_mark(
             Ok(None)
         }
     }
+}
+
+/// The start offset and `gapless_from` of a lost mark, as far as summaries still show them.
+async fn vestige_of_mark(
+    disk: &Disk,
+    dir: &Path,
+    files: &BTreeSet<(u64, SegmentFile)>,
+    events: &mut Vec<RecoveryEvent>,
+) -> Result<Option<(u64, u64)>> {
+    for &(base, _) in files.iter().filter(|(_, kind)| *kind == SegmentFile::Summary) {
+        if let Some(summary) = read_summary(disk, dir, base).await? {
+            if events.is_empty() {
+                events.push(RecoveryEvent::MetadataIgnored { path: dir.join(MARK_FILE) });
+            }
+            return Ok(Some((base, summary.gapless_from)));
+        }
+    }
+    Ok(None)
 }
 
 /// The furthest point that the mark or a summary shows to be durable, and that summary's end.

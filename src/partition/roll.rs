@@ -104,7 +104,7 @@ pub(super) async fn store_indexes(
     durable: Extent,
 ) -> Result<()> {
     let _files = segment.files_lock.lock().await;
-    live.contents(durable).store(disk, &log.dir).await
+    live.contents(durable).store(disk, log).await
 }
 
 /// Trims a complete segment, writes its indexes, and frees their buffers.

@@ -160,7 +160,7 @@ impl Segment {
         match damage {
             Some(damage) => Err(damage),
             None if is_stored => Ok(false),
-            None => contents.store(disk, &log.dir).await.map(|()| true),
+            None => contents.store(disk, log).await.map(|()| true),
         }
     }
 
@@ -170,7 +170,7 @@ impl Segment {
         if let Some(error) = damage {
             tracing::error!(%error, "segment is damaged");
         } else if !is_stored {
-            match contents.store(disk, &log.dir).await {
+            match contents.store(disk, log).await {
                 Ok(()) => is_stored = true,
                 Err(error) => tracing::warn!(%error, "rebuilt indexes stay in memory"),
             }

@@ -6,6 +6,7 @@
 //! newer record for its own.
 
 use std::pin::Pin;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
@@ -18,6 +19,8 @@ pub(super) struct Generation {
     pub durable: Watermark,
     /// With the log's end at the time.
     failure: OnceLock<(Failure, u64)>,
+    /// Failed records whose sender has not been given the error.
+    unheard: AtomicU64,
 }
 
 pub(super) struct Failure {
@@ -30,16 +33,35 @@ impl Generation {
     /// The log is durable to its end.
     pub fn new(log_end: &Arc<Watermark>) -> Arc<Self> {
         let durable = Watermark::new(log_end.get());
-        Arc::new(Self { log_end: Arc::clone(log_end), durable, failure: OnceLock::new() })
+        Arc::new(Self {
+            log_end: Arc::clone(log_end),
+            durable,
+            failure: OnceLock::new(),
+            unheard: AtomicU64::new(0),
+        })
     }
 
     pub fn successor(&self) -> Arc<Self> {
         Self::new(&self.log_end)
     }
 
-    /// Settles the outcome, without yet waking anyone.
-    pub fn fail(&self, failure: Failure) {
-        let _first_stands = self.failure.set((failure, self.log_end.get()));
+    /// Settles the outcome of all that was admitted, without yet waking anyone.
+    pub fn fail(&self, failure: Failure, admitted_end: u64) {
+        self.failure.get_or_init(|| {
+            let end = self.log_end.get();
+            self.unheard.store(admitted_end - end, Ordering::Relaxed);
+            (failure, end)
+        });
+    }
+
+    /// The error, if records failed and no caller has been told.
+    pub fn unheard_loss(&self) -> Option<Error> {
+        (self.unheard.load(Ordering::Relaxed) > 0).then(|| self.error_for(self.acknowledged()))
+    }
+
+    pub fn note_heard(&self, records: u64) {
+        self.unheard
+            .update(Ordering::Relaxed, Ordering::Relaxed, |left| left.saturating_sub(records));
     }
 
     pub fn wake_failed(&self) {
@@ -115,6 +137,7 @@ impl Future for Ticket {
         } else if this.is_acknowledged() {
             Poll::Ready(Ok(()))
         } else {
+            this.generation.note_heard(this.count.into());
             Poll::Ready(Err(this.generation.error_for(this.offset)))
         }
     }

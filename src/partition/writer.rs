@@ -35,18 +35,23 @@ use crate::io::{BLOCK_LEN, Disk, OpenMode};
 /// Recovers the partition in `dir` on its shard, and leaves its writer running there.
 ///
 /// A partition that cannot be recovered opens all the same, and answers every call with the cause.
+/// One that `is_new` has just been given its empty first segment.
 pub(crate) fn open(
     resources: &Arc<Resources>,
     dir: Arc<Path>,
     settings: LogSettings,
+    is_new: bool,
 ) -> impl Future<Output = Result<(Arc<Log>, Vec<RecoveryEvent>)>> + Send {
     let (opened, receiver) = oneshot::channel();
     let shared = Arc::clone(resources);
     resources.remote.spawn(async move |disk| {
         let mut events = Vec::new();
-        let load = shared.loads.acquire(1).await;
-        let recovered = recover(&disk, &dir, &mut events).await;
-        drop(load);
+        let recovered = if is_new {
+            Ok(Recovered::new_partition(disk.host().wall_clock()))
+        } else {
+            let _load = shared.loads.acquire(1).await;
+            Box::pin(recover(&disk, &dir, &mut events)).await
+        };
         let (log, writer) = match recovered {
             Ok(recovered) => {
                 Box::pin(start(disk, shared, dir, settings, recovered, &mut events)).await
@@ -203,7 +208,7 @@ impl Writer {
         }
         match &self.fence {
             Some(fence) => Err(fence.clone()),
-            None => self.rest().await,
+            None => self.rest().await.and(self.log.intake.report_losses()),
         }
     }
 
@@ -233,7 +238,7 @@ impl Writer {
     }
 
     async fn open_head(&mut self) -> Result<SegmentWriter> {
-        self.finish_cut(&mut Vec::new()).await?;
+        self.retry_cut().await?;
         let live = match &self.live {
             Some(live) => Arc::clone(live),
             None => self.load_head().await?,
@@ -290,15 +295,22 @@ impl Writer {
         self.unfinished_cut = Some(Cut {
             remove: stillborn.map(|segment| Excess::worthless(segment, 0)).into_iter().collect(),
             trim: vec![Excess::worthless(self.end.segment, self.end.position)],
-            create: None,
         });
-        match (self.finish_cut(&mut Vec::new()).await, cause) {
+        match (self.retry_cut().await, cause) {
             (Err(error), _) if error.is_failed_sync() => self.fence(error, staged_offset),
             (Err(_), Some(cause)) => self.fail_appends(cause, staged_offset),
             (Ok(()), Some(cause)) => self.fail_appends(cause, 0),
             (Err(error), None) => tracing::warn!(%error, "cannot trim the segment yet"),
             (Ok(()), None) => {}
         }
+    }
+
+    /// After open there is no report to add to.
+    async fn retry_cut(&mut self) -> Result<()> {
+        let mut events = Vec::new();
+        let finished = self.finish_cut(&mut events).await;
+        events.iter().for_each(|event| tracing::warn!(%event, "recovery"));
+        finished
     }
 
     /// Applies the cut, if one is outstanding, and brings the mark up to the end.
@@ -336,7 +348,7 @@ impl Writer {
         self.rest_at = None;
         self.log.intake.shrink();
         self.log.resources.trim_if_quiet();
-        self.finish_cut(&mut Vec::new()).await?;
+        self.retry_cut().await?;
         let (disk, log, segment) = (&self.disk, &self.log, &self.head.segment);
         if self.head.indexed_len != Some(self.end.position) {
             match &self.live {
