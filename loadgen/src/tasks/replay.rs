@@ -1,0 +1,107 @@
+//! A reader that goes through its partitions from start to end, visiting every record.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::Result;
+use tokio::task::yield_now;
+use uringlog::{Partition, Reader, Seek};
+
+use super::sequence::Sequence;
+use super::{Allowance, Ended};
+use crate::data::Checker;
+use crate::harness::{Context, Metric};
+
+pub struct Replayer {
+    /// Each with the offset at which it must end. At least one is not empty.
+    partitions: Vec<(Partition, u64)>,
+    checker: Checker,
+    allowance: Arc<Allowance>,
+    /// How many more partitions to read after the warm-up; `None` goes round until a limit.
+    partitions_left: Option<usize>,
+    slot: usize,
+    current: Option<Pass>,
+}
+
+/// One reading of one partition.
+struct Pass {
+    reader: Reader,
+    sequence: Sequence,
+    in_warmup: bool,
+}
+
+impl Replayer {
+    pub fn new(
+        partitions: Vec<(Partition, u64)>,
+        checker: Checker,
+        allowance: Arc<Allowance>,
+        once: bool,
+    ) -> Self {
+        let partitions_left = once.then_some(partitions.len());
+        Self { partitions, checker, allowance, partitions_left, slot: 0, current: None }
+    }
+
+    pub async fn run(mut self, context: Rc<Context>) -> Result<Ended<Self>> {
+        let ended = self.read_round(&context).await?;
+        context.extend(Metric::Read);
+        Ok(match ended {
+            Ended::Paused(()) => Ended::Paused(self),
+            Ended::Finished => Ended::Finished,
+        })
+    }
+
+    async fn read_round(&mut self, context: &Context) -> Result<Ended<()>> {
+        let mut yield_at = context.clock.now() + context.turn_nanos;
+        loop {
+            let mut began = context.clock.now();
+            if began >= yield_at {
+                yield_now().await;
+                began = context.clock.now();
+                yield_at = began + context.turn_nanos;
+            }
+            let over = context.stopped() || self.allowance.deadline.excludes(began, began);
+            if over || self.partitions_left == Some(0) {
+                return Ok(Ended::Finished);
+            }
+
+            let in_warmup = began < context.measure_from;
+            let (partition, end_offset) = &self.partitions[self.slot];
+            let pass = match &mut self.current {
+                // The measured reading starts afresh, so that it covers whole partitions.
+                Some(pass) if pass.in_warmup == in_warmup => pass,
+                stale => stale.insert(Pass {
+                    reader: partition.reader(Seek::Earliest).await?,
+                    sequence: Sequence::new(partition.index(), 0),
+                    in_warmup,
+                }),
+            };
+            let Some(batch) = pass.reader.next().await? else {
+                pass.sequence.finish(*end_offset)?;
+                self.current = None;
+                self.slot = (self.slot + 1) % self.partitions.len();
+                if !in_warmup && let Some(left) = &mut self.partitions_left {
+                    *left -= 1;
+                }
+                continue;
+            };
+            let ended = context.clock.now();
+
+            let first_offset = pass.sequence.next_offset();
+            for record in batch.records() {
+                pass.sequence.accept(&mut self.checker, (&record).into())?;
+            }
+            let read = pass.sequence.next_offset() - first_offset;
+            let counted = if in_warmup { read } else { self.allowance.take_from_phase(read) };
+            if counted > 0 {
+                context.record(Metric::Read, began, ended, counted);
+                context.show_progress(ended, counted);
+            }
+            if counted < read {
+                return Ok(Ended::Finished);
+            }
+            if self.allowance.take_from_round(read) < read {
+                return Ok(Ended::Paused(()));
+            }
+        }
+    }
+}

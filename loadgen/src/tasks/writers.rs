@@ -1,0 +1,28 @@
+//! Lets the readers of a mixed run know when the last producer has finished.
+
+use tokio::sync::watch;
+
+#[derive(Clone)]
+pub struct Writers(watch::Receiver<()>);
+
+/// Held by each producer until it ends, however it ends.
+#[derive(Clone)]
+pub struct Writing {
+    _open: watch::Sender<()>,
+}
+
+impl Writers {
+    pub fn start() -> (Writing, Self) {
+        let (sender, receiver) = watch::channel(());
+        (Writing { _open: sender }, Self(receiver))
+    }
+
+    pub fn have_finished(&self) -> bool {
+        self.0.has_changed().is_err()
+    }
+
+    pub async fn finished(&mut self) {
+        // Nothing is ever sent, so this returns only when the channel closes.
+        let _ = self.0.changed().await;
+    }
+}
