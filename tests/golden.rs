@@ -218,7 +218,7 @@ fn kafkas_directories_give_their_records() {
         for case in uncompressed_cases() {
             let (_engine, partition) = case.open(site);
             let offsets = case.number("log_start_offset")..case.number("log_end_offset");
-            assert_eq!(partition.offsets(), offsets, "{}", case.name);
+            assert_eq!(partition.offsets().unwrap(), offsets, "{}", case.name);
             let read = drain(&mut reader(&partition, Seek::Earliest));
             assert_eq!(read, Vec::from_iter(case.records.clone()), "{}", case.name);
 

@@ -34,8 +34,14 @@ impl Partition {
     }
 
     /// From the first offset to the one after the last acknowledged record.
-    pub fn offsets(&self) -> Range<u64> {
-        self.log().offsets()
+    ///
+    /// # Errors
+    /// Why the partition could not be recovered, if it could not. A closed one still answers.
+    pub fn offsets(&self) -> Result<Range<u64>> {
+        match self.log().check_readable() {
+            Ok(()) | Err(Error::Closed | Error::ShardFailed) => Ok(self.log().offsets()),
+            Err(error) => Err(error),
+        }
     }
 
     /// Appends a record, and resolves once it is synced. If the future is dropped, the record may
@@ -86,7 +92,7 @@ impl Partition {
     /// [`Error::OffsetOutOfRange`] unless `offset` is in [`offsets`](Self::offsets), and otherwise
     /// as for [`Reader::next`].
     pub async fn fetch(&self, offset: u64) -> Result<Option<FetchedRecord>> {
-        let valid = self.offsets();
+        let valid = self.log().offsets();
         let mut cursor = Cursor::at_offset(self.log(), offset)?;
         if !valid.contains(&offset) {
             return Err(Error::OffsetOutOfRange { path: self.path().into(), offset, valid });

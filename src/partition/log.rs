@@ -106,7 +106,7 @@ impl Log {
         self.segments.load().last().map_or(0, |segment| segment.live_index_memory())
     }
 
-    pub(super) fn check_readable(&self) -> Result<()> {
+    pub fn check_readable(&self) -> Result<()> {
         self.unreadable.get().map_or(Ok(()), |error| Err(error.clone()))
     }
 

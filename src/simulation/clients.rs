@@ -95,7 +95,7 @@ impl Client<'_> {
         }
         match self.rng.u8(..8) {
             0 => {
-                let end = self.partition.offsets().end;
+                let end = self.partition.offsets().unwrap().end;
                 self.partition.flush().await?;
                 self.ledger.borrow_mut().model.promise_durable(end);
             }
@@ -209,7 +209,7 @@ impl Client<'_> {
     }
 
     pub async fn seek(&mut self) -> Result<()> {
-        let (end, latest) = (self.partition.offsets().end, self.timestamp());
+        let (end, latest) = (self.partition.offsets().unwrap().end, self.timestamp());
         let seek = if self.rng.bool() {
             Seek::Offset(self.rng.u64(..=end))
         } else {
@@ -239,7 +239,7 @@ impl Client<'_> {
         while let Some(batch) = reader.next().await? {
             log.extend(self.check(&batch, log.len() as u64));
         }
-        assert_eq!(self.partition.offsets(), 0..log.len() as u64);
+        assert_eq!(self.partition.offsets().unwrap(), 0..log.len() as u64);
         self.ledger.borrow_mut().model.check_whole_log(&log);
         for _ in 0..4 {
             self.seek().await?;

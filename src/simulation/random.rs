@@ -137,11 +137,11 @@ impl Simulation {
 
         let mut partitions = Vec::new();
         for partition in topic.partitions() {
-            if !faulty_open || partition.reader(crate::Seek::Latest).await.is_ok() {
+            if !faulty_open || partition.offsets().is_ok() {
                 self.ledgers[partition.index() as usize]
                     .borrow_mut()
                     .model
-                    .reopened(partition.offsets().end);
+                    .reopened(partition.offsets().unwrap().end);
                 partitions.push(partition);
             }
         }
@@ -188,7 +188,7 @@ impl Simulation {
             self.ledgers[partition.index() as usize]
                 .borrow_mut()
                 .model
-                .promise_durable(partition.offsets().end);
+                .promise_durable(partition.offsets().unwrap().end);
             self.check_segments(partition.path());
         }
     }

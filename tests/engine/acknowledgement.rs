@@ -85,7 +85,7 @@ fn flush_waits_for_appends_still_in_flight() {
         let acks = Vec::from_iter(numbered(0..500).iter().map(|it| send(&mut log.producer, it)));
         log.partition.flush().wait().unwrap();
         assert!(acks.iter().all(|ack| ack.is_finished()));
-        assert_eq!(log.partition.offsets(), 0..500);
+        assert_eq!(log.partition.offsets().unwrap(), 0..500);
     });
 }
 

@@ -64,7 +64,7 @@ fn appends_from_many_threads_share_syncs_and_each_learns_its_own_offset() {
                 assert_eq!(fetch(&partition, at.offset), Some(entry));
             }
         });
-        assert_eq!(partition.offsets(), 0..WRITERS * 50);
+        assert_eq!(partition.offsets().unwrap(), 0..WRITERS * 50);
         assert!(engine.stats().syncs < WRITERS * 50, "{:?}", engine.stats());
     });
 }
@@ -107,7 +107,7 @@ fn a_batch_is_never_split_or_merged_among_other_writers_and_rolls() {
                 assert_eq!(**batch.as_bytes(), encode_batch(at.offset, group));
             }
         });
-        assert_eq!(partition.offsets(), 0..WRITERS * 100);
+        assert_eq!(partition.offsets().unwrap(), 0..WRITERS * 100);
     });
 }
 

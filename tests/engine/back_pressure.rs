@@ -37,10 +37,10 @@ fn try_send_refuses_while_the_budget_is_full_and_stores_only_what_it_admitted() 
         assert!(matches!(refusal, Err(Error::BudgetFull)));
 
         producer.flush().wait().unwrap();
-        assert_eq!(partition.offsets(), 0..admitted);
+        assert_eq!(partition.offsets().unwrap(), 0..admitted);
         eventually("there is room again", || producer.try_send_batch(&[record]).is_ok());
         producer.flush().wait().unwrap();
-        assert_eq!(partition.offsets(), 0..admitted + 1);
+        assert_eq!(partition.offsets().unwrap(), 0..admitted + 1);
     });
 }
 
@@ -67,7 +67,7 @@ fn send_waits_for_room_and_memory_stays_within_the_budget() {
         }
         assert!((1..=BUDGET).contains(&most_used), "{most_used}");
         producer.flush().wait().unwrap();
-        assert_eq!(partition.offsets(), 0..sent);
+        assert_eq!(partition.offsets().unwrap(), 0..sent);
     });
 }
 
@@ -127,7 +127,7 @@ fn a_partition_that_keeps_the_budget_full_does_not_starve_its_neighbour() {
             served.set(true);
         };
         join(flood, trickle).wait();
-        assert_eq!(neighbour.offsets(), 0..5);
+        assert_eq!(neighbour.offsets().unwrap(), 0..5);
     });
 }
 

@@ -17,7 +17,7 @@ fn records_are_stored_though_their_acks_and_producer_are_dropped() {
             drop(send(&mut producer, &entry));
         }
         drop(producer);
-        eventually("all are acknowledged", || partition.offsets().end == 100);
+        eventually("all are acknowledged", || partition.offsets().unwrap().end == 100);
         assert_eq!(replay(&partition), numbered(0..100));
     });
 }

@@ -56,7 +56,7 @@ fn a_closed_engine_refuses_work_and_closes_again_without_complaint() {
             assert!(matches!(refusal, Some(Error::Closed)), "{refusal:?}");
         }
         close(&engine);
-        assert_eq!(site.reopen_log().1.offsets(), 0..0);
+        assert_eq!(site.reopen_log().1.offsets().unwrap(), 0..0);
     });
 }
 
@@ -76,11 +76,11 @@ fn an_append_that_races_with_close_is_either_stored_or_refused() {
         };
         let stored = thread::scope(|scope| {
             let writers = [(); 3].map(|()| scope.spawn(append_until_closed));
-            eventually("appends are under way", || partition.offsets().end > 20);
+            eventually("appends are under way", || partition.offsets().unwrap().end > 20);
             close(&engine);
             writers.map(|writer| writer.join().unwrap()).iter().sum()
         });
-        assert_eq!(site.reopen_log().1.offsets(), 0..stored);
+        assert_eq!(site.reopen_log().1.offsets().unwrap(), 0..stored);
     });
 }
 

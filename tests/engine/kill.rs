@@ -27,7 +27,7 @@ fn entry_at(offset: u64) -> Entry {
 fn keep_appending(partition: &Partition, level: AckLevel) {
     let report = |end: u64| tell_parent(&format!("{} {end}", partition.index()));
     let mut producer = partition.producer().ack_level(level);
-    let mut next = partition.offsets().end;
+    let mut next = partition.offsets().unwrap().end;
     report(next);
     let mut acks = VecDeque::new();
     loop {
@@ -79,7 +79,7 @@ fn check_and_append(site: &Site, acknowledged: &mut [u64; 2]) {
     let engine = site.open();
     let partitions = engine.topic(TOPIC).unwrap().partitions();
     for (partition, acknowledged) in partitions.iter().zip(&mut *acknowledged) {
-        let found = partition.offsets().end;
+        let found = partition.offsets().unwrap().end;
         assert!(found >= *acknowledged, "{found} of {acknowledged} are left");
         assert!(found % CYCLE <= SINGLES, "part of a batch is left");
         // Completes the cycle, so that the next child starts on a boundary.

@@ -20,7 +20,7 @@ fn fill(site: &Site, engine: EngineConfig, records: u64) -> (Engine, Partition) 
 }
 
 fn look_up_everything(partition: &Partition) {
-    for offset in partition.offsets() {
+    for offset in partition.offsets().unwrap() {
         let entry = Entry::numbered(offset);
         let by_time = first_offset(partition, Seek::Timestamp(entry.timestamp));
         assert_eq!(by_time, Some(offset));
@@ -76,7 +76,7 @@ fn with_mapping_off_nothing_is_mapped() {
     on_every_setup(|site| {
         close(&fill(site, site.config(), 25).0);
         let (_engine, partition) = fill(site, site.config().mapping(Mapping::Off), 0);
-        assert_eq!(partition.offsets(), 0..25);
+        assert_eq!(partition.offsets().unwrap(), 0..25);
         look_up_everything(&partition);
         assert_eq!(mapped_files(site), BTreeSet::new());
     });

@@ -128,7 +128,7 @@ struct Modelled {
 
 impl Modelled {
     fn new(partition: Partition, expected: Vec<Entry>) -> Modelled {
-        assert_eq!(partition.offsets(), 0..expected.len() as u64);
+        assert_eq!(partition.offsets().unwrap(), 0..expected.len() as u64);
         Modelled {
             follower: reader(&partition, Seek::Latest),
             followed: expected.len(),

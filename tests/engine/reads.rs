@@ -68,7 +68,7 @@ fn in_a_gap_fetch_finds_nothing_and_a_reader_moves_on() {
         fs::write(segment_file(&dir, 100, "log"), log.concat()).unwrap();
 
         let (_engine, partition) = site.reopen_log();
-        assert_eq!(partition.offsets(), 100..111);
+        assert_eq!(partition.offsets().unwrap(), 100..111);
         assert_eq!(fetch(&partition, 105), None);
         assert_eq!(first_offset(&partition, Seek::Offset(105)), Some(110));
         let below_start = partition.fetch(99).wait();

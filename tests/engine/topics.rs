@@ -80,7 +80,7 @@ fn racing_creators_get_one_and_the_same_topic() {
             }
         });
         let partition = engine.topic(TOPIC).unwrap().partition(0).unwrap();
-        assert_eq!(partition.offsets(), 0..4);
+        assert_eq!(partition.offsets().unwrap(), 0..4);
     });
 }
 

@@ -144,7 +144,7 @@ pub fn drain(reader: &mut Reader) -> Vec<(u64, Entry)> {
 pub fn replay(partition: &Partition) -> Vec<Entry> {
     let (offsets, entries): (Vec<u64>, _) =
         drain(&mut reader(partition, Seek::Earliest)).into_iter().unzip();
-    assert_eq!(offsets, Vec::from_iter(0..partition.offsets().end));
+    assert_eq!(offsets, Vec::from_iter(0..partition.offsets().unwrap().end));
     entries
 }
 

@@ -97,7 +97,7 @@ impl Manifest {
     /// Fails unless every partition of `topic` holds just the offsets that were written.
     pub fn check_offsets(&self, topic: &Topic) -> Result<()> {
         for (index, &end) in (0..).zip(&self.end_offsets) {
-            let found = topic.partition(index)?.offsets();
+            let found = topic.partition(index)?.offsets()?;
             ensure!(
                 found == (0..end),
                 "mismatch in partition {index}: it holds offsets {found:?}, but 0..{end} were written"

@@ -26,7 +26,7 @@ pub struct Lane {
 impl Lane {
     /// Carries on after whatever the partition holds.
     pub async fn open(partition: Partition, recipe: Recipe) -> Result<Self> {
-        let end = partition.offsets().end;
+        let end = partition.offsets()?.end;
         let last = match end.checked_sub(1) {
             Some(offset) => partition.fetch(offset).await?,
             None => None,

@@ -31,7 +31,7 @@ impl Span {
     pub async fn survey(partitions: &[Partition], checker: &mut Checker) -> Result<Arc<[Self]>> {
         let mut spans = Vec::new();
         for partition in partitions {
-            let end_offset = partition.offsets().end;
+            let end_offset = partition.offsets()?.end;
             if end_offset > 0 {
                 let first = checked_timestamp(partition, 0, checker).await?;
                 let last = checked_timestamp(partition, end_offset - 1, checker).await?;
