@@ -66,3 +66,7 @@ pub use error::{Error, Operation, Result};
 pub use format::record::{Header, Record, RecordRef};
 pub use partition::{Mapping, RecoveryEvent, TimestampType};
 pub use shard::Backend;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct ReadmeExample;
