@@ -60,11 +60,11 @@ mod sync;
 
 pub use engine::{
     Ack, AckLevel, Appended, Batch, Engine, EngineConfig, FetchedRecord, Latencies, OpenReport,
-    Partition, Producer, Reader, Seek, Stats, Topic, TopicConfig, Wait, WriteMode,
+    Partition, Producer, Reader, Seek, Stats, Topic, TopicConfig, Wait, WriteMode, repair, verify,
 };
 pub use error::{Error, Operation, Result};
 pub use format::record::{Header, Record, RecordRef};
-pub use partition::{Mapping, RecoveryEvent, TimestampType};
+pub use partition::{Finding, Inspection, Mapping, RecoveryEvent, TimestampType};
 pub use shard::Backend;
 
 #[cfg(doctest)]

@@ -81,7 +81,7 @@ impl Default for EngineConfig {
 
 /// The engine's settings, shared out.
 #[derive(Clone, Copy)]
-pub(crate) struct Shares {
+pub(super) struct Shares {
     pub each_shard: Options,
     pub cached_segments: usize,
 }
@@ -179,7 +179,7 @@ impl EngineConfig {
         Ok((0..count).map(|_| cpus.next()).collect())
     }
 
-    pub(crate) fn shares(&self, shards: usize, descriptor_limit: usize) -> Result<Shares> {
+    pub(super) fn shares(&self, shards: usize, descriptor_limit: usize) -> Result<Shares> {
         let least = |name, value: usize, per_shard: usize| match value >= per_shard * shards {
             true => Ok(value),
             false => Err(Error::invalid_setting(

@@ -81,7 +81,8 @@ pub(super) async fn claim(disk: &Disk, dir: &Path) -> Result<File> {
     }
 }
 
-async fn has_format_file(disk: &Disk, dir: &Path) -> Result<bool> {
+/// Fails if a newer release wrote the directory.
+pub(super) async fn has_format_file(disk: &Disk, dir: &Path) -> Result<bool> {
     let path = dir.join(FORMAT_FILE);
     match disk.read_file(&path, topic_file::MAX_LEN).await?.as_deref().map(topic_file::decode) {
         Some(Err(Unreadable::NewerVersion(version))) => Err(Error::newer_format(path, version)),

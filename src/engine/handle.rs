@@ -1,15 +1,13 @@
 //! The engine's handle, and its life from open to close.
 
 use std::fmt;
-use std::num::NonZero;
 use std::path::Path;
 use std::sync::Arc;
 
 use super::catalog::{Catalog, OpenTopic};
-use super::{EngineConfig, OpenReport, Stats, Topic, TopicConfig, Wait, startup};
-use crate::error::{Error, Operation, Result};
-use crate::io::{Host, os};
-use crate::shard::ShardThread;
+use super::startup::{Launch, Threads};
+use super::{EngineConfig, OpenReport, Stats, Topic, TopicConfig, Wait};
+use crate::error::{Error, Result};
 
 /// A data directory, open for writing. Clones are cheap and share it.
 ///
@@ -26,19 +24,6 @@ struct Shared {
     _threads: Threads,
 }
 
-/// Stops the shards together, and then waits for each.
-struct Threads(Vec<ShardThread>);
-
-impl Drop for Threads {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|thread| thread.remote.stop());
-        // A shard can end up with the last handle by dropping a waker that owns a caller's task.
-        if self.0.iter().any(ShardThread::is_this_thread) {
-            self.0.iter_mut().for_each(ShardThread::detach);
-        }
-    }
-}
-
 impl Engine {
     /// Opens `dir`, creating it if need be, and recovers its topics. It blocks until that is done.
     ///
@@ -53,34 +38,11 @@ impl Engine {
     /// - [`Error::Unsupported`] if a newer release wrote it.
     /// - [`Error::Io`] if it cannot be created or read.
     pub fn open(dir: impl AsRef<Path>, config: EngineConfig) -> Result<Self> {
-        // Absolute, so that the host may change its working directory.
-        let dir = std::path::absolute(&dir)
-            .map_err(|cause| Error::io(Operation::Open, dir.as_ref(), cause))?;
-        let allowed_cpus = os::allowed_cpus();
-        let parallelism = std::thread::available_parallelism().map_or(1, NonZero::get);
-        let placement = config.placement(&allowed_cpus, parallelism)?;
-        let shares = config.shares(placement.len(), os::descriptor_limit())?;
-
-        let host: Arc<dyn Host> = Arc::new(os::OsHost::new());
-        let (threads, mut report) =
-            startup::start_shards(&host, &config, &placement, &allowed_cpus)?;
-        let threads = Threads(threads);
-        let remotes: Vec<_> = threads.0.iter().map(|thread| Arc::clone(&thread.remote)).collect();
-        let catalog = startup::open_directory(&dir, &host, &remotes, shares, &mut report).wait()?;
-        Ok(Self(Arc::new(Shared { catalog, report, _threads: threads })))
+        Launch::on_threads(dir.as_ref(), &config)?.open().wait()
     }
 
-    /// Opens an engine on shards that the caller steps.
-    #[cfg(test)]
-    pub(crate) async fn open_on(
-        dir: &Path,
-        config: &EngineConfig,
-        host: Arc<dyn Host>,
-        remotes: &[Arc<crate::io::Remote>],
-    ) -> Result<Self> {
-        let (shares, mut report) = (config.shares(remotes.len(), 1024)?, OpenReport::default());
-        let catalog = startup::open_directory(dir, &host, remotes, shares, &mut report).await?;
-        Ok(Self(Arc::new(Shared { catalog, report, _threads: Threads(Vec::new()) })))
+    pub(super) fn new(catalog: Arc<Catalog>, report: OpenReport, threads: Threads) -> Self {
+        Self(Arc::new(Shared { catalog, report, _threads: threads }))
     }
 
     fn handle(&self, topic: Arc<OpenTopic>) -> Topic {

@@ -4,6 +4,7 @@ mod catalog;
 mod config;
 mod directory;
 mod handle;
+mod inspection;
 mod partition;
 mod partitioner;
 mod producer;
@@ -16,9 +17,12 @@ mod wait;
 
 pub use config::{EngineConfig, WriteMode};
 pub use handle::Engine;
+pub use inspection::{repair, verify};
 pub use partition::Partition;
 pub use producer::{Ack, AckLevel, Appended, Producer};
 pub use reader::{Batch, FetchedRecord, Reader, Seek};
+#[cfg(test)]
+pub(crate) use startup::Launch;
 pub use startup::OpenReport;
 pub use stats::{Latencies, Stats};
 pub use topic::Topic;

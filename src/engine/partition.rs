@@ -85,8 +85,8 @@ impl Partition {
         Ok(Reader::new(self.clone(), from.cursor(self.log()).await?))
     }
 
-    /// The record at `offset`, or `None` if that offset is a gap. Only logs that Kafka has
-    /// compacted, or written transactions to, have gaps.
+    /// The record at `offset`, or `None` if that offset is a gap. Gaps come only from
+    /// [`repair`](crate::repair), and from Kafka's compaction and transactions.
     ///
     /// # Errors
     /// [`Error::OffsetOutOfRange`] unless `offset` is in [`offsets`](Self::offsets), and otherwise

@@ -1,13 +1,14 @@
 //! Opening an engine: start the shards, claim the directory, recover the topics.
 
-use std::path::Path;
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::catalog::Catalog;
 use super::config::Shares;
-use super::{EngineConfig, WriteMode, directory};
-use crate::error::{Error, Result};
-use crate::io::{Host, Remote};
+use super::{Engine, EngineConfig, WriteMode, directory};
+use crate::error::{Error, Operation, Result};
+use crate::io::{Host, Remote, os};
 use crate::partition::{RecoveryEvent, Resources, SegmentCache};
 use crate::shard::{Backend, ShardThread, ThreadOptions};
 
@@ -27,88 +28,149 @@ pub struct OpenReport {
     pub recovery: Vec<RecoveryEvent>,
 }
 
-pub(super) fn start_shards(
-    host: &Arc<dyn Host>,
-    config: &EngineConfig,
-    placement: &[Option<usize>],
-    allowed_cpus: &[usize],
-) -> Result<(Vec<ShardThread>, OpenReport)> {
-    let start_all = |backend| -> Result<Vec<_>> {
-        let start = |(index, &cpu)| {
-            let options = ThreadOptions {
-                index,
-                backend,
-                cpu,
-                worker_cpus: allowed_cpus.to_vec(),
-                spin: config.spin,
-            };
-            ShardThread::start(Arc::clone(host), options)
-        };
-        placement.iter().enumerate().map(start).collect()
-    };
-    let backend = if config.backend == Backend::Auto { Backend::Uring } else { config.backend };
-    let mut report = OpenReport { backend, ..OpenReport::default() };
-    let threads = match start_all(report.backend) {
-        Err(Error::BackendUnavailable { reason }) if config.backend == Backend::Auto => {
-            report.fallbacks.push(reason);
-            report.backend = Backend::Syscall;
-            start_all(report.backend)
+/// Stops the shards together, and then waits for each.
+pub(super) struct Threads(Vec<ShardThread>);
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|thread| thread.remote.stop());
+        // A shard can end up with the last handle by dropping a waker that owns a caller's task.
+        if self.0.iter().any(ShardThread::is_this_thread) {
+            self.0.iter_mut().for_each(ShardThread::detach);
         }
-        other => other,
-    }?;
-    report.shard_cpus = threads.iter().map(|thread| thread.cpu).collect();
-    if report.shard_cpus != placement {
-        report.fallbacks.push("the host refused to pin some shards, so they run on any CPU".into());
     }
-    Ok((threads, report))
 }
 
-pub(super) async fn open_directory(
-    dir: &Path,
-    host: &Arc<dyn Host>,
-    remotes: &[Arc<Remote>],
-    mut shares: Shares,
-    report: &mut OpenReport,
-) -> Result<Arc<Catalog>> {
-    let path = dir.to_owned();
-    let lock = remotes[0].run(async move |disk| directory::claim(&disk, &path).await).await?;
-    for remote in remotes {
-        let lock = lock.clone();
-        remote.run(async move |disk| disk.hold(lock).await).await?;
-    }
-    drop(lock);
+/// Running shards that have not yet touched their directory.
+pub(crate) struct Launch {
+    pub(super) dir: PathBuf,
+    pub(super) remotes: Vec<Arc<Remote>>,
+    host: Arc<dyn Host>,
+    shares: Shares,
+    report: OpenReport,
+    threads: Threads,
+}
 
-    let (path, wants_direct) = (dir.to_owned(), shares.each_shard.direct);
-    let survey = async move |disk| {
-        let mut events = Vec::new();
-        let topics = directory::find_topics(&disk, &path, &mut events).await?;
-        directory::establish(&disk, &path).await?;
-        let direct = wants_direct && directory::supports_direct_writes(&disk, &path).await?;
-        Ok((topics, events, direct))
-    };
-    let topics;
-    (topics, report.recovery, shares.each_shard.direct) = remotes[0].run(survey).await?;
-    report.write_mode =
-        if shares.each_shard.direct { WriteMode::Direct } else { WriteMode::Buffered };
-    if wants_direct && !shares.each_shard.direct {
-        report
-            .fallbacks
-            .push("the file system does not take direct writes, so they are buffered".into());
+impl Launch {
+    pub fn on_threads(dir: &Path, config: &EngineConfig) -> Result<Self> {
+        // Absolute, so that the host may change its working directory.
+        let dir =
+            std::path::absolute(dir).map_err(|cause| Error::io(Operation::Open, dir, cause))?;
+        let allowed_cpus = os::allowed_cpus();
+        let parallelism = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let placement = config.placement(&allowed_cpus, parallelism)?;
+        let shares = config.shares(placement.len(), os::descriptor_limit())?;
+        let host: Arc<dyn Host> = Arc::new(os::OsHost::new());
+
+        let start_all = |backend| -> Result<Vec<_>> {
+            let start = |(index, &cpu)| {
+                let options = ThreadOptions {
+                    index,
+                    backend,
+                    cpu,
+                    worker_cpus: allowed_cpus.clone(),
+                    spin: config.spin,
+                };
+                ShardThread::start(Arc::clone(&host), options)
+            };
+            placement.iter().enumerate().map(start).collect()
+        };
+        let backend = if config.backend == Backend::Auto { Backend::Uring } else { config.backend };
+        let mut report = OpenReport { backend, ..OpenReport::default() };
+        let threads = match start_all(backend) {
+            Err(Error::BackendUnavailable { reason }) if config.backend == Backend::Auto => {
+                report.fallbacks.push(reason);
+                report.backend = Backend::Syscall;
+                start_all(report.backend)
+            }
+            other => other,
+        }?;
+        report.shard_cpus = threads.iter().map(|thread| thread.cpu).collect();
+        if report.shard_cpus != placement {
+            report
+                .fallbacks
+                .push("the host refused to pin some shards, so they run on any CPU".into());
+        }
+        let remotes = threads.iter().map(|thread| Arc::clone(&thread.remote)).collect();
+        Ok(Self { dir, remotes, host, shares, report, threads: Threads(threads) })
     }
 
-    let cache = SegmentCache::new(shares.cached_segments);
-    let resources = |remote: &Arc<Remote>| {
-        Resources::new(Arc::clone(host), Arc::clone(remote), shares.each_shard, Arc::clone(&cache))
-    };
-    let catalog = Catalog::new(dir.to_owned(), remotes.iter().map(resources).collect());
-    let opening: Vec<_> =
-        topics.into_iter().map(|(name, stored)| catalog.open(name, stored)).collect();
-    for topic in opening {
-        report.recovery.extend(topic.await?.1);
+    /// With shards that the caller steps.
+    #[cfg(test)]
+    pub fn stepped(
+        dir: &Path,
+        config: &EngineConfig,
+        host: Arc<dyn Host>,
+        remotes: Vec<Arc<Remote>>,
+    ) -> Self {
+        let shares = config.shares(remotes.len(), 1024).expect("a possible configuration");
+        Self {
+            dir: dir.into(),
+            remotes,
+            host,
+            shares,
+            report: OpenReport::default(),
+            threads: Threads(Vec::new()),
+        }
     }
 
-    report.fallbacks.iter().for_each(|reason| tracing::warn!(reason, "falling back"));
-    report.recovery.iter().for_each(|event| tracing::warn!(%event, "recovery"));
-    tracing::info!(dir = %dir.display(), backend = %report.backend, write_mode = %report.write_mode, shards = remotes.len(), "engine opened");
-    Ok(catalog)
+    pub async fn open(self) -> Result<Engine> {
+        self.claim().await?;
+        self.open_claimed().await
+    }
+
+    /// Takes the directory's lock, which is released when the last shard ends.
+    pub(super) async fn claim(&self) -> Result<()> {
+        let dir = self.dir.clone();
+        let lock =
+            self.remotes[0].run(async move |disk| directory::claim(&disk, &dir).await).await?;
+        for remote in &self.remotes {
+            let lock = lock.clone();
+            remote.run(async move |disk| disk.hold(lock).await).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn open_claimed(self) -> Result<Engine> {
+        let Self { dir, remotes, host, mut shares, mut report, threads } = self;
+        let (path, wants_direct) = (dir.clone(), shares.each_shard.direct);
+        let survey = async move |disk| {
+            let mut events = Vec::new();
+            let topics = directory::find_topics(&disk, &path, &mut events).await?;
+            directory::establish(&disk, &path).await?;
+            let direct = wants_direct && directory::supports_direct_writes(&disk, &path).await?;
+            Ok((topics, events, direct))
+        };
+        let topics;
+        (topics, report.recovery, shares.each_shard.direct) = remotes[0].run(survey).await?;
+        report.write_mode =
+            if shares.each_shard.direct { WriteMode::Direct } else { WriteMode::Buffered };
+        if wants_direct && !shares.each_shard.direct {
+            report
+                .fallbacks
+                .push("the file system does not take direct writes, so they are buffered".into());
+        }
+
+        let cache = SegmentCache::new(shares.cached_segments);
+        let resources = |remote| {
+            Resources::new(Arc::clone(&host), remote, shares.each_shard, Arc::clone(&cache))
+        };
+        let catalog = Catalog::new(dir, remotes.into_iter().map(resources).collect());
+        let opening: Vec<_> =
+            topics.into_iter().map(|(name, stored)| catalog.open(name, stored)).collect();
+        for topic in opening {
+            report.recovery.extend(topic.await?.1);
+        }
+
+        report.fallbacks.iter().for_each(|reason| tracing::warn!(reason, "falling back"));
+        report.recovery.iter().for_each(|event| tracing::warn!(%event, "recovery"));
+        tracing::info!(
+            dir = %catalog.dir.display(),
+            backend = %report.backend,
+            write_mode = %report.write_mode,
+            shards = catalog.shards.len(),
+            "engine opened"
+        );
+        Ok(Engine::new(catalog, report, threads))
+    }
 }

@@ -199,6 +199,15 @@ pub fn set_checksum(batch: &mut [u8]) {
     put(batch, CRC, &crc.to_be_bytes());
 }
 
+/// A batch that takes up `offsets`, at most 2^31 of them, and holds nothing.
+pub fn without_records(offsets: Range<u64>) -> Vec<u8> {
+    let mut batch = vec![0; HEADER_LEN];
+    BatchBuilder::EMPTY.finish(&mut batch, offsets.start);
+    put(&mut batch, LAST_OFFSET_DELTA, &((offsets.end - offsets.start - 1) as i32).to_be_bytes());
+    set_checksum(&mut batch);
+    batch
+}
+
 /// A record with its timestamp settled and its fields measured.
 pub struct Measured<'a> {
     record: &'a Record<'a>,
@@ -264,7 +273,7 @@ impl BatchBuilder {
         *self = self.with(record);
     }
 
-    /// Writes the header of a batch of at least one record, all but its checksum.
+    /// Writes the header, all but its checksum.
     pub fn finish(&self, batch: &mut [u8], base_offset: u64) {
         set_base_offset(batch, base_offset);
         put(batch, LENGTH, &((self.len - LEADER_EPOCH) as i32).to_be_bytes());

@@ -66,6 +66,17 @@ impl<'a> Indexes<'a> {
         Some(OffsetEntry { offset: self.offset_at(entry, 0), position })
     }
 
+    pub fn entries(&self) -> (Vec<OffsetEntry>, Vec<TimeEntry>) {
+        let time_entry = |entry: &[u8; TIME_ENTRY_LEN]| TimeEntry {
+            timestamp: i64::from_be_bytes(field(entry, 0)),
+            offset: self.offset_at(entry, 8),
+        };
+        (
+            (0..).map_while(|slot| self.entry(slot)).collect(),
+            self.times.iter().map(time_entry).collect(),
+        )
+    }
+
     fn entries_below(&self, offset: u64) -> usize {
         self.offsets.partition_point(|entry| self.offset_at(entry, 0) < offset)
     }

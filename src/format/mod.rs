@@ -4,6 +4,7 @@ pub(crate) mod batch;
 pub(crate) mod checkpoint;
 pub(crate) mod extent;
 pub(crate) mod index;
+pub(crate) mod index_audit;
 pub(crate) mod names;
 pub(crate) mod record;
 pub(crate) mod topic_file;

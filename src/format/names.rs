@@ -56,6 +56,11 @@ pub fn cut_file(dir: &Path, base_offset: u64, position: u64, copy: u32) -> PathB
     dir.join(format!("uringlog-{base_offset:020}-{position}-{copy}.cut"))
 }
 
+/// Where a damaged topic file is kept.
+pub fn cut_settings(topic_file: &Path) -> PathBuf {
+    topic_file.with_extension("cut")
+}
+
 /// Gives the rule that `name` breaks, if any.
 pub fn check_topic(name: &str) -> Result<(), &'static str> {
     if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)) {

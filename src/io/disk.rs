@@ -18,6 +18,9 @@ use crate::error::Result;
 use crate::format::names;
 use crate::sync::Semaphore;
 
+const COPY_LEN: u64 = 256 * 1024;
+const LARGEST_FIRST_READ: u64 = 2 * 1024 * 1024;
+
 /// Turns "no such file" into `None`.
 pub(crate) fn if_found<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
@@ -103,7 +106,8 @@ impl Disk {
     ) -> Result<Vec<u8>> {
         let mut position = range.start;
         while position < range.end {
-            let len = (range.end - position) as usize;
+            // Memory is reserved only as the file proves to be that long.
+let len = (range.end - position).min(LARGEST_FIRST_READ.max(buffer.len() as u64)) as usize;
             let (op, reply) =
                 self.submit(Op::Read { file: file.clone(), position, len, buffer }).await;
             let (Op::Read { buffer: filled, .. }, Reply::Count(count)) = (op, reply?) else {
@@ -143,21 +147,56 @@ impl Disk {
         Ok(())
     }
 
+    /// Writes `range` of `source` at `position` in `target`, and gives the position after.
+    pub async fn copy(
+        &self,
+        source: &File,
+        range: Range<u64>,
+        target: &File,
+        position: u64,
+    ) -> Result<u64> {
+        for from in range.clone().step_by(COPY_LEN as usize) {
+            let bytes = self.read(source, from..range.end.min(from + COPY_LEN), Vec::new()).await?;
+            self.write_bytes(target, position + from - range.start, bytes).await?;
+        }
+        Ok(position + range.end - range.start)
+    }
+
+    /// Creates a file, has `fill` write it, and syncs it. The caller syncs the directory.
+    pub async fn create_file(
+        &self,
+        path: &Path,
+        fill: impl AsyncFnOnce(&File) -> Result<()>,
+    ) -> Result<()> {
+        let fill_and_sync = async |file| {
+            let filled = async {
+                fill(&file).await?;
+                self.sync(&file).await
+            }
+            .await;
+            if filled.is_err() {
+                // Half a file only takes up room.
+                let _ = self.remove(path).await;
+            }
+            filled
+        };
+        self.with_file(path, OpenMode::Create { direct: false }, fill_and_sync).await
+    }
+
     /// Gives `path` new contents, whole or not at all. The caller syncs the directory.
-    pub async fn replace_file(&self, path: &Path, bytes: Vec<u8>) -> Result<()> {
+    pub async fn replace_file_with(
+        &self,
+        path: &Path,
+        fill: impl AsyncFnOnce(&File) -> Result<()>,
+    ) -> Result<()> {
         let temporary = names::temporary(path);
         self.remove(&temporary).await?;
-        let fill = async |file| {
-            self.write_bytes(&file, 0, bytes).await?;
-            self.sync(&file).await
-        };
-        let filled = self.with_file(&temporary, OpenMode::Create { direct: false }, fill).await;
-        if filled.is_err() {
-            // Only to give the space back: the next attempt removes it anyway.
-            let _ = self.remove(&temporary).await;
-        }
-        filled?;
+        self.create_file(&temporary, fill).await?;
         self.rename(&temporary, path).await
+    }
+
+    pub async fn replace_file(&self, path: &Path, bytes: Vec<u8>) -> Result<()> {
+        self.replace_file_with(path, async |file| self.write_bytes(file, 0, bytes).await).await
     }
 
     pub async fn sync(&self, file: &File) -> Result<()> {

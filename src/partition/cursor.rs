@@ -14,6 +14,7 @@ use super::scanner::Scanner;
 use super::segment::Opened;
 use crate::error::{Error, Result};
 use crate::format::batch::{BatchHeader, Flaw, HEADER_LEN};
+use crate::format::extent::LogPoint;
 use crate::format::names::SegmentFile;
 use crate::format::record::RecordRef;
 use crate::io::Advice;
@@ -51,11 +52,14 @@ pub(crate) struct Cursor {
     /// A batch that a time seek has read already.
     found: Option<StoredBatch>,
     is_following: bool,
+    /// Set on meeting damage, which may lie in a batch that was stepped over unchecked.
+    checks_every_batch: bool,
 }
 
 /// The start of a batch, or the end of a segment.
-struct Place {
-    segment: u64,
+struct Place { segment: u64,
+    /// No gap in the segment can lead past this offset.
+    gap_limit: u64,
     position: u64,
     expected: Expected,
     /// The bytes from `position` on that have been read.
@@ -83,10 +87,7 @@ impl Expected {
 
 impl Place {
     fn new(segment: u64, position: u64, expected: Expected, next_read_len: u64) -> Self {
-        Self {
-            segment,
-            position,
-            expected,
+        Self { segment, gap_limit: u64::MAX, position, expected,
             window: Bytes::new(),
             next_read_len,
             prefetched_to: None,
@@ -107,7 +108,7 @@ impl Cursor {
             next_offset: offset,
             place: None,
             found: None,
-            is_following: false,
+            is_following: false, checks_every_batch: false,
         })
     }
 
@@ -179,6 +180,17 @@ impl Cursor {
 
     /// Brings the first batch that reaches `next_offset` to the front of the window.
     async fn peek(&mut self, end: u64) -> Result<Option<BatchHeader>> {
+        loop {
+            match self.scan(end).await {
+                Err(Error::Corrupt { .. } | Error::MissingOffsets { .. }) if !self.checks_every_batch => {
+                    (self.checks_every_batch, self.place) = (true, None);
+                }
+                settled => return settled,
+            }
+        }
+    }
+
+    async fn scan(&mut self, end: u64) -> Result<Option<BatchHeader>> {
         while self.next_offset < end {
             let Some(place) = &self.place else {
                 self.place = Some(self.locate().await?);
@@ -205,13 +217,14 @@ impl Cursor {
     #[inline]
     fn check(&self, place: &Place, header: BatchHeader) -> Result<BatchHeader, Flaw> {
         let fits = match place.expected {
-            Expected::From(offset) => self.log.gaps.allows(offset, header.base_offset),
+            Expected::From(offset) if offset == header.base_offset => true,
+Expected::From(offset) => self.log.gaps.allows(offset, header.base_offset) && header.next_offset() <= place.gap_limit,
             Expected::EndingOn(offset) => header.last_offset == offset,
         };
         if !fits {
             return Err(Flaw::WrongOffset);
         }
-        let is_vouched_for = header.last_offset < self.next_offset
+        let is_vouched_for = !self.checks_every_batch && header.last_offset < self.next_offset
             && header.base_offset >= self.log.gaps.gapless_from;
         if !is_vouched_for && header.len <= place.window.len() {
             header.verify(&place.window)?;
@@ -276,7 +289,7 @@ impl Cursor {
         };
         let until = range.until.unwrap_or(end.position).min(position + LARGEST_READ);
         let (window, _) = opened.read(position..until, &self.log).await?;
-        Ok(Place { window, ..Place::new(end.segment, position, expected, SMALLEST_READ) })
+        Ok(Place { window, gap_limit: end.offset, ..Place::new(end.segment, position, expected, SMALLEST_READ) })
     }
 
     /// Reads at least `needed` bytes into the window, or moves on to the next segment.
@@ -285,8 +298,7 @@ impl Cursor {
             return Ok(());
         };
         let (opened, next_base) = self.open_segment(segment).await?;
-        let len = opened.extent().end.position;
-        if position >= len {
+        let LogPoint { position: len, offset: gap_limit, .. } = opened.extent().end; if position >= len {
             return self.leave_segment(next_base);
         }
         if needed > LARGEST_TRUSTED_LEN
@@ -302,7 +314,8 @@ impl Cursor {
             return Box::pin(self.get_past(Flaw::Incomplete)).await;
         }
         let Some(place) = &mut self.place else { return Ok(()) };
-        let read_to = position + window.len() as u64;
+        place.gap_limit = gap_limit;
+let read_to = position + window.len() as u64;
         (place.window, place.next_read_len) = (window, LARGEST_READ.min(2 * next_read_len));
         if took_disk && next_read_len == LARGEST_READ {
             place.prefetched_to.get_or_insert(read_to);

@@ -9,9 +9,7 @@ use std::path::{Path, PathBuf};
 use super::RecoveryEvent;
 use crate::error::Result;
 use crate::format::names::{self, SPARE_FILE, SegmentFile};
-use crate::io::{Disk, OpenMode, if_found};
-
-const COPY_LEN: u64 = 256 * 1024;
+use crate::io::{Disk, File, OpenMode, if_found};
 
 #[derive(Default)]
 pub(super) struct Cut {
@@ -47,21 +45,7 @@ impl Excess {
         let source = disk.open(&path, OpenMode::Write { direct: false }).await?;
         // On a full disk, the preallocated zeros may be all the room there is for the copy.
         disk.truncate(&source, end).await?;
-        let kept_in = self.unused_name(disk, dir).await?;
-        let copy = async |target| {
-            for from in (start..end).step_by(COPY_LEN as usize) {
-                let bytes = disk.read(&source, from..end.min(from + COPY_LEN), Vec::new()).await?;
-                disk.write_bytes(&target, from - start, bytes).await?;
-            }
-            disk.sync(&target).await
-        };
-        if let Err(error) = disk.with_file(&kept_in, OpenMode::Create { direct: false }, copy).await
-        {
-            // The original is still whole, so half a copy only takes up room.
-            let _ = disk.remove(&kept_in).await;
-            return Err(error);
-        }
-        disk.sync_dir(dir).await?;
+        let kept_in = keep_aside(disk, dir, &source, self.segment, start..end).await?;
         self.keep = start..start;
         events.push(RecoveryEvent::TornTailCut {
             path,
@@ -71,17 +55,27 @@ impl Excess {
         });
         Ok(())
     }
+}
 
-    async fn unused_name(&self, disk: &Disk, dir: &Path) -> Result<PathBuf> {
-        let mut copy = 0;
-        loop {
-            let path = names::cut_file(dir, self.segment, self.keep.start, copy);
-            if if_found(disk.stat(&path).await)?.is_none() {
-                return Ok(path);
-            }
-            copy += 1;
+/// Copies part of a segment, durably, to a new file of its own.
+pub(super) async fn keep_aside(
+    disk: &Disk,
+    dir: &Path,
+    source: &File,
+    segment: u64,
+    range: Range<u64>,
+) -> Result<PathBuf> {
+    let mut copy = 0;
+    let path = loop {
+        let path = names::cut_file(dir, segment, range.start, copy);
+        if if_found(disk.stat(&path).await)?.is_none() {
+            break path;
         }
-    }
+        copy += 1;
+    };
+    disk.create_file(&path, async |target| disk.copy(source, range, target, 0).await.map(drop))
+        .await?;
+    disk.sync_dir(dir).await.map(|()| path)
 }
 
 impl Cut {

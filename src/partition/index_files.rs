@@ -9,11 +9,12 @@
 use std::path::Path;
 
 use super::Log;
-use super::scanner::Scanner;
+use super::segment::Segment;
+use super::walk::{Bounds, Step, Walk};
 use crate::error::{Error, Result};
-use crate::format::batch::{BatchHeader, Flaw};
+
 use crate::format::checkpoint::Summary;
-use crate::format::extent::{Extent, LogPoint, MAX_RELATIVE};
+use crate::format::extent::Extent;
 use crate::format::index::TIME_ENTRY_LEN;
 use crate::format::names::SegmentFile;
 use crate::io::{Disk, File};
@@ -85,7 +86,11 @@ pub(super) async fn read_summary(
 }
 
 /// The stored entries, if they match their summary.
-async fn read_stored(disk: &Disk, dir: &Path, summary: Summary) -> Result<Option<Loaded>> {
+pub(super) async fn read_stored(
+    disk: &Disk,
+    dir: &Path,
+    summary: Summary,
+) -> Result<Option<Loaded>> {
     let extent = summary.extent;
     // Reading a little too far shows whether a file is longer than it should be.
     let read = async |kind: SegmentFile, len: usize| {
@@ -109,16 +114,15 @@ async fn read_stored(disk: &Disk, dir: &Path, summary: Summary) -> Result<Option
     }))
 }
 
-/// Indexes the first `len` bytes of a segment whose offsets are below `end_offset`, scanning only
-/// what the stored files do not cover.
+/// Indexes a segment, scanning only what the stored files do not cover.
 pub(super) async fn load(
     disk: &Disk,
     log: &Log,
+    segment: &Segment,
     file: &File,
-    base_offset: u64,
-    len: u64,
-    end_offset: u64,
+    file_len: u64,
 ) -> Result<Loaded> {
+    let base_offset = segment.base_offset;
     let summary = read_summary(disk, &log.dir, base_offset).await?;
     let stored = match summary {
         Some(summary) => read_stored(disk, &log.dir, summary).await?,
@@ -126,20 +130,14 @@ pub(super) async fn load(
     };
     let contents = IndexContents::empty(base_offset);
     let mut loaded = stored.unwrap_or(Loaded { contents, is_stored: false, damage: None });
-    // What a summary says was durable must be there, even if it is now zeros or cut off.
-    let known_len = summary.map_or(0, |summary| summary.extent.end.position);
-    let len = len.max(known_len);
-    let end_offset = end_offset.min(base_offset + MAX_RELATIVE + 1);
 
-    let mut scanner = Scanner::new(disk, file, len);
-    while loaded.contents.extent.end.position < len {
-        let IndexContents { extent, offsets, times } = &mut loaded.contents;
-        let LogPoint { position, offset, .. } = extent.end;
-        let fits = |batch: &BatchHeader| {
-            log.gaps.admits(offset, batch, end_offset) && extent.can_index(batch)
-        };
-        match scanner.batch_at(position, fits).await? {
-            Ok(batch) => {
+    let IndexContents { extent, offsets, times } = &mut loaded.contents;
+    let mut walk =
+        Walk::new(disk, file, extent.end, Bounds::new(segment, file_len, summary, log.gaps));
+    while let Some(step) = walk.next().await? {
+        loaded.is_stored = false;
+        match step {
+            Step::Batch(batch) => {
                 if let Some(entries) = extent.add(&batch, log.settings.index_rule()) {
                     offsets.extend(entries.offset.encode(base_offset));
                     times.extend(
@@ -147,36 +145,11 @@ pub(super) async fn load(
                     );
                 }
             }
-            Err(Flaw::OldFormat)
-                if position == 0 && summary.is_none() && offset < log.gaps.gapless_from =>
-            {
-                return Err(old_format(file));
-            }
-            Err(_) if position >= known_len && scanner.end_of_data(position).await? == position => {
-                break;
-            }
-            Err(flaw) => {
-                let resume = scanner.resume_after(position, offset..end_offset).await?;
-                let (resume_position, resume_offset) =
-                    resume.map_or((len, end_offset), |(at, batch)| (at, batch.base_offset));
-                loaded.damage.get_or_insert(Error::Corrupt {
-                    path: file.path().into(),
-                    position,
-                    offsets: offset..resume_offset,
-                    reason: flaw.describe(),
-                });
-                extent.add_damage(LogPoint {
-                    segment: base_offset,
-                    position: resume_position,
-                    offset: resume_offset,
-                });
+            Step::Damage(damage) => {
+                loaded.damage.get_or_insert_with(|| damage.error(file.path()));
+                extent.add_damage(walk.at);
             }
         }
-        loaded.is_stored = false;
     }
     Ok(loaded)
-}
-
-pub(super) fn old_format(file: &File) -> Error {
-    Error::Unsupported { path: file.path().into(), what: "message format 0 or 1".into() }
 }

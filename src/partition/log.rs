@@ -13,7 +13,7 @@ use super::segments::Segments;
 use super::ticket::Failure;
 use super::{Append, LogSettings, Resources, Ticket};
 use crate::error::{Error, Result};
-use crate::format::batch::BatchHeader;
+
 use crate::sync::Watermark;
 
 pub(crate) struct Log {
@@ -42,11 +42,6 @@ impl GapRule {
     /// Whether the log may go on at `offset` after ending at `expected`.
     pub fn allows(self, expected: u64, offset: u64) -> bool {
         offset == expected || (expected < offset && offset <= self.gapless_from)
-    }
-
-    /// Whether `batch` may come next, in a segment whose offsets are below `segment_end`.
-    pub fn admits(self, expected: u64, batch: &BatchHeader, segment_end: u64) -> bool {
-        self.allows(expected, batch.base_offset) && batch.next_offset() <= segment_end
     }
 }
 

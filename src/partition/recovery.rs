@@ -13,10 +13,11 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use super::cut::{Cut, Excess};
-use super::index_files::{old_format, read_summary};
+use super::index_files::read_summary;
 use super::log::GapRule;
 use super::scanner::Scanner;
 use super::segment::Segment;
+use super::walk::old_format;
 use crate::error::{Error, Operation, Result};
 use crate::format::batch::{BatchHeader, Flaw};
 use crate::format::checkpoint::{Mark, Unreadable};
@@ -92,12 +93,20 @@ impl fmt::Display for RecoveryEvent {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    /// The caller holds the lock. What is found is synced, so that it can be built on.
+    Write,
+    /// A writer may be running.
+    ReadOnly,
+}
+
 pub(super) struct Recovered {
     pub segments: Vec<Arc<Segment>>,
     /// The stored mark, or the one to start from.
     pub mark: Mark,
     pub mark_is_stored: bool,
-    /// Everything before it is durable.
+    /// With `Access::Write`, everything before it is durable.
     pub end: LogPoint,
     pub segment_created: i64,
     /// How much of the last segment its index files cover.
@@ -135,15 +144,22 @@ impl Recovered {
 pub(super) async fn recover(
     disk: &Disk,
     dir: &Path,
+    access: Access,
     events: &mut Vec<RecoveryEvent>,
 ) -> Result<Recovered> {
+    // The mark first, so that the listing has its segment even beside a running writer.
+    let stored_mark = read_mark(disk, dir, events).await?;
     let entries = disk.list(dir).await?;
     let files: BTreeSet<_> =
         entries.iter().filter_map(|entry| SegmentFile::parse(&entry.name)).collect();
     let logs = files.iter().filter(|(_, kind)| *kind == SegmentFile::Log);
     let mut bases: Vec<u64> = logs.map(|(base, _)| *base).collect();
-    let stored_mark = read_mark(disk, dir, events).await?;
-    if bases.is_empty() && stored_mark.is_none() {
+
+    let vestige = match stored_mark {
+        Some(_) => None,
+        None => vestige_of_mark(disk, dir, &files, events).await?,
+    };
+    if bases.is_empty() && stored_mark.is_none() && vestige.is_none() {
         // Starting again at offset 0 would reuse acknowledged offsets.
         let cause = io::Error::new(
             io::ErrorKind::NotFound,
@@ -151,27 +167,27 @@ pub(super) async fn recover(
         );
         return Err(Error::io(Operation::Open, dir, cause));
     }
-    let vestige = match stored_mark {
-        Some(_) => None,
-        None => vestige_of_mark(disk, dir, &files, events).await?,
-    };
     let gapless_from = stored_mark.map(|mark| mark.gapless_from).or(vestige.map(|(_, from)| from));
-    // A killed process may have left names that it never synced.
-    disk.sync_dir(dir).await?;
+    if access == Access::Write {
+        // A killed process may have left names that it never synced.
+        disk.sync_dir(dir).await?;
+    }
 
-    let (durable, summarised) = durable_point(disk, dir, &bases, stored_mark).await?;
+    let (mut durable, summarised) = durable_point(disk, dir, &files, stored_mark).await?;
     let mut cut = Cut::default();
-    let mut damage = None;
+    let mut damage = check_present(disk, dir, durable).await?;
+    if let Some(&last) = bases.last().filter(|&&last| damage.is_some() && last > durable.segment) {
+        // The log went on past the damage, which reads will report.
+        (durable, damage) = (LogPoint::start_of(last), None);
+    }
     let mut ends = Vec::new();
-    if let Some(lost) = check_present(disk, dir, durable).await? {
-        damage = Some(lost);
-    } else {
+    if damage.is_none() {
         let unchecked = bases.partition_point(|&base| base < durable.segment);
-        if stored_mark.is_none() {
+        if stored_mark.is_none() && access == Access::Write {
             sync_adopted(disk, dir, &bases[..unchecked]).await?;
         }
         let gaps = GapRule { gapless_from: gapless_from.unwrap_or(u64::MAX) };
-        ends = scan_from(disk, dir, durable, &bases[unchecked..], gaps, &mut cut).await?;
+        ends = scan_from(disk, dir, access, durable, &bases[unchecked..], gaps, &mut cut).await?;
         bases.truncate(unchecked + ends.len());
     }
     let end = ends.last().copied().unwrap_or(durable);
@@ -243,8 +259,8 @@ async fn vestige_of_mark(
     events: &mut Vec<RecoveryEvent>,
 ) -> Result<Option<(u64, u64)>> {
     for &(base, _) in files.iter().filter(|(_, kind)| *kind == SegmentFile::Summary) {
-        if let Some(summary) = read_summary(disk, dir, base).await? {
-            if events.is_empty() {
+        // A reader can summarise a new partition before its first mark is written.
+if let Some(summary) = read_summary(disk, dir, base).await?.filter(|summary| summary.extent.end.offset > 0) { if events.is_empty() {
                 events.push(RecoveryEvent::MetadataIgnored { path: dir.join(MARK_FILE) });
             }
             return Ok(Some((base, summary.gapless_from)));
@@ -257,19 +273,14 @@ async fn vestige_of_mark(
 async fn durable_point(
     disk: &Disk,
     dir: &Path,
-    bases: &[u64],
+    files: &BTreeSet<(u64, SegmentFile)>,
     mark: Option<Mark>,
 ) -> Result<(LogPoint, Option<LogPoint>)> {
-    let last_start = LogPoint::start_of(bases.last().copied().unwrap_or(0));
-    let marked = match mark {
-        // With the marked segment gone, later ones cannot be told from torn ones: keep them.
-        Some(mark) if mark.durable < last_start && !bases.contains(&mark.durable.segment) => {
-            last_start
-        }
-        Some(mark) => mark.durable,
-        None => last_start,
-    };
-    for &base in bases.iter().rev().take_while(|&&base| base >= marked.segment) {
+    let newest_first =
+        |wanted| files.iter().rev().filter(move |(_, kind)| *kind == wanted).map(|(base, _)| *base);
+    let last_start = LogPoint::start_of(newest_first(SegmentFile::Log).next().unwrap_or(0));
+    let marked = mark.map_or(last_start, |mark| mark.durable);
+    for base in newest_first(SegmentFile::Summary).take_while(|&base| base >= marked.segment) {
         if let Some(summary) = read_summary(disk, dir, base).await? {
             return Ok((marked.max(summary.extent.end), Some(summary.extent.end)));
         }
@@ -307,6 +318,7 @@ async fn sync_adopted(disk: &Disk, dir: &Path, bases: &[u64]) -> Result<()> {
 async fn scan_from(
     disk: &Disk,
     dir: &Path,
+    access: Access,
     durable: LogPoint,
     bases: &[u64],
     gaps: GapRule,
@@ -328,9 +340,11 @@ async fn scan_from(
 
         // What is accepted must be durable. After a failed sync, the cache can also hold bytes
         // that it will never write, so only what is read back from the disk counts.
-        disk.sync(&file).await?;
-        if len > end.position {
-            disk.advise(&file, Advice::Evict).await?;
+        if access == Access::Write {
+            disk.sync(&file).await?;
+            if len > end.position {
+                disk.advise(&file, Advice::Evict).await?;
+            }
         }
         while end.position < len {
             let so_far = Extent { end, ..Extent::empty(segment) };

@@ -25,8 +25,9 @@ impl<'a> Scanner<'a> {
         Self { disk, file, end, window: Vec::new(), window_start: 0 }
     }
 
-    /// The bytes from `position` on: at least `wanted`, unless the file ends first.
-    async fn bytes_at(&mut self, position: u64, wanted: usize) -> Result<&[u8]> {
+    /// The bytes from `position` on: at least `wanted`, unless the file ends first. `wanted` must
+    /// not come from a batch that has yet to pass its checksum.
+    pub async fn bytes_at(&mut self, position: u64, wanted: usize) -> Result<&[u8]> {
         if position >= self.end {
             return Ok(&[]);
         }
@@ -34,7 +35,7 @@ impl<'a> Scanner<'a> {
         if position < self.window_start || window_end < self.end.min(position + wanted as u64) {
             let mut window = std::mem::take(&mut self.window);
             window.clear();
-            let range = position..self.end.min(position + WINDOW_LEN);
+            let range = position..self.end.min(position + WINDOW_LEN.max(wanted as u64));
             (self.window, self.window_start) =
                 (self.disk.read(self.file, range, window).await?, position);
         }

@@ -130,18 +130,21 @@ impl Segment {
         disk.open(&SegmentFile::Log.path(&log.dir, self.base_offset), OpenMode::ReadRandom).await
     }
 
-    async fn load(&self, disk: &Disk, log: &Log) -> Result<(File, u64, Loaded)> {
-        let (len, end_offset) = match &self.kind {
+    /// Its length, unless that is its file's, and the offset that its records are below.
+    pub fn reach(&self) -> (Option<u64>, u64) {
+        match &self.kind {
             Kind::Stored { len, end_offset } => (*len, *end_offset),
             Kind::Live(live) => {
                 let end = live.acknowledged().end;
                 (Some(end.position), end.offset)
             }
-        };
+        }
+    }
+
+    async fn load(&self, disk: &Disk, log: &Log) -> Result<(File, u64, Loaded)> {
         let file = self.open_log_file(disk, log).await?;
         let file_len = disk.stat(file.path()).await?.len;
-        let len = len.unwrap_or(file_len);
-        let loaded = index_files::load(disk, log, &file, self.base_offset, len, end_offset).await?;
+        let loaded = index_files::load(disk, log, self, &file, file_len).await?;
         Ok((file, file_len, loaded))
     }
 

@@ -149,3 +149,31 @@ impl Drop for Ticket {
         self.generation.log_end.cancel(&mut self.slot);
     }
 }
+
+#[cfg(all(test, uringlog_loom))]
+mod loom_models {
+    use super::*;
+
+    #[test]
+    fn a_failed_ticket_is_woken_and_never_takes_a_later_record_for_its_own() {
+        for offset_is_reused in [false, true] {
+            loom::model(move || {
+                let log_end = Arc::new(Watermark::new(0));
+                let generation = Generation::new(&log_end);
+                let (stored, lost) =
+                    (Ticket::new(&generation, 0, 1), Ticket::new(&generation, 1, 1));
+                let shard = loom::thread::spawn(move || {
+                    log_end.advance(1);
+                    generation.fail(Failure { cause: Error::Closed, in_doubt_below: 0 }, 2);
+                    generation.wake_failed();
+                    if offset_is_reused {
+                        log_end.advance(2);
+                    }
+                });
+                assert!(matches!(loom::future::block_on(lost), Err(Error::Closed)));
+                assert!(loom::future::block_on(stored).is_ok());
+                shard.join().unwrap();
+            });
+        }
+    }
+}

@@ -21,7 +21,7 @@ use super::live::LiveSegment;
 use super::log::GapRule;
 use super::mark::MarkFile;
 use super::pipeline::{Ending, Fault, Head, Pipeline, ROLL_RETRY};
-use super::recovery::{Recovered, recover};
+use super::recovery::{Access, Recovered, recover};
 use super::roll::{self, Lifetime, unless_sync_failed};
 use super::segment_writer::SegmentWriter;
 use super::tail::Tail;
@@ -50,7 +50,7 @@ pub(crate) fn open(
             Ok(Recovered::new_partition(disk.host().wall_clock()))
         } else {
             let _load = shared.loads.acquire(1).await;
-            Box::pin(recover(&disk, &dir, &mut events)).await
+            Box::pin(recover(&disk, &dir, Access::Write, &mut events)).await
         };
         let (log, writer) = match recovered {
             Ok(recovered) => {

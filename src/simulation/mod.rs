@@ -3,4 +3,5 @@
 mod clients;
 mod model;
 mod random;
+mod scenarios;
 mod world;

@@ -98,7 +98,7 @@ impl Simulation {
             .memory_budget(shards << 20)
             .max_open_files(shards * self.pick(&[32, 32, 512]))
             .quiet_after(Duration::from_millis(self.pick(&[0, 300, 30_000, 30_000])));
-        let engine = self.world.open(&config, shards).await?;
+        let engine = self.world.launch(&config, shards).open().await?;
         let topic = engine.topic_or_create(TOPIC, self.topic.clone()).await?;
         assert_eq!(topic.config(), self.topic);
         Ok((engine, topic))
@@ -176,7 +176,7 @@ impl Simulation {
                 self.check_closed(&partitions);
                 Outcome::Closed
             }
-            Err(Error::Io { .. } | Error::Fenced { .. }) if expects_errors => Outcome::Failed,
+            Err(Error::Io { .. } | Error::Fenced { .. } | Error::OutcomeUnknown { .. }) if expects_errors => Outcome::Failed,
             Err(error) => panic!("{error}"),
         }
     }

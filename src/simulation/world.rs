@@ -10,10 +10,11 @@ use std::sync::{Arc, MutexGuard};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
+use crate::EngineConfig;
+use crate::engine::Launch;
 use crate::io::Host;
 use crate::io::sim::{Machine, SimDriver, SimHost, Wakeup};
 use crate::shard::Shard;
-use crate::{Engine, EngineConfig, Result};
 
 pub const DATA_DIR: &str = "/var/lib/data";
 
@@ -45,7 +46,7 @@ impl World {
     }
 
     /// Starts a process with this many shards. The last one must have been killed.
-    pub async fn open(&self, config: &EngineConfig, shards: usize) -> Result<Engine> {
+    pub fn launch(&self, config: &EngineConfig, shards: usize) -> Launch {
         let host: Arc<dyn Host> = self.host.clone();
         let start = |_| {
             let (driver, wakeup) = SimDriver::new(&self.host);
@@ -55,7 +56,7 @@ impl World {
             remote
         };
         let remotes: Vec<_> = (0..shards).map(start).collect();
-        Engine::open_on(Path::new(DATA_DIR), config, host, &remotes).await
+        Launch::stepped(Path::new(DATA_DIR), config, host, remotes)
     }
 
     /// Ends the process where it stands. The page cache survives.

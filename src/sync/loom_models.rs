@@ -1,4 +1,4 @@
-//! Every interleaving of the hand-overs between threads. Loom reports a lost wake-up as a deadlock.
+//! The interleavings of the hand-overs between threads. Loom reports a lost wake-up as a deadlock.
 
 use std::sync::Arc;
 use std::task::{Wake, Waker};
@@ -32,7 +32,10 @@ impl Alarm {
 
 #[test]
 fn a_shard_never_sleeps_on_published_work() {
-    loom::model(|| {
+    // Three threads and a loop have too many interleavings to try them all.
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(4);
+    model.check(|| {
         let alarm = Arc::new(Alarm::default());
         let doorbell = Arc::new(Doorbell::new(Waker::from(alarm.clone())));
         let work = Arc::new(AtomicUsize::new(0));

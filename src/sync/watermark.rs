@@ -38,6 +38,21 @@ struct Key {
 #[derive(Debug, Default)]
 pub(crate) struct WaitSlot(Option<Key>);
 
+/// Wakes when dropped, so that one waker's panic leaves none of the others asleep.
+struct Due(Option<Waker>);
+
+impl From<(Key, Waker)> for Due {
+    fn from((_, waker): (Key, Waker)) -> Self {
+        Self(Some(waker))
+    }
+}
+
+impl Drop for Due {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(Waker::wake);
+    }
+}
+
 impl Watermark {
     pub fn new(value: u64) -> Self {
         Self { value: AtomicU64::new(value), state: Mutex::default() }
@@ -62,7 +77,7 @@ impl Watermark {
     /// Has every present waiter look again, at whatever else it is waiting for.
     pub fn wake_all(&self) {
         let waiters = std::mem::take(&mut unpoisoned(self.state.lock()).waiters);
-        waiters.into_iter().for_each(|(_, waker)| waker.wake());
+        drop(waiters.into_iter().map(Due::from).collect::<Vec<_>>());
     }
 
     /// Wakers run foreign code, so they are called outside the lock, a handful at a time.
@@ -72,14 +87,14 @@ impl Watermark {
             let mut due = [const { None }; 16];
             let mut state = unpoisoned(self.state.lock());
             for slot in &mut due {
-                *slot = state.waiters.pop_front_if(|(key, _)| key.target <= value);
+                *slot = state.waiters.pop_front_if(|(key, _)| key.target <= value).map(Due::from);
                 more = slot.is_some();
                 if !more {
                     break;
                 }
             }
             drop(state);
-            due.into_iter().flatten().for_each(|(_, waker)| waker.wake());
+            drop(due);
         }
     }
 

@@ -192,6 +192,23 @@ impl Machine {
         Some(self.file(id).ok()?.bytes.cached.clone())
     }
 
+    /// Replaces or removes a file from outside, durably.
+    pub fn tamper(&mut self, path: &Path, contents: Option<Vec<u8>>) {
+        let (id, parent) =
+            (self.resolve(path).unwrap(), self.resolve(path.parent().unwrap()).unwrap());
+        match contents {
+            Some(bytes) => {
+                self.change_file(id, FileChange::SetLen(0)).unwrap();
+                self.change_file(id, FileChange::Write { position: 0, bytes }).unwrap();
+            }
+            None => self
+                .change_parent(path, DirChange { unlink: Some(Self::name(path)), link: None })
+                .unwrap(),
+        }
+        self.file(id).unwrap().bytes.sync_before(u64::MAX);
+        self.dir(parent).unwrap().sync_before(u64::MAX);
+    }
+
     fn open(&mut self, path: &Path, mode: OpenMode) -> io::Result<File> {
         let inode = match mode {
             OpenMode::Create { .. } => self.create_file(path)?,

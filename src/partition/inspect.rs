@@ -1,0 +1,291 @@
+//! Reads a whole partition and says what is wrong with it. It changes nothing.
+
+use std::fmt;
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use super::RecoveryEvent;
+use super::index_files::{read_stored, read_summary};
+use super::log::GapRule;
+use super::recovery::{Access, Recovered, recover};
+use super::segment::Segment;
+use super::walk::{Bounds, Damage, Step, Walk};
+use crate::error::{Error, Result};
+use crate::format::checkpoint::Summary;
+use crate::format::extent::LogPoint;
+use crate::format::index::TIME_ENTRY_LEN;
+use crate::format::index_audit::IndexAudit;
+use crate::format::names::SegmentFile;
+use crate::io::{Disk, OpenMode, if_found};
+
+/// Something wrong that [`verify`](crate::verify) or [`repair`](crate::repair) found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Finding {
+    /// Records are damaged or missing. Repair moves the damaged bytes aside and leaves their
+    /// offsets empty; every other record keeps its offset.
+    #[non_exhaustive]
+    Damage {
+        /// The file, position and offsets.
+        cause: Error,
+    },
+    /// A segment's indexes or summary are missing or wrong. Repair rebuilds them.
+    #[non_exhaustive]
+    BadIndexes {
+        /// The segment.
+        path: PathBuf,
+    },
+    /// A durable mark or a topic's settings are damaged or lost. Repair writes a new mark, and
+    /// moves the settings aside, which leaves the topic with the defaults.
+    #[non_exhaustive]
+    BadMetadata {
+        /// The file.
+        path: PathBuf,
+    },
+    /// Bytes follow the end of the log: a write that is in progress, or that a crash tore. It is
+    /// not damage. The next open or repair moves them aside.
+    #[non_exhaustive]
+    UnfinishedWrite {
+        /// The segment.
+        path: PathBuf,
+        /// Where they start.
+        position: u64,
+    },
+    /// The work on a partition could not be finished.
+    #[non_exhaustive]
+    Incomplete {
+        /// The partition's directory.
+        path: PathBuf,
+        /// What stopped it.
+        cause: Error,
+    },
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Damage { cause } => cause.fmt(f),
+            Self::BadIndexes { path } => {
+                write!(f, "{}: its indexes are missing or wrong", path.display())
+            }
+            Self::BadMetadata { path } => write!(f, "{}: damaged or lost", path.display()),
+            Self::UnfinishedWrite { path, position } => {
+                write!(f, "{}: an unfinished write starts at byte {position}", path.display())
+            }
+            Self::Incomplete { path, cause } => {
+                write!(f, "{}: could not finish: {cause}", path.display())
+            }
+        }
+    }
+}
+
+/// What [`verify`](crate::verify) or [`repair`](crate::repair) read and found.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Inspection {
+    /// The segments read.
+    pub segments: u64,
+    /// The records in intact batches.
+    pub records: u64,
+    /// The bytes of those batches.
+    pub bytes: u64,
+    /// What was wrong, by topic, partition and offset.
+    pub findings: Vec<Finding>,
+    /// The files in which repair has kept the bytes that it removed.
+    pub kept: Vec<PathBuf>,
+}
+
+impl Inspection {
+    /// Whether everything was read, and nothing was found but unfinished writes.
+    pub fn is_sound(&self) -> bool {
+        self.findings.iter().all(|finding| matches!(finding, Finding::UnfinishedWrite { .. }))
+    }
+
+    pub(crate) fn note_events(&mut self, events: Vec<RecoveryEvent>) {
+        for event in events {
+            match event {
+                RecoveryEvent::MetadataIgnored { path } => {
+                    self.findings.push(Finding::BadMetadata { path })
+                }
+                RecoveryEvent::TornTailCut { kept_in, .. } => self.kept.push(kept_in),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// A partition as found, for repair to act on.
+pub(super) struct Survey {
+    pub recovered: Recovered,
+    /// Only those with something wrong.
+    pub segments: Vec<FaultySegment>,
+    /// Offsets that no segment's bytes account for.
+    pub missing: Vec<Range<u64>>,
+}
+
+pub(super) struct FaultySegment {
+    pub base_offset: u64,
+    /// The end of its last batch or damage.
+    pub len: u64,
+    /// With none, only its indexes are wrong.
+    pub damage: Vec<Damage>,
+}
+
+pub(crate) async fn verify(disk: &Disk, dir: &Path, report: &mut Inspection) {
+    if let Err(cause) = survey(disk, dir, Access::ReadOnly, report).await {
+        report.findings.push(Finding::Incomplete { path: dir.into(), cause });
+    }
+}
+
+/// `None` if nothing at all is left of the partition.
+pub(super) async fn survey(
+    disk: &Disk,
+    dir: &Path,
+    access: Access,
+    report: &mut Inspection,
+) -> Result<Option<Survey>> {
+    let mut events = Vec::new();
+    let recovered = match recover(disk, dir, access, &mut events).await {
+        Err(cause)
+            if cause.is_io(ErrorKind::NotFound)
+                && matches!(&cause, Error::Io { path, .. } if path == dir) =>
+        {
+            report.findings.push(Finding::Damage { cause });
+            return Ok(None);
+        }
+        other => other?,
+    };
+    report.note_events(events);
+
+    let gaps = GapRule { gapless_from: recovered.mark.gapless_from };
+    let (mut segments, mut missing) = (Vec::new(), Vec::new());
+    let mut note_missing = |offsets: Range<u64>, report: &mut Inspection| {
+        let cause = Error::MissingOffsets { path: dir.into(), offsets: offsets.clone() };
+        report.findings.push(Finding::Damage { cause });
+        missing.push(offsets);
+    };
+    let first_base =
+        recovered.segments.first().map_or(recovered.end.offset, |first| first.base_offset);
+    if recovered.mark.start_offset < first_base {
+        note_missing(recovered.mark.start_offset..first_base, report);
+    }
+    for segment in &recovered.segments {
+        let (_, end_offset) = segment.reach();
+        // A running writer may not have written the indexes of later ones yet.
+        let is_sealed = segment.base_offset < recovered.mark.durable.segment;
+
+        let (end, faulty) = read_segment(disk, dir, segment, gaps, is_sealed, report).await?;
+        segments.extend(faulty);
+        if !gaps.allows(end.offset, end_offset) {
+            note_missing(end.offset..end_offset, report);
+        }
+    }
+    // An empty last segment that is gone takes no offsets with it, and is damage all the same.
+    if let Some(cause) = recovered.damage.clone().filter(|_| recovered.end.position == 0) {
+        report.findings.push(Finding::Damage { cause });
+    }
+    for excess in recovered
+        .cut
+        .trim
+        .iter()
+        .chain(&recovered.cut.remove)
+        .filter(|excess| !excess.keep.is_empty())
+    {
+        report.findings.push(Finding::UnfinishedWrite {
+            path: SegmentFile::Log.path(dir, excess.segment),
+            position: excess.keep.start,
+        });
+    }
+    Ok(Some(Survey { recovered, segments, missing }))
+}
+
+/// Gives where it ends, and what is wrong with it.
+async fn read_segment(
+    disk: &Disk,
+    dir: &Path,
+    segment: &Segment,
+    gaps: GapRule,
+    is_sealed: bool,
+    report: &mut Inspection,
+) -> Result<(LogPoint, Option<FaultySegment>)> {
+    let base_offset = segment.base_offset;
+    let path = SegmentFile::Log.path(dir, base_offset);
+    let summary = read_summary(disk, dir, base_offset).await?;
+    let file = disk.open(&path, OpenMode::Read).await?;
+    let bounds = Bounds::new(segment, disk.stat(&path).await?.len, summary, gaps);
+    let mut audit =
+        if is_sealed { start_audit(disk, dir, base_offset, bounds.len).await? } else { None };
+
+    let (mut walk, mut damage) =
+        (Walk::new(disk, &file, LogPoint::start_of(base_offset), bounds), Vec::new());
+    while let Some(step) = walk.next().await? {
+        let batch = match step {
+            Step::Batch(batch) => batch,
+            Step::Damage(found) => {
+                damage.push(found);
+                continue;
+            }
+        };
+        let bytes = walk.at.position - batch.len as u64..walk.at.position;
+        audit.iter_mut().for_each(|audit| audit.check(bytes.start, &batch));
+        if batch.codec().is_none()
+            && let Err(flaw) =
+                batch.check_records(walk.scanner.bytes_at(bytes.start, batch.len).await?)
+        {
+            damage.push(Damage { bytes, offsets: batch.base_offset..batch.next_offset(), flaw });
+        } else {
+            report.records += u64::from(batch.record_count);
+            report.bytes += batch.len as u64;
+        }
+    }
+    report.segments += 1;
+    report
+        .findings
+        .extend(damage.iter().map(|damage| Finding::Damage { cause: damage.error(&path) }));
+
+    let indexes_are_sound = (!is_sealed || audit.is_some_and(|audit| audit.passes(walk.at.offset)))
+        && matches_summary(disk, dir, base_offset, summary).await?;
+    if damage.is_empty() && !indexes_are_sound {
+        report.findings.push(Finding::BadIndexes { path });
+    }
+    let is_faulty = !damage.is_empty() || !indexes_are_sound;
+    Ok((walk.at, is_faulty.then_some(FaultySegment { base_offset, len: walk.at.position, damage })))
+}
+
+/// `None` if an index is missing, or too large to be right.
+async fn start_audit(
+    disk: &Disk,
+    dir: &Path,
+    base_offset: u64,
+    log_len: u64,
+) -> Result<Option<IndexAudit>> {
+    let read = async |kind: SegmentFile| {
+        let path = kind.path(dir, base_offset);
+        match if_found(disk.stat(&path).await)? {
+            Some(info) if info.len <= log_len + TIME_ENTRY_LEN as u64 => {
+                disk.read_file(&path, info.len as usize).await
+            }
+            _ => Ok(None),
+        }
+    };
+    let files = read(SegmentFile::OffsetIndex).await?.zip(read(SegmentFile::TimeIndex).await?);
+    Ok(files.map(|(offsets, times)| IndexAudit::new(base_offset, &offsets, &times)))
+}
+
+/// Kafka's segments have no summary, and nor need one that is being written.
+async fn matches_summary(
+    disk: &Disk,
+    dir: &Path,
+    base_offset: u64,
+    summary: Option<Summary>,
+) -> Result<bool> {
+    Ok(match summary {
+        Some(summary) => read_stored(disk, dir, summary).await?.is_some(),
+        // It may have been written since.
+        None => {
+            if_found(disk.stat(&SegmentFile::Summary.path(dir, base_offset)).await)?.is_none()
+                || read_summary(disk, dir, base_offset).await?.is_some()
+        }
+    })
+}

@@ -1,0 +1,8 @@
+//! Particular faults at particular moments, which random work would reach only by luck.
+
+mod failing_disk;
+mod limits;
+mod power_cuts;
+mod repair;
+mod rig;
+mod slow_disk;

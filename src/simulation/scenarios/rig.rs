@@ -1,0 +1,138 @@
+//! One partition in a simulated world.
+
+use std::ops::{Deref, Range};
+use std::path::{Path, PathBuf};
+
+use crate::format::names::SegmentFile;
+use crate::io::Op;
+use crate::io::sim::Fault;
+use crate::simulation::world::{DATA_DIR, World};
+use crate::{
+    Ack, Engine, EngineConfig, Partition, Producer, Record, Result, Seek, TopicConfig, WriteMode,
+};
+
+pub struct Rig {
+    world: World,
+    pub config: EngineConfig,
+    pub topic: TopicConfig,
+}
+
+impl Deref for Rig {
+    type Target = World;
+
+    fn deref(&self) -> &World {
+        &self.world
+    }
+}
+
+/// One for each seed in each write mode, with about ten single records to a segment.
+pub fn rigs(seeds: Range<u64>) -> impl Iterator<Item = Rig> {
+    let rig = |seed, mode| Rig {
+        world: World::new(seed),
+        config: EngineConfig::default().write_mode(mode),
+        topic: TopicConfig::default().segment_bytes(4000).index_interval_bytes(500),
+    };
+    seeds.flat_map(move |seed| [WriteMode::Direct, WriteMode::Buffered].map(|mode| rig(seed, mode)))
+}
+
+/// The value of record number `n`.
+pub fn value(n: u64) -> Vec<u8> {
+    (!n).to_be_bytes().repeat(40)
+}
+
+pub fn log_dir() -> PathBuf {
+    Path::new(DATA_DIR).join("events-0")
+}
+
+pub fn segment_file(kind: SegmentFile, base_offset: u64) -> PathBuf {
+    kind.path(&log_dir(), base_offset)
+}
+
+/// Whether it is about the `.log` file of a segment of the first partition.
+pub fn is_on_segment(op: &Op) -> bool {
+    let path = op.describe().1;
+    path.starts_with(log_dir()) && path.extension().is_some_and(|extension| extension == "log")
+}
+
+/// Appends the records one by one, each synced.
+pub async fn append(partition: &Partition, numbers: Range<u64>) -> Result<()> {
+    for n in numbers {
+        partition.append(Record::new(&value(n))).await?;
+    }
+    Ok(())
+}
+
+pub fn send(producer: &mut Producer, numbers: Range<u64>) -> Vec<Ack> {
+    numbers.map(|n| producer.try_send(Record::new(&value(n))).unwrap()).collect()
+}
+
+/// The offset and number of every record, each checked.
+pub async fn read_all(partition: &Partition) -> Result<Vec<(u64, u64)>> {
+    let (mut reader, mut found) = (partition.reader(Seek::Earliest).await?, Vec::new());
+    while let Some(batch) = reader.next().await? {
+        for record in batch.records() {
+            let bytes = record.value().unwrap();
+            let n = !u64::from_be_bytes(bytes[..8].try_into().unwrap());
+            assert_eq!(bytes, value(n));
+            found.push((record.offset(), n));
+        }
+    }
+    Ok(found)
+}
+
+impl Rig {
+    pub fn run<T>(&self, future: impl Future<Output = T>) -> T {
+        self.run_for(u64::MAX, future).expect("there is no limit")
+    }
+
+    pub async fn start(&self) -> Result<(Engine, Partition)> {
+        let engine = self.launch(&self.config, 1).open().await?;
+        let partition = engine.topic_or_create("events", self.topic.clone()).await?.partition(0)?;
+        Ok((engine, partition))
+    }
+
+    #[track_caller]
+    pub fn open(&self) -> (Engine, Partition) {
+        self.run(self.start()).unwrap()
+    }
+
+    /// A cleanly closed partition of `count` records.
+    pub fn fill(&self, count: u64) {
+        let (engine, partition) = self.open();
+        self.run(append(&partition, 0..count)).unwrap();
+        self.run(engine.close()).unwrap();
+    }
+
+    pub fn plan(&self, mut plan: impl FnMut(&Op) -> Option<Fault> + Send + 'static) {
+        self.machine().plan = Some(Box::new(move |op, _| plan(op)));
+    }
+
+    /// Does this to the next operation that `matches`, and to no other.
+    pub fn once(&self, fault: Fault, matches: impl Fn(&Op) -> bool + Send + 'static) {
+        let mut fault = Some(fault);
+        self.plan(move |op| fault.take_if(|_| matches(op)));
+    }
+
+    pub fn heal(&self) {
+        self.machine().plan = None;
+    }
+
+    /// The numbers of the records, which are at offsets from 0 on.
+    #[track_caller]
+    pub fn numbers(&self, partition: &Partition) -> Vec<u64> {
+        let (offsets, numbers): (Vec<_>, _) =
+            self.run(read_all(partition)).unwrap().into_iter().unzip();
+        assert!(offsets.into_iter().eq(partition.offsets().unwrap()));
+        numbers
+    }
+
+    /// How many records there are after a power cut. They are the first that were sent.
+    #[track_caller]
+    pub fn survivors(&self) -> u64 {
+        self.cut_power();
+        self.heal();
+        let numbers = self.numbers(&self.open().1);
+        assert!(numbers.iter().copied().eq(0..numbers.len() as u64), "{numbers:?}");
+        numbers.len() as u64
+    }
+}
