@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
-use uringlog::{Engine, Error, Partition, Record, Seek, TopicConfig, Wait};
+use uringlog::{Engine, EngineConfig, Error, Finding, Partition, Record, Seek, TopicConfig, Wait};
 
 use support::disk::{self, Segment};
 use support::encode::{at, overwrite};
@@ -351,4 +351,26 @@ fn keys_go_to_the_partitions_that_kafka_chooses() {
             }
         }
     });
+}
+
+#[test]
+#[ignore = "needs ../shared/kafka-golden"]
+fn verify_finds_only_what_is_wrong_in_kafkas_directories() {
+    let mut cases = disk::file_names(&golden_file(""));
+    cases.retain(|name| golden_file(name).is_dir());
+    assert!(cases.len() > 25);
+    for name in cases {
+        let report = uringlog::verify(golden_file(&name), EngineConfig::default()).unwrap();
+        let is_expected = match name.as_str() {
+            "unclean-bad-crc" | "unclean-torn-batch" => {
+                matches!(report.findings[..], [Finding::UnfinishedWrite { .. }])
+            }
+            _ if name.starts_with("legacy-") => matches!(
+                report.findings[..],
+                [Finding::Incomplete { cause: Error::Unsupported { .. }, .. }]
+            ),
+            _ => report.findings.is_empty() && report.records > 0,
+        };
+        assert!(is_expected, "{name}: {report:?}");
+    }
 }

@@ -107,7 +107,8 @@ impl Disk {
         let mut position = range.start;
         while position < range.end {
             // Memory is reserved only as the file proves to be that long.
-let len = (range.end - position).min(LARGEST_FIRST_READ.max(buffer.len() as u64)) as usize;
+            let len =
+                (range.end - position).min(LARGEST_FIRST_READ.max(buffer.len() as u64)) as usize;
             let (op, reply) =
                 self.submit(Op::Read { file: file.clone(), position, len, buffer }).await;
             let (Op::Read { buffer: filled, .. }, Reply::Count(count)) = (op, reply?) else {

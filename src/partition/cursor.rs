@@ -57,7 +57,8 @@ pub(crate) struct Cursor {
 }
 
 /// The start of a batch, or the end of a segment.
-struct Place { segment: u64,
+struct Place {
+    segment: u64,
     /// No gap in the segment can lead past this offset.
     gap_limit: u64,
     position: u64,
@@ -87,7 +88,11 @@ impl Expected {
 
 impl Place {
     fn new(segment: u64, position: u64, expected: Expected, next_read_len: u64) -> Self {
-        Self { segment, gap_limit: u64::MAX, position, expected,
+        Self {
+            segment,
+            gap_limit: u64::MAX,
+            position,
+            expected,
             window: Bytes::new(),
             next_read_len,
             prefetched_to: None,
@@ -108,7 +113,8 @@ impl Cursor {
             next_offset: offset,
             place: None,
             found: None,
-            is_following: false, checks_every_batch: false,
+            is_following: false,
+            checks_every_batch: false,
         })
     }
 
@@ -182,7 +188,9 @@ impl Cursor {
     async fn peek(&mut self, end: u64) -> Result<Option<BatchHeader>> {
         loop {
             match self.scan(end).await {
-                Err(Error::Corrupt { .. } | Error::MissingOffsets { .. }) if !self.checks_every_batch => {
+                Err(Error::Corrupt { .. } | Error::MissingOffsets { .. })
+                    if !self.checks_every_batch =>
+                {
                     (self.checks_every_batch, self.place) = (true, None);
                 }
                 settled => return settled,
@@ -218,13 +226,17 @@ impl Cursor {
     fn check(&self, place: &Place, header: BatchHeader) -> Result<BatchHeader, Flaw> {
         let fits = match place.expected {
             Expected::From(offset) if offset == header.base_offset => true,
-Expected::From(offset) => self.log.gaps.allows(offset, header.base_offset) && header.next_offset() <= place.gap_limit,
+            Expected::From(offset) => {
+                self.log.gaps.allows(offset, header.base_offset)
+                    && header.next_offset() <= place.gap_limit
+            }
             Expected::EndingOn(offset) => header.last_offset == offset,
         };
         if !fits {
             return Err(Flaw::WrongOffset);
         }
-        let is_vouched_for = !self.checks_every_batch && header.last_offset < self.next_offset
+        let is_vouched_for = !self.checks_every_batch
+            && header.last_offset < self.next_offset
             && header.base_offset >= self.log.gaps.gapless_from;
         if !is_vouched_for && header.len <= place.window.len() {
             header.verify(&place.window)?;
@@ -289,7 +301,11 @@ Expected::From(offset) => self.log.gaps.allows(offset, header.base_offset) && he
         };
         let until = range.until.unwrap_or(end.position).min(position + LARGEST_READ);
         let (window, _) = opened.read(position..until, &self.log).await?;
-        Ok(Place { window, gap_limit: end.offset, ..Place::new(end.segment, position, expected, SMALLEST_READ) })
+        Ok(Place {
+            window,
+            gap_limit: end.offset,
+            ..Place::new(end.segment, position, expected, SMALLEST_READ)
+        })
     }
 
     /// Reads at least `needed` bytes into the window, or moves on to the next segment.
@@ -298,7 +314,8 @@ Expected::From(offset) => self.log.gaps.allows(offset, header.base_offset) && he
             return Ok(());
         };
         let (opened, next_base) = self.open_segment(segment).await?;
-        let LogPoint { position: len, offset: gap_limit, .. } = opened.extent().end; if position >= len {
+        let LogPoint { position: len, offset: gap_limit, .. } = opened.extent().end;
+        if position >= len {
             return self.leave_segment(next_base);
         }
         if needed > LARGEST_TRUSTED_LEN
@@ -315,7 +332,7 @@ Expected::From(offset) => self.log.gaps.allows(offset, header.base_offset) && he
         }
         let Some(place) = &mut self.place else { return Ok(()) };
         place.gap_limit = gap_limit;
-let read_to = position + window.len() as u64;
+        let read_to = position + window.len() as u64;
         (place.window, place.next_read_len) = (window, LARGEST_READ.min(2 * next_read_len));
         if took_disk && next_read_len == LARGEST_READ {
             place.prefetched_to.get_or_insert(read_to);

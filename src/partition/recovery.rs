@@ -260,7 +260,10 @@ async fn vestige_of_mark(
 ) -> Result<Option<(u64, u64)>> {
     for &(base, _) in files.iter().filter(|(_, kind)| *kind == SegmentFile::Summary) {
         // A reader can summarise a new partition before its first mark is written.
-if let Some(summary) = read_summary(disk, dir, base).await?.filter(|summary| summary.extent.end.offset > 0) { if events.is_empty() {
+        if let Some(summary) =
+            read_summary(disk, dir, base).await?.filter(|summary| summary.extent.end.offset > 0)
+        {
+            if events.is_empty() {
                 events.push(RecoveryEvent::MetadataIgnored { path: dir.join(MARK_FILE) });
             }
             return Ok(Some((base, summary.gapless_from)));

@@ -176,7 +176,11 @@ impl Simulation {
                 self.check_closed(&partitions);
                 Outcome::Closed
             }
-            Err(Error::Io { .. } | Error::Fenced { .. } | Error::OutcomeUnknown { .. }) if expects_errors => Outcome::Failed,
+            Err(Error::Io { .. } | Error::Fenced { .. } | Error::OutcomeUnknown { .. })
+                if expects_errors =>
+            {
+                Outcome::Failed
+            }
             Err(error) => panic!("{error}"),
         }
     }

@@ -1,5 +1,6 @@
 //! The choice of back end, on hosts that allow io_uring and on those that do not.
 
+use std::time::Duration;
 use std::{fs, io};
 
 use uringlog::{Backend, Engine, Error, TopicConfig};
@@ -8,9 +9,9 @@ use crate::support::child::on_every_setup_in_own_process;
 use crate::support::entry::{append_each, numbered, replay};
 use crate::support::site::{close, on_every_setup};
 
-/// Makes `io_uring_setup` fail with `EPERM` on this thread and those it starts, as Docker does.
+/// Makes `io_uring_setup` fail on this thread and those it starts, as Docker does with `EPERM`.
 #[allow(unsafe_code)]
-fn forbid_io_uring() {
+fn fail_ring_setup(errno: i32) {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
     let instruction = |code: u32, k: u32, skip_if_unequal: u8| libc::sock_filter {
         code: code as u16,
@@ -21,7 +22,7 @@ fn forbid_io_uring() {
     let mut filter = [
         instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0), // The system call's number.
         instruction(BPF_JMP | BPF_JEQ | BPF_K, libc::SYS_io_uring_setup as u32, 1),
-        instruction(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, 0),
+        instruction(BPF_RET, libc::SECCOMP_RET_ERRNO | errno as u32, 0),
         instruction(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
     ];
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
@@ -77,7 +78,7 @@ fn what_is_in_use_is_what_was_asked_for_or_the_report_says_why_not() {
 #[test]
 fn where_io_uring_is_forbidden_auto_falls_back_and_says_why() {
     on_every_setup_in_own_process(|site| {
-        forbid_io_uring();
+        fail_ring_setup(libc::EPERM);
         let auto = site.config().backend(Backend::Auto).shards(2);
         let (engine, partition) = site.open_log_with(auto, TopicConfig::default());
         assert_eq!(engine.report().backend, Backend::Syscall);
@@ -92,12 +93,33 @@ fn where_io_uring_is_forbidden_auto_falls_back_and_says_why() {
 #[test]
 fn where_io_uring_is_forbidden_insisting_on_it_is_a_clear_error() {
     on_every_setup_in_own_process(|site| {
-        forbid_io_uring();
+        fail_ring_setup(libc::EPERM);
         let error = Engine::open(&site.dir, site.config().backend(Backend::Uring)).unwrap_err();
         assert!(matches!(error, Error::BackendUnavailable { .. }), "{error:?}");
         let why = error.to_string();
         assert!(why.contains("io_uring") && why.contains("not permitted"), "{why}");
         // The failed attempt must not keep the directory locked.
         close(&site.open());
+    });
+}
+
+#[test]
+fn where_a_ring_lacks_locked_memory_auto_falls_back_and_names_the_limit() {
+    on_every_setup_in_own_process(|site| {
+        fail_ring_setup(libc::ENOMEM);
+        let engine = site.open_with(site.config().backend(Backend::Auto));
+        assert_eq!(engine.report().backend, Backend::Syscall);
+        assert!(engine.report().fallbacks[0].contains("ulimit -l"), "{:?}", engine.report());
+    });
+}
+
+/// A spinning shard never waits on its ring, and must collect completions all the same.
+#[test]
+fn a_shard_that_never_sleeps_still_completes_appends() {
+    on_every_setup(|site| {
+        let (engine, partition) =
+            site.open_log_with(site.config().spin(Duration::MAX), TopicConfig::default());
+        append_each(&partition, &numbered(0..2));
+        close(&engine);
     });
 }

@@ -1,0 +1,41 @@
+//! A shard's thread dies, here because a caller's waker panics on it.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Wake, Waker};
+
+use uringlog::{Error, Record, Seek, TopicConfig, Wait};
+
+use crate::support::entry::{Entry, append_each, numbered, reader, replay, send};
+use crate::support::site::on_every_setup;
+use crate::support::waiting::{Bell, eventually};
+
+struct Bomb;
+
+impl Wake for Bomb {
+    fn wake(self: Arc<Self>) {
+        panic!("a waker that panics, on purpose");
+    }
+}
+
+#[test]
+fn when_a_shard_dies_nobody_hangs_and_reopening_finds_what_was_acknowledged() {
+    on_every_setup(|site| {
+        let (engine, partition) = site.open_log(TopicConfig::default());
+        append_each(&partition, &numbered(0..5));
+        let [mut first, mut second] = [(); 2].map(|()| reader(&partition, Seek::Latest));
+        let (mut bombed, mut innocent) = (pin!(first.next_or_wait()), pin!(second.next_or_wait()));
+        let (bomb, bell) = (Waker::from(Arc::new(Bomb)), Arc::new(Bell::default()));
+        assert!(bombed.as_mut().poll(&mut Context::from_waker(&bomb)).is_pending());
+        assert!(bell.poll(innocent.as_mut()).is_pending());
+
+        send(&mut partition.producer(), &Entry::numbered(5)).wait().unwrap();
+        eventually("the waiter behind the panic is woken", || bell.rang());
+        let error = partition.append(Record::new("late")).wait().unwrap_err();
+        assert!(error.to_string().ends_with(&Error::ShardFailed.to_string()), "{error}");
+        assert!(matches!(partition.fetch(0).wait(), Err(Error::ShardFailed)));
+        assert!(matches!(engine.close().wait(), Err(Error::ShardFailed)));
+
+        assert_eq!(replay(&site.reopen_log().1), numbered(0..6));
+    });
+}
