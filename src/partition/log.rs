@@ -105,6 +105,14 @@ impl Log {
         self.unreadable.get().map_or(Ok(()), |error| Err(error.clone()))
     }
 
+    /// Refuses appends until the engine is reopened, and gives the error that they will get.
+    pub(super) fn fence(&self, cause: Error) -> Error {
+        let error = Error::Fenced { path: self.dir.to_path_buf(), cause: Box::new(cause) };
+        tracing::error!(%error, "partition fenced");
+        self.intake.refuse(error.clone());
+        error
+    }
+
     /// Ends all use of the partition, and lets go of its files.
     pub(super) fn shut(&self, error: Error) {
         self.intake.refuse(error.clone());

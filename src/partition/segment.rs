@@ -175,6 +175,7 @@ impl Segment {
         } else if !is_stored {
             match contents.store(disk, log).await {
                 Ok(()) => is_stored = true,
+                Err(error) if error.is_failed_sync() => drop(log.fence(error)),
                 Err(error) => tracing::warn!(%error, "rebuilt indexes stay in memory"),
             }
             tracing::info!(path = %file.path().display(), "indexes rebuilt");

@@ -78,10 +78,6 @@ fn impaired(log: &Log, cause: &Error) -> RecoveryEvent {
     RecoveryEvent::PartitionImpaired { path: log.dir.to_path_buf(), cause: cause.clone() }
 }
 
-fn fenced(log: &Log, cause: Error) -> Error {
-    Error::Fenced { path: log.dir.to_path_buf(), cause: Box::new(cause) }
-}
-
 /// Acts on what recovery found. There is no writer if there is nowhere to append.
 async fn start(
     disk: Disk,
@@ -98,7 +94,7 @@ async fn start(
     let (Some(segment), None) = (last, &recovered.damage) else {
         let cause = recovered.damage.unwrap_or_else(|| log.missing(log.offsets()));
         events.push(impaired(&log, &cause));
-        log.intake.refuse(fenced(&log, cause));
+        log.fence(cause);
         return (log, None);
     };
 
@@ -376,9 +372,7 @@ impl Writer {
     }
 
     fn fence(&mut self, cause: Error, in_doubt_below: u64) {
-        let error = fenced(&self.log, cause);
-        tracing::error!(%error, "partition fenced");
-        self.log.intake.refuse(error.clone());
+        let error = self.log.fence(cause);
         self.log.intake.fail_unacknowledged(Failure { cause: error.clone(), in_doubt_below });
         self.fence = Some(error);
     }
