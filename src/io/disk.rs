@@ -120,6 +120,10 @@ impl Disk {
         Ok(buffer)
     }
 
+    pub async fn count_hole(&self, file: &File, position: u64) -> Result<usize> {
+        reply!(self, Op::CountHole { file: file.clone(), position }, Reply::Count)
+    }
+
     /// Up to `max_len` bytes from the start of a small file, or `None` if there is no such file.
     pub async fn read_file(&self, path: &Path, max_len: usize) -> Result<Option<Vec<u8>>> {
         let read = async |file| self.read(&file, 0..max_len as u64, Vec::new()).await;

@@ -74,6 +74,12 @@ pub(crate) enum Op {
         len: usize,
         buffer: Vec<u8>,
     },
+    /// Counts bytes from `position` that are known to be zeros without reading them: perhaps none,
+    /// and perhaps more than the file has.
+    CountHole {
+        file: File,
+        position: u64,
+    },
     /// Writes some of `buffer[range]`, and counts it.
     Write {
         file: File,
@@ -144,7 +150,9 @@ impl Op {
                 (Operation::Create, &**path)
             }
             Self::Open { path, .. } => (Operation::Open, &**path),
-            Self::Read { file, .. } | Self::Advise { file, .. } => (Operation::Read, file.path()),
+            Self::Read { file, .. } | Self::CountHole { file, .. } | Self::Advise { file, .. } => {
+                (Operation::Read, file.path())
+            }
             Self::Stat { path } => (Operation::Read, &**path),
             Self::Write { file, .. } => (Operation::Write, file.path()),
             Self::SyncData { file } | Self::SyncDir { dir: file } => (Operation::Sync, file.path()),

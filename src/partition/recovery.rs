@@ -329,7 +329,8 @@ async fn scan_from(
 ) -> Result<Vec<LogPoint>> {
     let mut ends: Vec<LogPoint> = Vec::new();
     for &segment in bases {
-        let file = disk.open(&SegmentFile::Log.path(dir, segment), OpenMode::Read).await?;
+        // Reading ahead would cache the preallocated zeros, which stops them being a hole.
+        let file = disk.open(&SegmentFile::Log.path(dir, segment), OpenMode::ReadRandom).await?;
         let len = disk.stat(file.path()).await?.len;
         let mut scanner = Scanner::new(disk, &file, len);
         let mut end = match ends.last() {

@@ -117,12 +117,14 @@ impl<'a> Scanner<'a> {
             if bytes.is_empty() {
                 return Ok(end_of_data);
             }
-            // Folding vectorises where searching does not, and most windows are all zeros.
-            if bytes.iter().fold(0, |any, byte| any | byte) != 0 {
-                let last = bytes.iter().rposition(|&byte| byte != 0).unwrap_or(0);
-                end_of_data = position + last as u64 + 1;
-            }
+            let data_len = bytes.iter().rposition(|&byte| byte != 0).map(|last| last as u64 + 1);
+            end_of_data = data_len.map_or(end_of_data, |len| position + len);
             position += bytes.len() as u64;
+            // Preallocated space can be large, and was never written.
+            if position < self.end {
+                position = position
+                    .saturating_add(self.disk.count_hole(self.file, position).await? as u64);
+            }
         }
     }
 }

@@ -36,6 +36,16 @@ fn attempt(op: &mut Op) -> io::Result<Reply> {
             let count = rustix::io::pwrite(descriptor(file)?, &buffer[range.clone()], *position)?;
             return Ok(Reply::Count(count));
         }
+        Op::CountHole { file, position } => {
+            return Ok(Reply::Count(
+                match fs::seek(descriptor(file)?, fs::SeekFrom::Data(*position)) {
+                    Ok(data) => data.saturating_sub(*position) as usize,
+                    Err(rustix::io::Errno::NXIO) => usize::MAX,
+                    // Reading the bytes reports any real fault.
+                    Err(_) => 0,
+                },
+            ));
+        }
         Op::Stat { path } => {
             let metadata = std::fs::metadata(path)?;
             let modified = metadata

@@ -324,6 +324,16 @@ impl Machine {
                     .write(file, *position as usize, &buffer[range.clone()], fault)
                     .map(Reply::Count);
             }
+            Op::CountHole { file, position } => {
+                let rest = self
+                    .file(inode_of(file))?
+                    .bytes
+                    .cached
+                    .get(*position as usize..)
+                    .unwrap_or_default();
+                let zeros = rest.iter().position(|&byte| byte != 0).unwrap_or(usize::MAX);
+                return Ok(Reply::Count(zeros - zeros % SECTOR));
+            }
             Op::Stat { path } => {
                 let id = self.resolve(path)?;
                 let info =

@@ -52,7 +52,7 @@ fn ten_thousand_segments_stay_within_few_descriptors_and_cost_nothing_to_open() 
 #[test]
 fn after_a_kill_neither_opening_nor_appending_reads_the_whole_active_segment() {
     let mut rig = rigs(0..1).next().unwrap();
-    rig.topic = rig.topic.segment_bytes(1 << 30).preallocate(false);
+    rig.topic = rig.topic.segment_bytes(1 << 30);
     let (_engine, partition) = rig.open();
     let large = vec![1; 1_000_000];
     for _ in 0..100 {
