@@ -21,10 +21,18 @@ const LINGER_POLL: Duration = Duration::from_millis(5);
 const PARTITIONS: &str = "partitions";
 
 /// A topic as found on disk.
+#[derive(Default)]
 pub(super) struct StoredTopic {
     pub config: TopicConfig,
     /// Kafka's directories may hold only some of a topic's partitions.
     pub partitions: BTreeMap<u32, Contents>,
+}
+
+impl StoredTopic {
+    fn adopt(&mut self, number: u32) {
+        self.partitions.insert(number, Contents::Log);
+        self.config.partitions = self.config.partitions.max(number + 1);
+    }
 }
 
 /// What a directory that is named like a partition holds.
@@ -145,25 +153,32 @@ pub(super) async fn find_topics(
             Err(Unreadable::Damaged) => events.push(RecoveryEvent::MetadataIgnored { path }),
         }
     }
-    let mut adopted = BTreeMap::new();
+    let (mut adopted, mut unlisted) = (BTreeMap::new(), Vec::new());
     for entry in entries.iter().filter(|entry| entry.is_dir) {
         let Some((name, number)) = names::parse_partition_dir(&entry.name) else { continue };
         let (path, known) = (dir.join(&entry.name), topics.get(name));
-        // One that cannot be listed may hold a log, and opening it reports the problem.
-        if known.is_some_and(|topic| number < topic.config.partitions)
-            || survey(disk, &path).await.is_ok_and(|contents| contents != Contents::Log)
-        {
+        if known.is_some_and(|topic| number < topic.config.partitions) {
             continue;
         }
         // Taking it in would change the partition of every key.
-        if known.is_some() || number >= MAX_PARTITIONS {
-            events.push(RecoveryEvent::StrayPartition { path });
-            continue;
+        let is_stray = known.is_some() || number >= MAX_PARTITIONS;
+        match survey(disk, &path).await {
+            Ok(Contents::Foreign | Contents::New) => {}
+            _ if is_stray => events.push(RecoveryEvent::StrayPartition { path }),
+            Ok(Contents::Log) => {
+                adopted.entry(name.to_owned()).or_insert_with(StoredTopic::default).adopt(number)
+            }
+            Err(cause) => {
+                unlisted.push((name, number, RecoveryEvent::PartitionImpaired { path, cause }))
+            }
         }
-        let new = || StoredTopic { config: TopicConfig::default(), partitions: BTreeMap::new() };
-        let topic = adopted.entry(name.to_owned()).or_insert_with(new);
-        topic.partitions.insert(number, Contents::Log);
-        topic.config.partitions = topic.config.partitions.max(number + 1);
+    }
+    // A directory that cannot be listed may be a partition, but is no proof of a topic.
+    for (name, number, event) in unlisted {
+        match adopted.get_mut(name) {
+            Some(topic) => topic.adopt(number),
+            None => events.push(event),
+        }
     }
     topics.append(&mut adopted);
     Ok(topics)

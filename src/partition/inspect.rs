@@ -108,6 +108,9 @@ impl Inspection {
                 RecoveryEvent::MetadataIgnored { path } => {
                     self.findings.push(Finding::BadMetadata { path })
                 }
+                RecoveryEvent::PartitionImpaired { path, cause } => {
+                    self.findings.push(Finding::Incomplete { path, cause })
+                }
                 RecoveryEvent::TornTailCut { kept_in, .. } => self.kept.push(kept_in),
                 _ => {}
             }
