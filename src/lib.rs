@@ -50,7 +50,11 @@ compile_error!("uringlog runs only on Linux");
 
 mod engine;
 mod error;
+#[cfg_attr(feature = "unstable-internals", allow(missing_docs))]
 mod format;
+#[cfg(feature = "unstable-internals")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod io;
 mod partition;
 mod shard;

@@ -93,7 +93,7 @@ impl<'a> Append<'a> {
     }
 
     /// Writes it as a batch of its own, all but the checksum. `out` has its exact size.
-    pub(super) fn encode(&self, out: &mut [u8], base_offset: u64) {
+    pub fn encode(&self, out: &mut [u8], base_offset: u64) {
         let mut builder = BatchBuilder::EMPTY;
         match &self.content {
             Content::Single(record) => builder.push(out, record),

@@ -1,0 +1,91 @@
+//! Batch headers, records and their headers, as a read and as an encoded append parse them.
+#![no_main]
+
+use libfuzzer_sys::fuzz_target;
+use uringlog::fuzzing::{BatchHeader, HEADER_LEN, set_checksum, store_encoded, store_records};
+use uringlog::{Error, Header, Record};
+
+const BASE_OFFSET: u64 = 1 << 40;
+
+#[derive(Debug, PartialEq)]
+struct Content<'a> {
+    timestamp: i64,
+    key: Option<&'a [u8]>,
+    value: Option<&'a [u8]>,
+    headers: Vec<Header<'a>>,
+}
+
+fuzz_target!(|bytes: &[u8]| {
+    check(bytes);
+    // Mutation alone would seldom get past the length and the checksum.
+    if bytes.len() >= HEADER_LEN {
+        let mut sealed = bytes.to_vec();
+        sealed[8..12].copy_from_slice(&(bytes.len() as u32 - 12).to_be_bytes());
+        sealed[16] = 2;
+        set_checksum(&mut sealed);
+        check(&sealed);
+    }
+});
+
+fn check(bytes: &[u8]) {
+    let parsed = read(bytes);
+    match store_encoded(bytes, BASE_OFFSET) {
+        Ok(stored) => {
+            let (header, contents) = parsed.as_ref().expect("an append took what a read refuses");
+            assert_eq!(header.len, bytes.len());
+            assert_stores(&stored, contents);
+        }
+        Err(Error::InvalidRecord { .. } | Error::InvalidTimestamp { .. }) => {}
+        Err(other) => panic!("{other}"),
+    }
+    if let Some((_, contents)) = parsed {
+        encode_again(&contents);
+    }
+}
+
+/// Makes the checks that a reader makes.
+fn read(bytes: &[u8]) -> Option<(BatchHeader, Vec<Content<'_>>)> {
+    let header = BatchHeader::parse(bytes).ok()?;
+    assert!(header.len >= HEADER_LEN);
+    assert!(header.base_offset <= header.last_offset && header.next_offset() <= i64::MAX as u64);
+    header.verify(bytes).ok()?;
+    assert_eq!(crc32c::crc32c(&bytes[21..header.len]).to_be_bytes(), bytes[17..21]);
+    header.check_records(bytes).ok()?;
+
+    let offsets: Vec<_> = header.records(bytes).map(|record| record.offset()).collect();
+    assert_eq!(offsets.len(), header.record_count as usize);
+    assert!(offsets.is_sorted_by(|a, b| a < b));
+    assert!(offsets.iter().all(|at| (header.base_offset..=header.last_offset).contains(at)));
+
+    let contents = header.records(bytes).map(|record| Content {
+        timestamp: record.timestamp(),
+        key: record.key(),
+        value: record.value(),
+        headers: record.headers().collect(),
+    });
+    Some((header, contents.collect()))
+}
+
+fn assert_stores(stored: &[u8], expected: &[Content<'_>]) {
+    let (header, contents) = read(stored).expect("a stored batch cannot be read");
+    assert_eq!(contents, expected);
+    assert_eq!(header.len, stored.len());
+    assert_eq!(header.base_offset, BASE_OFFSET);
+    assert_eq!(header.next_offset(), BASE_OFFSET + expected.len() as u64);
+    assert_eq!(Some(header.max_timestamp), expected.iter().map(|it| it.timestamp).max());
+}
+
+fn encode_again(contents: &[Content<'_>]) {
+    let records = contents.iter().map(|content| {
+        let record = content.value.map_or_else(Record::null, Record::new);
+        let record = content.key.map_or(record, |key| record.key(key));
+        record.timestamp(content.timestamp).headers(&content.headers)
+    });
+    let stored = store_records(&records.collect::<Vec<_>>(), BASE_OFFSET);
+    let is_valid = !contents.is_empty() && contents.iter().all(|it| it.timestamp >= -1);
+    assert_eq!(stored.is_ok(), is_valid);
+    if let Ok(stored) = stored {
+        assert_stores(&stored, contents);
+        assert_eq!(store_encoded(&stored, BASE_OFFSET).unwrap(), stored);
+    }
+}

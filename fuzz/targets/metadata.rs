@@ -1,0 +1,105 @@
+//! Marks, summaries, text files, file names and settings. Whatever parses must survive a round trip.
+#![no_main]
+
+use std::path::Path;
+
+use libfuzzer_sys::fuzz_target;
+use uringlog::fuzzing::{
+    Mark, SegmentFile, Summary, decode_text_file, encode_text_file, parse_partition_dir,
+    parse_topic_file, partition_dir, topic_file,
+};
+use uringlog::{Error, TopicConfig};
+
+// Each file is tried as it is, and with the frame and checksum that mutation would seldom find.
+fuzz_target!(|bytes: &[u8]| {
+    check_mark(bytes);
+    let (first, second) = bytes.split_at(bytes.len() / 2);
+    let slots = [first, second].map(|fields| framed(b"ULMK", fields, 68, Mark::FILE_LEN / 2));
+    check_mark(&slots.concat());
+
+    check_summary(bytes);
+    check_summary(&framed(b"ULSM", bytes, Summary::FILE_LEN, Summary::FILE_LEN));
+
+    check_text_file(bytes);
+    for body in [bytes, &[b"version=1\n", bytes].concat()] {
+        let checksum = format!("crc32c={:08x}\n", crc32c::crc32c(body));
+        check_text_file(&[body, checksum.as_bytes()].concat());
+    }
+
+    if let Ok(text) = str::from_utf8(bytes) {
+        check_name(text);
+        check_name(&format!("{text:0>24}"));
+        let (name, value) = text.split_once('=').unwrap_or(("", text));
+        check_setting(name, value);
+        TopicConfig::default().settings().for_each(|(name, _)| check_setting(name, text));
+    }
+});
+
+/// A record of `len` bytes, padded to `room`. The version is the first four bytes of `rest`.
+fn framed(tag: &[u8], rest: &[u8], len: usize, room: usize) -> Vec<u8> {
+    let mut bytes = [tag, rest].concat();
+    bytes.resize(len - 4, 0);
+    bytes.extend(crc32c::crc32c(&bytes).to_be_bytes());
+    bytes.resize(room, 0);
+    bytes
+}
+
+fn check_mark(bytes: &[u8]) {
+    let Ok(mark) = Mark::decode_file(bytes) else { return };
+    let slot = mark.encode_slot();
+    assert!(bytes.chunks(Mark::FILE_LEN / 2).any(|stored| stored.starts_with(&slot)));
+    assert_eq!(Mark::decode_file(&mark.encode_file()), Ok(mark));
+    assert!(mark.start_offset.max(mark.durable.segment) <= mark.durable.offset);
+}
+
+fn check_summary(bytes: &[u8]) {
+    let Ok(summary) = Summary::decode(bytes) else { return };
+    assert_eq!(summary.encode(), bytes[..Summary::FILE_LEN]);
+    assert!(summary.extent.end.segment <= summary.extent.end.offset);
+}
+
+fn check_text_file(bytes: &[u8]) {
+    let Ok(entries) = decode_text_file(bytes) else { return };
+    // A carriage return that ends a value would be read back as part of the line's end.
+    if !bytes.contains(&b'\r') {
+        let again = encode_text_file(entries.iter().map(|&(name, value)| (name, value.into())));
+        assert_eq!(decode_text_file(&again), Ok(entries));
+    }
+    let mut flipped = bytes.to_vec();
+    flipped[bytes.len() / 2] ^= 1;
+    assert!(decode_text_file(&flipped).is_err());
+}
+
+/// If two names meant the same thing, the engine would list one file and open another.
+fn check_name(name: &str) {
+    let here = Path::new("");
+    let rebuilt = [
+        SegmentFile::parse(name).map(|(base_offset, kind)| kind.path(here, base_offset)),
+        parse_topic_file(name).map(|topic| topic_file(here, topic)),
+        parse_partition_dir(name).map(|(topic, number)| partition_dir(here, topic, number)),
+    ];
+    for path in rebuilt.into_iter().flatten() {
+        assert_eq!(path.as_os_str(), name);
+        assert!(!name.contains(['/', '\0']));
+    }
+}
+
+fn check_setting(name: &str, value: &str) {
+    let default = TopicConfig::default();
+    match default.clone().set(name, value) {
+        Ok(config) => {
+            let shown = config.get(name).unwrap();
+            let given = value.trim();
+            match given.parse::<u64>() {
+                Ok(number) => assert_eq!(shown, number.to_string()),
+                Err(_) => assert!(shown.eq_ignore_ascii_case(given)),
+            }
+            let mut pairs = config.settings().zip(default.settings());
+            assert!(pairs.all(|(new, old)| new == old || new.0 == name));
+            assert_eq!(default.set(name, &shown).unwrap(), config);
+        }
+        Err(Error::UnknownSetting { .. }) => assert_eq!(default.get(name), None),
+        Err(Error::InvalidSetting { name: blamed, .. }) => assert_eq!(blamed, name),
+        Err(other) => panic!("{other}"),
+    }
+}

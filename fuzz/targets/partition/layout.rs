@@ -1,0 +1,153 @@
+//! Turns fuzzer input into a partition's files: a plausible log first, then faults on top.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use arbitrary::Arbitrary;
+use uringlog::Record;
+use uringlog::fuzzing::{
+    BatchHeader, Extent, IndexRule, MARK_FILE, Mark, SegmentFile, Summary, store_records,
+};
+
+pub const INDEX_RULE: IndexRule = IndexRule { interval_bytes: 100, interval_ms: 0 };
+
+pub type Files = BTreeMap<PathBuf, Vec<u8>>;
+
+#[derive(Arbitrary, Debug)]
+pub struct Layout {
+    first_offset: u8,
+    /// Which of the boundaries between batches the mark is at. Kafka's directories have no mark.
+    mark: Option<u8>,
+    faults: [Option<(u8, Fault)>; 3],
+    steps: Vec<Step>,
+}
+
+#[derive(Arbitrary, Debug)]
+enum Step {
+    Batch { timestamps: (u8, Option<u8>), value_len: u8 },
+    Gap(u8),
+    Index,
+    Roll,
+}
+
+#[derive(Arbitrary, Debug)]
+enum Fault {
+    Remove,
+    Resize(u16),
+    Flip { at: u16, bits: u8 },
+    Write { at: u16, bytes: Vec<u8> },
+    Copy { from: u16, to: u16, len: u8 },
+    Forge { field: u8, value: u64 },
+}
+
+impl Layout {
+    /// Whether a mark or a summary may pass its checksum and yet be untrue.
+    pub fn is_forged(&self) -> bool {
+        self.faults.iter().flatten().any(|(_, fault)| matches!(fault, Fault::Forge { .. }))
+    }
+
+    pub fn files(&self, dir: &Path) -> Files {
+        let mut files = self.intact_files(dir);
+        for (choice, fault) in self.faults.iter().flatten() {
+            let Some(path) = files.keys().cycle().nth((*choice).into()).cloned() else { break };
+            let bytes = files.remove(&path).unwrap();
+            files.extend(fault.apply(bytes).map(|bytes| (path, bytes)));
+        }
+        files
+    }
+
+    fn intact_files(&self, dir: &Path) -> Files {
+        let start_offset = u64::from(self.first_offset);
+        let mut extent = Extent::empty(start_offset);
+        let mut files = Files::from([(SegmentFile::Log.path(dir, start_offset), Vec::new())]);
+        let (mut offsets, mut times) = (Vec::new(), Vec::new());
+        let mut boundaries = vec![extent.end];
+        let (mut next_offset, mut gapless_from) = (start_offset, start_offset);
+        // Only Kafka leaves gaps, so they all come before anything that the engine indexed.
+        let mut is_adopted = false;
+        for step in self.steps.iter().take(24) {
+            let base = extent.end.segment;
+            match *step {
+                Step::Batch { timestamps: (first, second), value_len } => {
+                    let value = vec![b'v'; value_len.into()];
+                    let record = |time: u8| Record::new(&value).timestamp(i64::from(time) - 1);
+                    let records: Vec<_> = [first].into_iter().chain(second).map(record).collect();
+                    let batch = store_records(&records, next_offset).unwrap();
+                    if next_offset > extent.end.offset {
+                        (gapless_from, boundaries) = (next_offset, Vec::new());
+                    }
+                    if let Some(new) = extent.add(&BatchHeader::parse(&batch).unwrap(), INDEX_RULE)
+                    {
+                        offsets.extend(new.offset.encode(base));
+                        times.extend(new.time.iter().flat_map(|entry| entry.encode(base)));
+                    }
+                    files.entry(SegmentFile::Log.path(dir, base)).or_default().extend(batch);
+                    next_offset = extent.end.offset;
+                    boundaries.push(extent.end);
+                }
+                Step::Gap(len) if !is_adopted => next_offset += u64::from(len),
+                Step::Index if next_offset == extent.end.offset => {
+                    is_adopted = true;
+                    let (offset_index_crc, time_index_crc) =
+                        (crc32c::crc32c(&offsets), crc32c::crc32c(&times));
+                    let summary =
+                        Summary { extent, offset_index_crc, time_index_crc, gapless_from };
+                    let mut times = times.clone();
+                    times.extend(extent.closing_entry().iter().flat_map(|it| it.encode(base)));
+                    files.insert(SegmentFile::OffsetIndex.path(dir, base), offsets.clone());
+                    files.insert(SegmentFile::TimeIndex.path(dir, base), times);
+                    files.insert(SegmentFile::Summary.path(dir, base), summary.encode());
+                }
+                Step::Roll if !extent.is_empty() => {
+                    extent = Extent::empty(extent.end.offset);
+                    (offsets, times) = Default::default();
+                    files.insert(SegmentFile::Log.path(dir, extent.end.segment), Vec::new());
+                    boundaries.push(extent.end);
+                }
+                Step::Gap(_) | Step::Index | Step::Roll => {}
+            }
+        }
+        if let Some(choice) = self.mark {
+            let durable = boundaries[usize::from(choice) % boundaries.len()];
+            let mark =
+                Mark { sequence: 1, durable, segment_created: 0, start_offset, gapless_from };
+            files.insert(dir.join(MARK_FILE), mark.encode_slot());
+        }
+        files
+    }
+}
+
+impl Fault {
+    fn apply(&self, mut file: Vec<u8>) -> Option<Vec<u8>> {
+        let len = file.len();
+        let within = |at: u16| usize::from(at) % (len + 1);
+        match *self {
+            Self::Remove => return None,
+            Self::Resize(to) => file.resize(usize::from(to) % (2 * len + 1), 0),
+            Self::Flip { at, bits } => {
+                if let Some(byte) = file.get_mut(within(at)) {
+                    *byte ^= bits;
+                }
+            }
+            Self::Write { at, ref bytes } => write(&mut file, within(at), bytes),
+            Self::Copy { from, to, len } => {
+                let bytes: Vec<_> = file[within(from)..].iter().copied().take(len.into()).collect();
+                write(&mut file, within(to), &bytes);
+            }
+            // Marks and summaries are a tag, a version, 64-bit fields and a checksum.
+            Self::Forge { field, value } if file.starts_with(b"UL") && len >= 20 => {
+                let at = 8 + 8 * (usize::from(field) % ((len - 12) / 8));
+                write(&mut file, at, &value.to_be_bytes());
+                let crc = crc32c::crc32c(&file[..len - 4]);
+                write(&mut file, len - 4, &crc.to_be_bytes());
+            }
+            Self::Forge { .. } => {}
+        }
+        Some(file)
+    }
+}
+
+fn write(file: &mut Vec<u8>, at: usize, bytes: &[u8]) {
+    file.resize(file.len().max(at + bytes.len()), 0);
+    file[at..at + bytes.len()].copy_from_slice(bytes);
+}

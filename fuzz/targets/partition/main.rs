@@ -1,0 +1,136 @@
+//! Opens, reads and appends to a damaged partition directory, through the public API.
+#![no_main]
+
+mod layout;
+
+use std::fs;
+use std::ops::Range;
+use std::path::Path;
+
+use layout::{Files, INDEX_RULE, Layout};
+use libfuzzer_sys::fuzz_target;
+use uringlog::fuzzing::{encode_text_file, partition_dir, topic_file};
+use uringlog::{
+    Backend, Engine, EngineConfig, Error, Partition, Record, RecoveryEvent, Seek, Wait, WriteMode,
+};
+
+const TOPIC: &str = "fuzz";
+
+#[derive(Debug, Default, PartialEq)]
+struct Replay {
+    /// Offsets and timestamps.
+    records: Vec<(u64, i64)>,
+    /// Offsets that an error named.
+    lost: Vec<Range<u64>>,
+}
+
+fuzz_target!(|layout: Layout| {
+    // Syncs are free on a tmpfs, and nothing here depends on them.
+    let data = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+    let files = create(data.path(), &layout);
+
+    let (engine, partition) = open(data.path());
+    assert_no_byte_is_lost(&files, &engine);
+    let Ok(offsets) = partition.offsets() else {
+        let mut events = engine.report().recovery.iter();
+        assert!(events.any(|event| matches!(event, RecoveryEvent::PartitionImpaired { .. })));
+        return;
+    };
+    let found = replay(&partition, &files);
+    for &(offset, timestamp) in &found.records {
+        let fetched = partition.fetch(offset).wait().map(|it| it.map(|it| it.timestamp()));
+        let sought = partition.reader(Seek::Timestamp(timestamp.max(0))).wait();
+        // Only a scan could expose a forged summary, and a summary is there to save that scan.
+        if found.lost.is_empty() && !layout.is_forged() {
+            assert_eq!(fetched.unwrap(), Some(timestamp));
+            let first = found.records.iter().find(|(_, other)| *other >= timestamp.max(0));
+            assert_eq!(sought.unwrap().position(), first.map_or(offsets.end, |(at, _)| *at));
+        }
+    }
+
+    let Ok(appended) = partition.append(Record::new("new").timestamp(0)).wait() else { return };
+    assert_eq!(appended.offset, offsets.end);
+    drop((engine, partition));
+    if !layout.is_forged() {
+        let (_engine, partition) = open(data.path());
+        assert_eq!(partition.offsets().unwrap().end, offsets.end + 1);
+        let record = partition.fetch(appended.offset).wait().unwrap().unwrap();
+        assert_eq!(record.value(), Some(&b"new"[..]));
+    }
+});
+
+fn create(data: &Path, layout: &Layout) -> Files {
+    // The indexes are small so that they stay under the allocation limit, and no timer rolls.
+    let settings = [
+        ("partitions", 1),
+        ("segment.index.bytes", 4096),
+        ("segment.ms", i64::MAX as u64),
+        ("index.interval.bytes", INDEX_RULE.interval_bytes),
+    ];
+    let settings = encode_text_file(settings.map(|(name, value)| (name, value.to_string())));
+    fs::write(topic_file(data, TOPIC), settings).unwrap();
+    let dir = partition_dir(data, TOPIC, 0);
+    fs::create_dir(&dir).unwrap();
+    let files = layout.files(&dir);
+    files.iter().for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
+    files
+}
+
+fn open(data: &Path) -> (Engine, Partition) {
+    let config = EngineConfig::default().backend(Backend::Syscall).write_mode(WriteMode::Buffered);
+    let engine = Engine::open(data, config.shards(1).pin(false)).unwrap();
+    let partition = engine.topic(TOPIC).unwrap().partition(0).unwrap();
+    (engine, partition)
+}
+
+fn logs(files: &Files) -> impl Iterator<Item = (&Path, &[u8])> {
+    let all = files.iter().map(|(path, bytes)| (path.as_path(), bytes.as_slice()));
+    all.filter(|(path, _)| path.extension().is_some_and(|extension| extension == "log"))
+}
+
+/// But for trailing zeros, each byte is still in its segment or in a file that the report names.
+fn assert_no_byte_is_lost(files: &Files, engine: &Engine) {
+    for (log, before) in logs(files) {
+        let mut after = fs::read(log).unwrap_or_default();
+        for event in &engine.report().recovery {
+            if let RecoveryEvent::TornTailCut { path, kept_in, .. } = event
+                && path == log
+            {
+                after.extend(fs::read(kept_in).unwrap());
+            }
+        }
+        let rest = before.strip_prefix(&after[..]).expect("recovery changed a segment");
+        assert!(rest.iter().all(|&byte| byte == 0), "recovery dropped part of a segment");
+    }
+}
+
+/// Reads everything, going on from wherever each error says to.
+fn replay(partition: &Partition, files: &Files) -> Replay {
+    let mut found = Replay::default();
+    let valid = partition.offsets().unwrap();
+    let mut reader = partition.reader(Seek::Earliest).wait().unwrap();
+    loop {
+        let position = reader.position();
+        match reader.next().wait() {
+            Ok(Some(batch)) => {
+                let bytes = &batch.as_bytes()[..];
+                assert_eq!(crc32c::crc32c(&bytes[21..]).to_be_bytes(), bytes[17..21]);
+                assert!(logs(files).any(|(_, log)| log.windows(bytes.len()).any(|it| it == bytes)));
+                assert!(batch.records().all(|it| (position..valid.end).contains(&it.offset())));
+                assert!(reader.position() > position);
+                found.records.extend(batch.records().map(|it| (it.offset(), it.timestamp())));
+            }
+            Ok(None) => return found,
+            Err(Error::Corrupt { offsets, .. } | Error::MissingOffsets { offsets, .. }) => {
+                assert!(offsets.end > position, "reading on from {offsets:?} never ends");
+                reader.seek(Seek::Offset(offsets.end.min(valid.end))).wait().unwrap();
+                found.lost.push(offsets);
+            }
+            Err(Error::Unsupported { .. }) => {
+                found.lost.push(position..valid.end);
+                return found;
+            }
+            Err(other) => panic!("{other}"),
+        }
+    }
+}

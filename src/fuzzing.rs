@@ -1,0 +1,31 @@
+//! The internals that the targets in `fuzz/` use. Any release may change them.
+
+pub use crate::format::batch::{BatchHeader, HEADER_LEN, set_checksum};
+pub use crate::format::checkpoint::{Mark, Summary};
+pub use crate::format::extent::{Extent, IndexRule};
+pub use crate::format::index::Indexes;
+pub use crate::format::names::{
+    MARK_FILE, SegmentFile, parse_partition_dir, parse_topic_file, partition_dir, topic_file,
+};
+pub use crate::format::topic_file::{decode as decode_text_file, encode as encode_text_file};
+
+use crate::io::os::OsHost;
+use crate::partition::Append;
+use crate::{Record, Result};
+
+/// The batch that appending `records` would store.
+pub fn store_records(records: &[Record<'_>], base_offset: u64) -> Result<Vec<u8>> {
+    Ok(store(&Append::records(records, &OsHost::new())?, base_offset))
+}
+
+/// The batch that appending a producer's `batch` would store.
+pub fn store_encoded(batch: &[u8], base_offset: u64) -> Result<Vec<u8>> {
+    Ok(store(&Append::encoded(batch)?, base_offset))
+}
+
+fn store(append: &Append<'_>, base_offset: u64) -> Vec<u8> {
+    let mut batch = vec![0; append.len];
+    append.encode(&mut batch, base_offset);
+    set_checksum(&mut batch);
+    batch
+}
