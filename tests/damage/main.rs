@@ -1,0 +1,21 @@
+//! What the engine makes of damaged files, checked on real ones through its public API.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod observe;
+mod stage;
+
+mod bad_indexes;
+mod bad_metadata;
+mod false_lengths;
+mod foreign_entries;
+mod isolation;
+mod lost_segments;
+mod mapped_files;
+mod mid_log;
+mod newer_formats;
+mod odd_timestamps;
+mod padding;
+mod torn_tail;
+mod wrong_offsets;
