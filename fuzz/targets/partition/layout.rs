@@ -1,6 +1,7 @@
 //! Turns fuzzer input into a partition's files: a plausible log first, then faults on top.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use arbitrary::Arbitrary;
@@ -13,13 +14,23 @@ pub const INDEX_RULE: IndexRule = IndexRule { interval_bytes: 100, interval_ms: 
 
 pub type Files = BTreeMap<PathBuf, Vec<u8>>;
 
+/// A partition before its faults.
+pub struct Intact {
+    pub files: Files,
+    /// Offsets and timestamps.
+    pub records: Vec<(u64, i64)>,
+    /// The offsets that the mark shows to be durable and free of gaps.
+    pub vouched_for: Range<u64>,
+}
+
 #[derive(Arbitrary, Debug)]
 pub struct Layout {
     first_offset: u8,
     /// Which of the boundaries between batches the mark is at. Kafka's directories have no mark.
     mark: Option<u8>,
     faults: [Option<(u8, Fault)>; 3],
-    steps: Vec<Step>,
+    /// Always this many, because a run is too slow to spend on logs that are nearly empty.
+    steps: [Step; 16],
 }
 
 #[derive(Arbitrary, Debug)]
@@ -37,7 +48,7 @@ enum Fault {
     Flip { at: u16, bits: u8 },
     Write { at: u16, bytes: Vec<u8> },
     Copy { from: u16, to: u16, len: u8 },
-    Forge { field: u8, value: u64 },
+    Forge { field: u8, value: u64, shift: u8 },
 }
 
 impl Layout {
@@ -46,32 +57,34 @@ impl Layout {
         self.faults.iter().flatten().any(|(_, fault)| matches!(fault, Fault::Forge { .. }))
     }
 
-    pub fn files(&self, dir: &Path) -> Files {
-        let mut files = self.intact_files(dir);
+    pub fn damage(&self, mut files: Files) -> Files {
         for (choice, fault) in self.faults.iter().flatten() {
-            let Some(path) = files.keys().cycle().nth((*choice).into()).cloned() else { break };
+            let mut targets = files.keys().filter(|path| fault.suits(path, *choice)).cycle();
+            let Some(path) = targets.nth(usize::from(choice / 2)).cloned() else { continue };
             let bytes = files.remove(&path).unwrap();
             files.extend(fault.apply(bytes).map(|bytes| (path, bytes)));
         }
         files
     }
 
-    fn intact_files(&self, dir: &Path) -> Files {
+    pub fn intact(&self, dir: &Path) -> Intact {
         let start_offset = u64::from(self.first_offset);
         let mut extent = Extent::empty(start_offset);
         let mut files = Files::from([(SegmentFile::Log.path(dir, start_offset), Vec::new())]);
         let (mut offsets, mut times) = (Vec::new(), Vec::new());
-        let mut boundaries = vec![extent.end];
+        let (mut boundaries, mut stored) = (vec![extent.end], Vec::new());
         let (mut next_offset, mut gapless_from) = (start_offset, start_offset);
         // Only Kafka leaves gaps, so they all come before anything that the engine indexed.
         let mut is_adopted = false;
-        for step in self.steps.iter().take(24) {
+        for step in &self.steps {
             let base = extent.end.segment;
             match *step {
                 Step::Batch { timestamps: (first, second), value_len } => {
                     let value = vec![b'v'; value_len.into()];
-                    let record = |time: u8| Record::new(&value).timestamp(i64::from(time) - 1);
-                    let records: Vec<_> = [first].into_iter().chain(second).map(record).collect();
+                    let stamps = [first].into_iter().chain(second).map(|it| i64::from(it) - 1);
+                    stored.extend((next_offset..).zip(stamps.clone()));
+                    let records: Vec<_> =
+                        stamps.map(|it| Record::new(&value).timestamp(it)).collect();
                     let batch = store_records(&records, next_offset).unwrap();
                     if next_offset > extent.end.offset {
                         (gapless_from, boundaries) = (next_offset, Vec::new());
@@ -107,17 +120,28 @@ impl Layout {
                 Step::Gap(_) | Step::Index | Step::Roll => {}
             }
         }
+        let mut vouched_for = 0..0;
         if let Some(choice) = self.mark {
             let durable = boundaries[usize::from(choice) % boundaries.len()];
             let mark =
                 Mark { sequence: 1, durable, segment_created: 0, start_offset, gapless_from };
             files.insert(dir.join(MARK_FILE), mark.encode_slot());
+            vouched_for = gapless_from..durable.offset;
         }
-        files
+        Intact { files, records: stored, vouched_for }
     }
 }
 
 impl Fault {
+    /// Most files are indexes, so half of the choices are kept for the logs.
+    fn suits(&self, path: &Path, choice: u8) -> bool {
+        let is = |extension| path.extension().is_some_and(|found| found == extension);
+        match self {
+            Self::Forge { .. } => is("mark") || is("summary"),
+            _ => is("log") || choice % 2 == 1,
+        }
+    }
+
     fn apply(&self, mut file: Vec<u8>) -> Option<Vec<u8>> {
         let len = file.len();
         let within = |at: u16| usize::from(at) % (len + 1);
@@ -135,9 +159,9 @@ impl Fault {
                 write(&mut file, within(to), &bytes);
             }
             // Marks and summaries are a tag, a version, 64-bit fields and a checksum.
-            Self::Forge { field, value } if file.starts_with(b"UL") && len >= 20 => {
+            Self::Forge { field, value, shift } if len >= 20 => {
                 let at = 8 + 8 * (usize::from(field) % ((len - 12) / 8));
-                write(&mut file, at, &value.to_be_bytes());
+                write(&mut file, at, &(value >> (shift % 64)).to_be_bytes());
                 let crc = crc32c::crc32c(&file[..len - 4]);
                 write(&mut file, len - 4, &crc.to_be_bytes());
             }

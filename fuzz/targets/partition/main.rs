@@ -7,16 +7,16 @@ use std::fs;
 use std::ops::Range;
 use std::path::Path;
 
-use layout::{Files, INDEX_RULE, Layout};
+use layout::{Files, INDEX_RULE, Intact, Layout};
 use libfuzzer_sys::fuzz_target;
-use uringlog::fuzzing::{encode_text_file, partition_dir, topic_file};
+use uringlog::fuzzing::{MARK_FILE, encode_text_file, partition_dir, topic_file};
 use uringlog::{
     Backend, Engine, EngineConfig, Error, Partition, Record, RecoveryEvent, Seek, Wait, WriteMode,
 };
 
 const TOPIC: &str = "fuzz";
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Default)]
 struct Replay {
     /// Offsets and timestamps.
     records: Vec<(u64, i64)>,
@@ -27,7 +27,10 @@ struct Replay {
 fuzz_target!(|layout: Layout| {
     // Syncs are free on a tmpfs, and nothing here depends on them.
     let data = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
-    let files = create(data.path(), &layout);
+    let dir = partition_dir(data.path(), TOPIC, 0);
+    let intact = layout.intact(&dir);
+    let files = layout.damage(intact.files.clone());
+    create(data.path(), &dir, &files);
 
     let (engine, partition) = open(data.path());
     assert_no_byte_is_lost(&files, &engine);
@@ -37,6 +40,9 @@ fuzz_target!(|layout: Layout| {
         return;
     };
     let found = replay(&partition, &files);
+    if !layout.is_forged() {
+        assert_accounted_for(&intact, &files, &dir.join(MARK_FILE), &found);
+    }
     for &(offset, timestamp) in &found.records {
         let fetched = partition.fetch(offset).wait().map(|it| it.map(|it| it.timestamp()));
         let sought = partition.reader(Seek::Timestamp(timestamp.max(0))).wait();
@@ -59,7 +65,7 @@ fuzz_target!(|layout: Layout| {
     }
 });
 
-fn create(data: &Path, layout: &Layout) -> Files {
+fn create(data: &Path, dir: &Path, files: &Files) {
     // The indexes are small so that they stay under the allocation limit, and no timer rolls.
     let settings = [
         ("partitions", 1),
@@ -69,11 +75,8 @@ fn create(data: &Path, layout: &Layout) -> Files {
     ];
     let settings = encode_text_file(settings.map(|(name, value)| (name, value.to_string())));
     fs::write(topic_file(data, TOPIC), settings).unwrap();
-    let dir = partition_dir(data, TOPIC, 0);
-    fs::create_dir(&dir).unwrap();
-    let files = layout.files(&dir);
+    fs::create_dir(dir).unwrap();
     files.iter().for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
-    files
 }
 
 fn open(data: &Path) -> (Engine, Partition) {
@@ -101,6 +104,19 @@ fn assert_no_byte_is_lost(files: &Files, engine: &Engine) {
         }
         let rest = before.strip_prefix(&after[..]).expect("recovery changed a segment");
         assert!(rest.iter().all(|&byte| byte == 0), "recovery dropped part of a segment");
+    }
+}
+
+/// Whole logs read back whole. Below a whole mark, each record is read or named in an error.
+fn assert_accounted_for(intact: &Intact, files: &Files, mark: &Path, found: &Replay) {
+    if logs(files).eq(logs(&intact.files)) {
+        assert_eq!((&found.records, &found.lost[..]), (&intact.records, &[][..]));
+    }
+    if files.get(mark) == intact.files.get(mark) {
+        for record in intact.records.iter().filter(|it| intact.vouched_for.contains(&it.0)) {
+            let is_named = found.lost.iter().any(|offsets| offsets.contains(&record.0));
+            assert!(is_named || found.records.contains(record), "{record:?} was skipped");
+        }
     }
 }
 
