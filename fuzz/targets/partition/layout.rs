@@ -29,7 +29,6 @@ pub struct Layout {
     /// Which of the boundaries between batches the mark is at. Kafka's directories have no mark.
     mark: Option<u8>,
     faults: [Option<(u8, Fault)>; 3],
-    /// Always this many, because a run is too slow to spend on logs that are nearly empty.
     steps: [Step; 16],
 }
 

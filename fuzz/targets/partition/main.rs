@@ -7,6 +7,7 @@ use std::fs;
 use std::ops::Range;
 use std::path::Path;
 
+use arbitrary::{Arbitrary, Unstructured};
 use layout::{Files, INDEX_RULE, Intact, Layout};
 use libfuzzer_sys::fuzz_target;
 use uringlog::fuzzing::{MARK_FILE, encode_text_file, partition_dir, topic_file};
@@ -24,7 +25,27 @@ struct Replay {
     lost: Vec<Range<u64>>,
 }
 
-fuzz_target!(|layout: Layout| {
+/// A layout drawn from seeded noise, with some bytes of the noise replaced.
+///
+/// Opening an engine is too slow for mutation to grow varied logs from nothing. This way a new seed
+/// is a wholly new log, and the replacements explore around it.
+#[derive(Debug)]
+struct Seeded(Layout);
+
+impl<'a> Arbitrary<'a> for Seeded {
+    fn arbitrary(input: &mut Unstructured<'a>) -> arbitrary::Result<Self> {
+        let mut noise = [0; 256];
+        fastrand::Rng::with_seed(input.arbitrary()?).fill(&mut noise);
+        while !input.is_empty() {
+            let (at, byte): (u8, u8) = input.arbitrary()?;
+            noise[usize::from(at)] = byte;
+        }
+        Unstructured::new(&noise).arbitrary().map(Self)
+    }
+}
+
+fuzz_target!(|input: Seeded| {
+    let Seeded(layout) = input;
     // Syncs are free on a tmpfs, and nothing here depends on them.
     let data = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
     let dir = partition_dir(data.path(), TOPIC, 0);
