@@ -1,0 +1,13 @@
+//! Durability and limits on the real kernel: power cuts, kills, full disks and tight rlimits.
+//!
+//! Run with `cargo test --test kernel -- --include-ignored`, and add `--nocapture` for the figures.
+//! The tests that mount images need root, loop devices, and Debian's `mount`, `e2fsprogs` and
+//! `xfsprogs`. All need io_uring. They fail, and never skip, where something is missing.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod rig;
+
+mod kill;
+mod power_cut;
