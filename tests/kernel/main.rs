@@ -9,5 +9,6 @@ mod support;
 
 mod rig;
 
+mod full_disk;
 mod kill;
 mod power_cut;
