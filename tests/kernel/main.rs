@@ -10,5 +10,8 @@ mod support;
 mod rig;
 
 mod full_disk;
+mod idle_memory;
 mod kill;
+mod many_partitions;
+mod open_cost;
 mod power_cut;
