@@ -8,9 +8,10 @@ use crate::observe::{
     Loss, assert_intact, assert_no_offset_is_reused, impaired, log_files, losses, refusal,
 };
 use crate::stage::{
-    BATCH, END, INDEX_FILES, five_segments, log_file, mark_file, on_one_setup, remove_files,
-    set_len,
+    BATCH, END, INDEX_FILES, batches, five_segments, log_file, mark_file, on_one_setup,
+    remove_files, set_len, small_segments, write_at,
 };
+use crate::support::disk::damage;
 use crate::support::entry::{Entry, append};
 use crate::support::site::{Site, on_every_setup};
 
@@ -123,6 +124,27 @@ fn with_the_mark_lost_a_summary_still_keeps_a_missing_last_segments_offsets() {
         fs::remove_file(mark_file(site)).unwrap();
         remove_files(site, 40, ONLY_THE_LOG);
         assert_no_offset_is_reused(&site.reopen_log().1, END, "removed");
+    });
+}
+
+#[test]
+fn damage_before_a_distant_missing_segment_is_not_reported_one_offset_at_a_time() {
+    const FAR: u64 = 1 << 40;
+    on_every_setup(|site| {
+        site.vacant_log_dir(small_segments());
+        write_at(&log_file(site, 0), 0, &batches([0]));
+        write_at(&log_file(site, FAR), 0, &batches([FAR]));
+        drop(site.open());
+        remove_files(site, FAR, EVERY_FILE);
+        remove_files(site, 0, &INDEX_FILES);
+        damage(&log_file(site, 0), 80..81);
+
+        let (_engine, partition) = site.reopen_log();
+        let after_error = |offset| match offset {
+            0..=FAR => Loss::of(partition.fetch(offset).wait().unwrap_err()).offsets().end,
+            _ => offset,
+        };
+        assert_eq!(after_error(after_error(0)), FAR + 1);
     });
 }
 

@@ -162,6 +162,7 @@ fn replay(partition: &Partition, files: &Files) -> Replay {
                 assert!(offsets.end > position, "reading on from {offsets:?} never ends");
                 reader.seek(Seek::Offset(offsets.end.min(valid.end))).wait().unwrap();
                 found.lost.push(offsets);
+                assert!(found.lost.len() < 100, "far more errors than batches: {:?}", found.lost);
             }
             Err(Error::Unsupported { .. }) => {
                 found.lost.push(position..valid.end);
