@@ -408,8 +408,10 @@ impl Cursor {
                 Ok(())
             }
             resume => {
-                let resume =
-                    resume.map_or(next_base.unwrap_or(end.offset), |(_, batch)| batch.base_offset);
+                let resume = resume
+                    .map_or(next_base.unwrap_or(self.log.end.get()), |(_, batch)| {
+                        batch.base_offset
+                    });
                 let offsets = first_lost.min(self.next_offset)..resume.max(self.next_offset + 1);
                 Err(Error::Corrupt {
                     path: opened.file.path().into(),

@@ -1,9 +1,10 @@
 //! The part of a partition that callers and its writer share.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use arc_swap::ArcSwap;
 
@@ -14,7 +15,7 @@ use super::ticket::Failure;
 use super::{Append, LogSettings, Resources, Ticket};
 use crate::error::{Error, Result};
 
-use crate::sync::Watermark;
+use crate::sync::{Watermark, unpoisoned};
 
 pub(crate) struct Log {
     pub dir: Arc<Path>,
@@ -29,6 +30,8 @@ pub(crate) struct Log {
     pub(super) gaps: GapRule,
     /// Readers that have caught up with the end, for whom a longer tail is kept in memory.
     pub(super) followers: AtomicUsize,
+    /// Sealed segments whose index files could not be written, to try again when quiet.
+    pub(super) owed_indexes: Mutex<BTreeSet<u64>>,
     unreadable: OnceLock<Error>,
 }
 
@@ -65,6 +68,7 @@ impl Log {
             end,
             gaps,
             followers: AtomicUsize::new(0),
+            owed_indexes: Mutex::default(),
             unreadable: OnceLock::new(),
         })
     }
@@ -103,6 +107,10 @@ impl Log {
 
     pub fn check_readable(&self) -> Result<()> {
         self.unreadable.get().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
+    pub(super) fn owe_indexes(&self, base_offset: u64) {
+        unpoisoned(self.owed_indexes.lock()).insert(base_offset);
     }
 
     /// Refuses appends until the engine is reopened, and gives the error that they will get.

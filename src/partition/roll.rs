@@ -118,7 +118,8 @@ pub(super) async fn seal(
     let extent = live.acknowledged();
     disk.truncate(file, extent.end.position).await?;
     disk.sync(file).await?;
-    unless_sync_failed(store_indexes(disk, log, segment, live, extent).await)?;
+    let stored = store_indexes(disk, log, segment, live, extent).await;
+    unless_sync_failed(stored.inspect_err(|_| log.owe_indexes(segment.base_offset)))?;
     log.publish(segment.to_stored(extent.end));
     tracing::debug!(dir = %log.dir.display(), base_offset = segment.base_offset, "segment sealed");
     Ok(())

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use crate::error::Result;
 use crate::format::batch::{BatchHeader, CHECKSUMMED_FROM, Flaw, HEADER_LEN};
-use crate::io::{Disk, File};
+use crate::io::{BLOCK_LEN, Disk, File};
 
 /// Small enough that checksumming it does not hold up the shard's other partitions.
 const WINDOW_LEN: u64 = 256 * 1024;
@@ -35,7 +35,10 @@ impl<'a> Scanner<'a> {
         if position < self.window_start || window_end < self.end.min(position + wanted as u64) {
             let mut window = std::mem::take(&mut self.window);
             window.clear();
-            let range = position..self.end.min(position + WINDOW_LEN.max(wanted as u64));
+            // It ends on a page, because a hole cannot start inside one that is cached.
+            let window_end =
+                (position + WINDOW_LEN.max(wanted as u64)).next_multiple_of(BLOCK_LEN as u64);
+            let range = position..self.end.min(window_end);
             (self.window, self.window_start) =
                 (self.disk.read(self.file, range, window).await?, position);
         }

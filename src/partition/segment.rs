@@ -176,7 +176,10 @@ impl Segment {
             match contents.store(disk, log).await {
                 Ok(()) => is_stored = true,
                 Err(error) if error.is_failed_sync() => drop(log.fence(error)),
-                Err(error) => tracing::warn!(%error, "rebuilt indexes stay in memory"),
+                Err(error) => {
+                    log.owe_indexes(self.base_offset);
+                    tracing::warn!(%error, "rebuilt indexes stay in memory");
+                }
             }
             tracing::info!(path = %file.path().display(), "indexes rebuilt");
         }

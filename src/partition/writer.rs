@@ -31,6 +31,7 @@ use crate::error::{Error, Result};
 use crate::format::extent::LogPoint;
 use crate::format::names::SegmentFile;
 use crate::io::{BLOCK_LEN, Disk, OpenMode};
+use crate::sync::unpoisoned;
 
 /// Recovers the partition in `dir` on its shard, and leaves its writer running there.
 ///
@@ -333,7 +334,12 @@ impl Writer {
                     events.extend(rebuilt.then_some(RecoveryEvent::IndexesRebuilt { path }))
                 }
                 Err(cause) if cause.is_failed_sync() => return Err(cause),
-                Err(cause) => events.push(impaired(&self.log, &cause)),
+                Err(cause) => {
+                    if matches!(cause, Error::Io { .. }) {
+                        self.log.owe_indexes(segment.base_offset);
+                    }
+                    events.push(impaired(&self.log, &cause));
+                }
             }
         }
         Ok(())
@@ -359,7 +365,19 @@ impl Writer {
             self.head.segment = segment.to_stored(self.end);
             log.publish(Arc::clone(&self.head.segment));
         }
-        Ok(())
+        self.write_owed_indexes().await
+    }
+
+    async fn write_owed_indexes(&self) -> Result<()> {
+        let owed = || unpoisoned(self.log.owed_indexes.lock());
+        let segments = self.log.segments.load_full();
+        loop {
+            let Some(base_offset) = owed().pop_first() else { return Ok(()) };
+            if let Some(segment) = segments.around(base_offset).0 {
+                let repaired = segment.repair_indexes(&self.disk, &self.log).await;
+                repaired.inspect_err(|_| self.log.owe_indexes(base_offset))?;
+            }
+        }
     }
 
     /// Fails what is waiting. Later appends may succeed, unless the cause rules that out.

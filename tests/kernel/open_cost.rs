@@ -81,7 +81,7 @@ fn kill_and_open_twice(site: &Site) {
     let (marked, end) = two_numbers(&writer.next_message().expect("see the child's stderr"));
     writer.kill();
     let len = |base| fs::metadata(segment_file(&site.log_dir(), base, "log")).unwrap().len();
-    // This includes reserved space, which only reading shows to be empty.
+    // This includes reserved space, which need not be read.
     let after_mark = site.base_offsets().into_iter().map(len).sum::<u64>() - marked;
 
     let (after_kill, end_after_kill) = two_numbers(&run_child(site)[0]);
@@ -93,7 +93,7 @@ fn kill_and_open_twice(site: &Site) {
     );
     assert_eq!((end_after_kill, end_after_close), (end, end));
     assert!(after_kill >= TAIL_BYTES, "the count misses reads");
-    assert!(after_kill <= after_mark + OVERLAP_BYTES, "{after_kill} bytes after a kill");
+    assert!(after_kill <= TAIL_BYTES + OVERLAP_BYTES, "{after_kill} bytes after a kill");
     assert!(after_close <= METADATA_BYTES, "{after_close} bytes after a close");
 }
 
