@@ -362,7 +362,8 @@ fn verify_finds_only_what_is_wrong_in_kafkas_directories() {
     for name in cases {
         let report = uringlog::verify(golden_file(&name), EngineConfig::default()).unwrap();
         let is_expected = match name.as_str() {
-            "unclean-bad-crc" | "unclean-torn-batch" => {
+            "unclean-bad-crc" => matches!(report.findings[..], [Finding::Damage { .. }]),
+            "unclean-torn-batch" => {
                 matches!(report.findings[..], [Finding::UnfinishedWrite { .. }])
             }
             _ if name.starts_with("legacy-") => matches!(

@@ -106,7 +106,7 @@ async fn set_bad_settings_aside(disk: &Disk, dir: &Path, report: &mut Inspection
         if let Finding::BadMetadata { path } = finding
             && path.parent() == Some(dir)
         {
-            let kept_in = names::cut_settings(path);
+            let kept_in = disk.unused_name(|copy| names::cut_settings(path, copy)).await?;
             disk.rename(path, &kept_in).await?;
             report.kept.push(kept_in);
         }

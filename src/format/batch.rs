@@ -172,6 +172,18 @@ impl BatchHeader {
     }
 }
 
+/// The size that a batch or old message gives for itself, whatever else is wrong with it.
+pub fn declared_len(bytes: &[u8]) -> Option<u64> {
+    let length = i32::from_be_bytes(*bytes.get(LENGTH..)?.first_chunk()?);
+    (length >= SMALLEST_OLD_LENGTH).then(|| length as u64 + LEADER_EPOCH as u64)
+}
+
+/// The plain CRC-32 of what looks like an old message, and the part of it that this covers.
+pub fn old_message_checksum(bytes: &[u8]) -> Option<(u32, Range<u64>)> {
+    let len = declared_len(bytes).filter(|_| BatchHeader::parse(bytes) == Err(Flaw::OldFormat))?;
+    Some((u32::from_be_bytes(field(bytes, LEADER_EPOCH)), MAGIC as u64..len))
+}
+
 fn put(batch: &mut [u8], at: usize, bytes: &[u8]) {
     batch[at..at + bytes.len()].copy_from_slice(bytes);
 }

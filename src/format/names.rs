@@ -57,8 +57,8 @@ pub fn cut_file(dir: &Path, base_offset: u64, position: u64, copy: u32) -> PathB
 }
 
 /// Where a damaged topic file is kept.
-pub fn cut_settings(topic_file: &Path) -> PathBuf {
-    topic_file.with_extension("cut")
+pub fn cut_settings(topic_file: &Path, copy: u32) -> PathBuf {
+    topic_file.with_extension(if copy == 0 { "cut".into() } else { format!("cut{copy}") })
 }
 
 /// Gives the rule that `name` breaks, if any.

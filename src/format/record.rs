@@ -50,7 +50,7 @@ impl<'a> Record<'a> {
     #[inline]
     pub(crate) fn fields_len(&self) -> usize {
         let headers = self.headers.iter();
-        let headers = headers.map(|h| bytes_len(Some(h.name.as_bytes())) + bytes_len(h.value));
+        let headers = headers.map(|h| bytes_len(Some(h.name)) + bytes_len(h.value));
         let fixed = bytes_len(self.key) + bytes_len(self.value);
         headers.fold(fixed + varint::len(self.headers.len() as i64), usize::saturating_add)
     }
@@ -59,23 +59,28 @@ impl<'a> Record<'a> {
 /// A name and value attached to a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header<'a> {
-    name: &'a str,
+    name: &'a [u8],
     value: Option<&'a [u8]>,
 }
 
 impl<'a> Header<'a> {
     /// A header with this name and value.
     pub fn new(name: &'a str, value: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
-        Self { name, value: Some(value.as_ref()) }
+        Self { name: name.as_bytes(), value: Some(value.as_ref()) }
     }
 
     /// A header whose value is null.
     pub fn null(name: &'a str) -> Self {
-        Self { name, value: None }
+        Self { name: name.as_bytes(), value: None }
     }
 
-    /// The name.
+    /// The name. One that is not UTF-8, which a Kafka broker lets through, reads as U+FFFD.
     pub fn name(&self) -> &'a str {
+        str::from_utf8(self.name).unwrap_or("\u{fffd}")
+    }
+
+    /// The name as stored.
+    pub fn name_bytes(&self) -> &'a [u8] {
         self.name
     }
 
@@ -165,7 +170,7 @@ pub(super) fn encode(out: &mut [u8], record: &Record<'_>, deltas: Deltas, fields
     at = put_bytes(out, at, record.value);
     at = varint::put(out, at, record.headers.len() as i64);
     for header in record.headers {
-        at = put_bytes(out, at, Some(header.name.as_bytes()));
+        at = put_bytes(out, at, Some(header.name));
         at = put_bytes(out, at, header.value);
     }
 }
@@ -200,7 +205,7 @@ fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
 }
 
 fn take_header<'a>(input: &mut &'a [u8]) -> Option<Header<'a>> {
-    let name = str::from_utf8(take_bytes(input)??).ok()?;
+    let name = take_bytes(input)??;
     Some(Header { name, value: take_bytes(input)? })
 }
 

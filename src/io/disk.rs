@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::io::ErrorKind;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -11,13 +11,14 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use super::{
-    Advice, Buffer, DirEntry, File, FileInfo, Host, LockOutcome, Op, OpenMode, Pending, Reactor,
-    Reply, Timer,
+    Advice, BLOCK_LEN, Buffer, DirEntry, File, FileInfo, Host, LockOutcome, Op, OpenMode, Pending,
+    Reactor, Reply, Timer,
 };
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::names;
 use crate::sync::Semaphore;
 
+const READ_RETRIES: u32 = 3;
 const COPY_LEN: u64 = 256 * 1024;
 const LARGEST_FIRST_READ: u64 = 2 * 1024 * 1024;
 
@@ -44,6 +45,7 @@ pub(crate) struct Disk {
     reactor: Rc<Reactor>,
     /// One unit for each descriptor that a call here opens and closes again.
     brief_descriptors: Arc<Semaphore>,
+    salvages: bool,
 }
 
 impl Disk {
@@ -51,7 +53,17 @@ impl Disk {
     pub const BRIEF_DESCRIPTORS: usize = 8;
 
     pub fn new(reactor: Rc<Reactor>) -> Self {
-        Self { reactor, brief_descriptors: Semaphore::new(Self::BRIEF_DESCRIPTORS) }
+        Self {
+            reactor,
+            brief_descriptors: Semaphore::new(Self::BRIEF_DESCRIPTORS),
+            salvages: false,
+        }
+    }
+
+    /// The same disk, except that a block which cannot be read is read as zeros. It is for finding
+    /// and keeping damage, never for copying what is believed to be intact.
+    pub fn salvaging(&self) -> Self {
+        Self { salvages: true, ..self.clone() }
     }
 
     pub fn host(&self) -> &dyn Host {
@@ -99,6 +111,38 @@ impl Disk {
 
     /// Appends the bytes of `range` to `buffer`: fewer only if the file ends first.
     pub async fn read(
+        &self,
+        file: &File,
+        range: Range<u64>,
+        mut buffer: Vec<u8>,
+    ) -> Result<Vec<u8>> {
+        if !self.salvages {
+            return self.read_strictly(file, range, buffer).await;
+        }
+        let is_bad_sector = |error: &Error| matches!(error, Error::Io { cause, .. } if cause.raw_os_error() == Some(libc::EIO));
+        let (mut position, mut step, mut failures) = (range.start, u64::MAX, 0);
+        let mut end = range.end;
+        while position < end {
+            let piece =
+                position..end.min((position - position % BLOCK_LEN as u64).saturating_add(step));
+            let len = (piece.end - piece.start) as usize;
+            match self.read_strictly(file, piece.clone(), Vec::new()).await {
+                Ok(bytes) if bytes.len() < len => return Ok([buffer, bytes].concat()),
+                Ok(bytes) => buffer.extend(bytes),
+                Err(error) if !is_bad_sector(&error) => return Err(error),
+                Err(_) if failures < READ_RETRIES => {
+                    (step, failures) = (BLOCK_LEN as u64, failures + 1);
+                    end = end.min(self.stat(file.path()).await?.len);
+                    continue;
+                }
+                Err(_) => buffer.resize(buffer.len() + len, 0),
+            }
+            (position, failures) = (piece.end, 0);
+        }
+        Ok(buffer)
+    }
+
+    async fn read_strictly(
         &self,
         file: &File,
         range: Range<u64>,
@@ -227,6 +271,15 @@ impl Disk {
 
     pub async fn stat(&self, path: &Path) -> Result<FileInfo> {
         reply!(self, Op::Stat { path: path.into() }, Reply::Info)
+    }
+
+    /// The first of the numbered names that nothing has.
+    pub async fn unused_name(&self, name: impl Fn(u32) -> PathBuf) -> Result<PathBuf> {
+        let mut number = 0;
+        while if_found(self.stat(&name(number)).await)?.is_some() {
+            number += 1;
+        }
+        Ok(name(number))
     }
 
     pub async fn rename(&self, from: &Path, to: &Path) -> Result<()> {

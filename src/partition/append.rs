@@ -78,6 +78,9 @@ impl<'a> Append<'a> {
         // Time seeks go by the header's maximum, and some clients get it wrong.
         let mut max_timestamp = NO_TIMESTAMP;
         for record in header.records(batch) {
+            if record.headers().any(|header| str::from_utf8(header.name_bytes()).is_err()) {
+                return Err(Error::invalid_record("a header's name is not UTF-8"));
+            }
             max_timestamp = max_timestamp.max(check_timestamp(record.timestamp)?);
         }
         let content = Content::Encoded { batch, max_timestamp };

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::RecoveryEvent;
 use crate::error::Result;
 use crate::format::names::{self, SPARE_FILE, SegmentFile};
-use crate::io::{Disk, File, OpenMode, if_found};
+use crate::io::{Disk, File, OpenMode};
 
 #[derive(Default)]
 pub(super) struct Cut {
@@ -65,14 +65,7 @@ pub(super) async fn keep_aside(
     segment: u64,
     range: Range<u64>,
 ) -> Result<PathBuf> {
-    let mut copy = 0;
-    let path = loop {
-        let path = names::cut_file(dir, segment, range.start, copy);
-        if if_found(disk.stat(&path).await)?.is_none() {
-            break path;
-        }
-        copy += 1;
-    };
+    let path = disk.unused_name(|copy| names::cut_file(dir, segment, range.start, copy)).await?;
     disk.create_file(&path, async |target| disk.copy(source, range, target, 0).await.map(drop))
         .await?;
     disk.sync_dir(dir).await.map(|()| path)

@@ -12,12 +12,14 @@ use super::recovery::{Access, Recovered, recover};
 use super::segment::Segment;
 use super::walk::{Bounds, Damage, Step, Walk};
 use crate::error::{Error, Result};
-use crate::format::checkpoint::Summary;
+use crate::format::checkpoint::{Mark, Summary};
 use crate::format::extent::LogPoint;
 use crate::format::index::TIME_ENTRY_LEN;
 use crate::format::index_audit::IndexAudit;
-use crate::format::names::SegmentFile;
+use crate::format::names::{MARK_FILE, SegmentFile};
 use crate::io::{Disk, OpenMode, if_found};
+
+const VERIFY_ATTEMPTS: usize = 3;
 
 /// Something wrong that [`verify`](crate::verify) or [`repair`](crate::repair) found.
 #[derive(Clone, Debug)]
@@ -36,7 +38,7 @@ pub enum Finding {
         /// The segment.
         path: PathBuf,
     },
-    /// A durable mark or a topic's settings are damaged or lost. Repair writes a new mark, and
+    /// A topic file is damaged, or a durable mark damaged or lost. Repair writes a new mark, and
     /// moves the settings aside, which leaves the topic with the defaults.
     #[non_exhaustive]
     BadMetadata {
@@ -51,6 +53,13 @@ pub enum Finding {
         path: PathBuf,
         /// Where they start.
         position: u64,
+    },
+    /// A directory holds segments and is named like a partition that its topic does not have. It
+    /// was not read, and repair leaves it alone.
+    #[non_exhaustive]
+    StrayPartition {
+        /// The directory.
+        path: PathBuf,
     },
     /// The work on a partition could not be finished.
     #[non_exhaustive]
@@ -72,6 +81,9 @@ impl fmt::Display for Finding {
             Self::BadMetadata { path } => write!(f, "{}: damaged or lost", path.display()),
             Self::UnfinishedWrite { path, position } => {
                 write!(f, "{}: an unfinished write starts at byte {position}", path.display())
+            }
+            Self::StrayPartition { path } => {
+                write!(f, "{}: not a partition of its topic", path.display())
             }
             Self::Incomplete { path, cause } => {
                 write!(f, "{}: could not finish: {cause}", path.display())
@@ -112,7 +124,10 @@ impl Inspection {
                     self.findings.push(Finding::Incomplete { path, cause })
                 }
                 RecoveryEvent::TornTailCut { kept_in, .. } => self.kept.push(kept_in),
-                _ => {}
+                RecoveryEvent::StrayPartition { path } => {
+                    self.findings.push(Finding::StrayPartition { path })
+                }
+                RecoveryEvent::IndexesRebuilt { .. } => {}
             }
         }
     }
@@ -135,10 +150,25 @@ pub(super) struct FaultySegment {
     pub damage: Vec<Damage>,
 }
 
+/// A running writer can change the files between two looks at them. So if the mark has moved,
+/// whatever seems wrong has to show again.
 pub(crate) async fn verify(disk: &Disk, dir: &Path, report: &mut Inspection) {
-    if let Err(cause) = survey(disk, dir, Access::ReadOnly, report).await {
-        report.findings.push(Finding::Incomplete { path: dir.into(), cause });
+    let read_mark = async || disk.read_file(&dir.join(MARK_FILE), Mark::FILE_LEN).await.ok();
+    let mut found = Inspection::default();
+    for _ in 0..VERIFY_ATTEMPTS {
+        let mark = read_mark().await;
+        found = Inspection::default();
+        if let Err(cause) = survey(disk, dir, Access::ReadOnly, &mut found).await {
+            found.findings.push(Finding::Incomplete { path: dir.into(), cause });
+        }
+        if found.is_sound() || mark == read_mark().await {
+            break;
+        }
     }
+    report.segments += found.segments;
+    report.records += found.records;
+    report.bytes += found.bytes;
+    report.findings.append(&mut found.findings);
 }
 
 /// `None` if nothing at all is left of the partition.
@@ -148,7 +178,7 @@ pub(super) async fn survey(
     access: Access,
     report: &mut Inspection,
 ) -> Result<Option<Survey>> {
-    let mut events = Vec::new();
+    let (disk, mut events) = (&disk.salvaging(), Vec::new());
     let recovered = match recover(disk, dir, access, &mut events).await {
         Err(cause)
             if cause.is_io(ErrorKind::NotFound)
@@ -180,7 +210,13 @@ pub(super) async fn survey(
 
         let (end, faulty) = read_segment(disk, dir, segment, gaps, is_sealed, report).await?;
         segments.extend(faulty);
-        if !gaps.allows(end.offset, end_offset) {
+        // Even where gaps are legal, a summary or the mark can show that one is not compaction's.
+        let gap = end.offset..end_offset;
+        let lost_end = recovered.damage.is_some() && gap.contains(&recovered.end.segment);
+        if !gaps.allows(gap.start, gap.end)
+            || lost_end
+            || recovered.vanished.iter().any(|base| gap.contains(base))
+        {
             note_missing(end.offset..end_offset, report);
         }
     }

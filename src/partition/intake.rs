@@ -361,6 +361,8 @@ impl Intake {
         state.failed.retain(|earlier| earlier.unheard_loss().is_some());
         if state.failed.len() < MOST_FAILURES_KEPT {
             state.failed.push(Arc::clone(&failed));
+        } else {
+            state.failed[0].insist_on_reporting();
         }
         // A closed or fenced partition keeps its generation, so that later flushes fail too.
         if state.refusal.is_none() {

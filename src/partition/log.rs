@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use arc_swap::ArcSwap;
@@ -32,6 +32,9 @@ pub(crate) struct Log {
     pub(super) followers: AtomicUsize,
     /// Sealed segments whose index files could not be written, to try again when quiet.
     pub(super) owed_indexes: Mutex<BTreeSet<u64>>,
+    /// Set once recovery's cut and mark are durable. A summary says that all before it is in order,
+    /// so readers write none until then.
+    pub(super) is_settled: AtomicBool,
     unreadable: OnceLock<Error>,
 }
 
@@ -69,6 +72,7 @@ impl Log {
             gaps,
             followers: AtomicUsize::new(0),
             owed_indexes: Mutex::default(),
+            is_settled: AtomicBool::new(false),
             unreadable: OnceLock::new(),
         })
     }

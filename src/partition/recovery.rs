@@ -17,7 +17,7 @@ use super::index_files::read_summary;
 use super::log::GapRule;
 use super::scanner::Scanner;
 use super::segment::Segment;
-use super::walk::old_format;
+use super::walk::{Bounds, Step, Walk, old_format};
 use crate::error::{Error, Operation, Result};
 use crate::format::batch::{BatchHeader, Flaw};
 use crate::format::checkpoint::{Mark, Unreadable};
@@ -47,7 +47,7 @@ pub enum RecoveryEvent {
         /// The segment.
         path: PathBuf,
     },
-    /// A durable mark or a topic's settings were damaged or lost. The data was opened without them.
+    /// A topic file was damaged, or a durable mark damaged or lost. The data was opened without it.
     #[non_exhaustive]
     MetadataIgnored {
         /// The damaged file.
@@ -95,8 +95,10 @@ impl fmt::Display for RecoveryEvent {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Access {
-    /// The caller holds the lock. What is found is synced, so that it can be built on.
-    Write,
+    /// The caller holds the lock, for this and for `Repair`. What is found is synced, so that it
+    /// can be built on.
+    Open,
+    Repair,
     /// A writer may be running.
     ReadOnly,
 }
@@ -106,7 +108,7 @@ pub(super) struct Recovered {
     /// The stored mark, or the one to start from.
     pub mark: Mark,
     pub mark_is_stored: bool,
-    /// With `Access::Write`, everything before it is durable.
+    /// Unless read-only, everything before it is durable.
     pub end: LogPoint,
     pub segment_created: i64,
     /// How much of the last segment its index files cover.
@@ -114,6 +116,8 @@ pub(super) struct Recovered {
     pub cut: Cut,
     /// Segments whose index files are known to need writing.
     pub unindexed: Vec<u64>,
+    /// Segments that are known only by their summaries.
+    pub vanished: Vec<u64>,
     /// Set if the end of the log is lost, so that there is nowhere to append.
     pub damage: Option<Error>,
 }
@@ -136,6 +140,7 @@ impl Recovered {
             indexed_len: None,
             cut: Cut::default(),
             unindexed: Vec::new(),
+            vanished: Vec::new(),
             damage: None,
         }
     }
@@ -168,7 +173,7 @@ pub(super) async fn recover(
         return Err(Error::io(Operation::Open, dir, cause));
     }
     let gapless_from = stored_mark.map(|mark| mark.gapless_from).or(vestige.map(|(_, from)| from));
-    if access == Access::Write {
+    if access != Access::ReadOnly {
         // A killed process may have left names that it never synced.
         disk.sync_dir(dir).await?;
     }
@@ -183,11 +188,18 @@ pub(super) async fn recover(
     let mut ends = Vec::new();
     if damage.is_none() {
         let unchecked = bases.partition_point(|&base| base < durable.segment);
-        if stored_mark.is_none() && access == Access::Write {
+        if stored_mark.is_none() && access != Access::ReadOnly {
             sync_adopted(disk, dir, &bases[..unchecked]).await?;
         }
         let gaps = GapRule { gapless_from: gapless_from.unwrap_or(u64::MAX) };
-        ends = scan_from(disk, dir, access, durable, &bases[unchecked..], gaps, &mut cut).await?;
+        // With no mark, open cuts at the first bad batch, as Kafka does. But if good ones follow,
+        // it may as well be damage, and the caller has asked to have that found.
+        let rules = ScanRules {
+            gaps,
+            syncs: access != Access::ReadOnly,
+            passes_damage: stored_mark.is_none() && access != Access::Open,
+        };
+        ends = scan_from(disk, dir, durable, &bases[unchecked..], rules, &mut cut).await?;
         bases.truncate(unchecked + ends.len());
     }
     let end = ends.last().copied().unwrap_or(durable);
@@ -217,6 +229,9 @@ pub(super) async fn recover(
             .iter()
             .any(|&kind| !files.contains(&(base, kind)))
     };
+    let vanished = files.iter().filter(|&&(base, kind)| {
+        kind == SegmentFile::Summary && !files.contains(&(base, SegmentFile::Log))
+    });
     // The last segment is indexed when it is first used, so that opening need not read it all.
     let sealed = bases.iter().copied().filter(|&base| base != end.segment);
     Ok(Recovered {
@@ -230,6 +245,7 @@ pub(super) async fn recover(
             .map(|point| point.position),
         cut,
         unindexed: sealed.filter(|&base| base >= durable.segment || lacks_indexes(base)).collect(),
+        vanished: vanished.map(|(base, _)| *base).collect(),
         damage,
     })
 }
@@ -259,10 +275,7 @@ async fn vestige_of_mark(
     events: &mut Vec<RecoveryEvent>,
 ) -> Result<Option<(u64, u64)>> {
     for &(base, _) in files.iter().filter(|(_, kind)| *kind == SegmentFile::Summary) {
-        // A reader can summarise a new partition before its first mark is written.
-        if let Some(summary) =
-            read_summary(disk, dir, base).await?.filter(|summary| summary.extent.end.offset > 0)
-        {
+        if let Some(summary) = read_summary(disk, dir, base).await? {
             if events.is_empty() {
                 events.push(RecoveryEvent::MetadataIgnored { path: dir.join(MARK_FILE) });
             }
@@ -316,15 +329,20 @@ async fn sync_adopted(disk: &Disk, dir: &Path, bases: &[u64]) -> Result<()> {
     Ok(())
 }
 
+struct ScanRules {
+    gaps: GapRule,
+    syncs: bool,
+    passes_damage: bool,
+}
+
 /// Follows the log from `durable` through `bases` to its first hole. Gives the end of each segment
 /// up to there, and adds everything after to `cut`.
 async fn scan_from(
     disk: &Disk,
     dir: &Path,
-    access: Access,
     durable: LogPoint,
     bases: &[u64],
-    gaps: GapRule,
+    ScanRules { gaps, syncs, passes_damage }: ScanRules,
     cut: &mut Cut,
 ) -> Result<Vec<LogPoint>> {
     let mut ends: Vec<LogPoint> = Vec::new();
@@ -344,10 +362,19 @@ async fn scan_from(
 
         // What is accepted must be durable. After a failed sync, the cache can also hold bytes
         // that it will never write, so only what is read back from the disk counts.
-        if access == Access::Write {
+        if syncs {
             disk.sync(&file).await?;
             if len > end.position {
                 disk.advise(&file, Advice::Evict).await?;
+            }
+        }
+        if passes_damage {
+            let bounds = Bounds::new(&Segment::stored(segment..u64::MAX, None), len, None, gaps);
+            let mut walk = Walk::new(disk, &file, end, bounds);
+            while let Some(step) = walk.next().await? {
+                if let Step::Batch(_) = step {
+                    end = walk.at;
+                }
             }
         }
         while end.position < len {

@@ -27,20 +27,23 @@ pub(crate) async fn repair(disk: &Disk, dir: &Path, report: &mut Inspection) {
 
 async fn try_repair(disk: &Disk, dir: &Path, report: &mut Inspection) -> Result<()> {
     let Some(Survey { mut recovered, segments, missing }) =
-        survey(disk, dir, Access::Write, report).await?
+        survey(disk, dir, Access::Repair, report).await?
     else {
         disk.make_dir(dir).await?;
         disk.sync_dir(dir.parent().unwrap_or(dir)).await?;
         return put_segment(disk, dir, 0, Vec::new()).await;
     };
     let mut events = Vec::new();
-    let cut = recovered.cut.apply(disk, dir, &mut events).await;
+    let cut = recovered.cut.apply(&disk.salvaging(), dir, &mut events).await;
     report.note_events(events);
     cut?;
 
     // The mark holds a position, which a rewrite would move. So it first goes to a new segment.
     let end = recovered.end;
-    let mark = MarkFile::new(&dir.into(), recovered.mark, recovered.mark_is_stored);
+    // Before a rewrite it is written anew, since the one that was read may only be cached.
+    let trusts_mark =
+        recovered.mark_is_stored && segments.iter().all(|faulty| faulty.damage.is_empty());
+    let mark = MarkFile::new(&dir.into(), recovered.mark, trusts_mark);
     let rewrites_last = segments
         .iter()
         .any(|faulty| faulty.base_offset == end.segment && !faulty.damage.is_empty());
@@ -105,7 +108,9 @@ async fn rewrite(
     for damage in &faulty.damage {
         let present = damage.bytes.start..damage.bytes.end.min(file_len);
         if !present.is_empty() {
-            report.kept.push(keep_aside(disk, dir, &source, faulty.base_offset, present).await?);
+            report.kept.push(
+                keep_aside(&disk.salvaging(), dir, &source, faulty.base_offset, present).await?,
+            );
         }
     }
     remove_indexes(disk, dir, faulty.base_offset).await?;

@@ -172,6 +172,8 @@ impl Segment {
             self.load(disk, log).await?;
         if let Some(error) = damage {
             tracing::error!(%error, "segment is damaged");
+        } else if !is_stored && !log.is_settled.load(Ordering::Relaxed) {
+            log.owe_indexes(self.base_offset);
         } else if !is_stored {
             match contents.store(disk, log).await {
                 Ok(()) => is_stored = true,

@@ -59,6 +59,11 @@ impl Generation {
         (self.unheard.load(Ordering::Relaxed) > 0).then(|| self.error_for(self.acknowledged()))
     }
 
+    /// Stands in for a loss that cannot be tracked, whatever its own tickets go on to report.
+    pub fn insist_on_reporting(&self) {
+        self.unheard.store(u64::MAX, Ordering::Relaxed);
+    }
+
     pub fn note_heard(&self, records: u64) {
         self.unheard
             .update(Ordering::Relaxed, Ordering::Relaxed, |left| left.saturating_sub(records));

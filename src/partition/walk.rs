@@ -68,6 +68,18 @@ impl<'a> Walk<'a> {
         Self { scanner: Scanner::new(disk, file, bounds.len), file, at, bounds }
     }
 
+    /// Whether the gap before `batch` is damage to its base offset: the batch after it overlaps it,
+    /// and either closes the gap exactly or is backed by a third.
+    async fn is_raised(&mut self, batch: &BatchHeader) -> Result<bool> {
+        let unraised_end = self.at.offset + batch.next_offset() - batch.base_offset;
+        let overlaps =
+            |later: &BatchHeader| (unraised_end..batch.next_offset()).contains(&later.base_offset);
+        let position = self.at.position + batch.len as u64;
+        let Ok(second) = self.scanner.batch_at(position, overlaps).await? else { return Ok(false) };
+        Ok(second.base_offset == unraised_end
+            || self.scanner.batch_at(position + second.len as u64, overlaps).await?.is_ok())
+    }
+
     pub async fn next(&mut self) -> Result<Option<Step>> {
         let (LogPoint { segment, position, offset }, Bounds { len, filled_len, end_offset, gaps }) =
             (self.at, self.bounds);
@@ -81,6 +93,9 @@ impl<'a> Walk<'a> {
                 && so_far.can_index(batch)
         };
         let flaw = match self.scanner.batch_at(position, fits).await? {
+            Ok(batch) if batch.base_offset > offset && self.is_raised(&batch).await? => {
+                Flaw::WrongOffset
+            }
             Ok(batch) => {
                 self.at = LogPoint {
                     segment,

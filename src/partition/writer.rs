@@ -10,6 +10,7 @@ use std::path::Path;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -51,7 +52,7 @@ pub(crate) fn open(
             Ok(Recovered::new_partition(disk.host().wall_clock()))
         } else {
             let _load = shared.loads.acquire(1).await;
-            Box::pin(recover(&disk, &dir, Access::Write, &mut events)).await
+            Box::pin(recover(&disk, &dir, Access::Open, &mut events)).await
         };
         let (log, writer) = match recovered {
             Ok(recovered) => {
@@ -317,6 +318,7 @@ impl Writer {
             self.rebuild_indexes(events).await?;
             self.mark.advance(&self.disk, self.end, self.head.lifetime.created).await?;
             self.unfinished_cut = None;
+            self.log.is_settled.store(true, Ordering::Relaxed);
         }
         Ok(())
     }

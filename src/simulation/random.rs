@@ -283,7 +283,8 @@ fn no_fault_or_crash_breaks_a_promise() {
     assert!(!seeds().is_empty(), "URINGLOG_SEEDS names no seed");
     let fails =
         |&seed: &u64| catch_unwind(AssertUnwindSafe(|| Simulation::new(seed).run())).is_err();
-    let failed: Vec<_> = seeds().filter(fails).take(5).collect();
+    let failed: Vec<_> =
+        seeds().filter(fails).inspect(|seed| eprintln!("that was seed {seed}")).take(5).collect();
     assert!(failed.is_empty(), "replay these with URINGLOG_SEEDS: {failed:?}");
 }
 

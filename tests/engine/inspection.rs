@@ -1,6 +1,7 @@
 //! `verify` and `repair` on real files.
 
 use std::fs;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use uringlog::{Error, Finding, Inspection, Seek, TopicConfig, repair, verify};
@@ -188,5 +189,99 @@ fn neither_creates_a_directory_that_is_not_there() {
         assert!(matches!(verify(&site.dir, site.config()), Err(Error::Io { .. })));
         assert!(matches!(repair(&site.dir, site.config()), Err(Error::Io { .. })));
         assert!(!site.dir.exists());
+    });
+}
+
+/// Leaves the partition as Kafka would have written it.
+fn remove_our_files(site: &Site) {
+    for name in disk::file_names(&site.log_dir()) {
+        if name.ends_with(".summary") || name.ends_with(".mark") {
+            fs::remove_file(site.log_dir().join(name)).unwrap();
+        }
+    }
+}
+
+fn edit_segment(site: &Site, base: u64, edit: impl FnOnce(&mut Vec<u8>)) {
+    let path = segment_file(&site.log_dir(), base, "log");
+    let mut bytes = fs::read(&path).unwrap();
+    edit(&mut bytes);
+    fs::write(path, bytes).unwrap();
+}
+
+#[test]
+fn repair_gives_up_only_the_batches_that_were_hit() {
+    // What it is, whether the log is Kafka's, the edit, and the batches that it hits.
+    type Case = (&'static str, bool, fn(&mut Vec<u8>), Range<u64>);
+    const CASES: [Case; 6] = [
+        ("a write to the wrong place", false, |log| log.copy_within(300..400, 0), 0..1),
+        (
+            "a length that lands on a later batch",
+            false,
+            |log| log[110..112].copy_from_slice(&288u16.to_be_bytes()),
+            1..2,
+        ),
+        (
+            "a length that lands on the end",
+            false,
+            |log| log[110..112].copy_from_slice(&388u16.to_be_bytes()),
+            1..2,
+        ),
+        ("a base offset raised into a gap", true, |log| log[107] += 2, 1..2),
+        ("a magic of zero", true, |log| log[116] = 0, 1..2),
+        ("a changed value", true, |log| log[190] ^= 1, 1..2),
+    ];
+    on_every_setup(|site| {
+        for (name, is_kafkas, edit, hit) in CASES {
+            for base in [10, 30] {
+                let site = &site.beside(&format!("{name} in {base}"));
+                write_35_records(site);
+                if is_kafkas {
+                    remove_our_files(site);
+                }
+                edit_segment(site, base, edit);
+                assert!(!repaired(site).is_sound(), "{name} in {base}");
+                let expected = (0..base + hit.start).chain(base + hit.end..35);
+                assert_eq!(
+                    surviving_offsets(site),
+                    expected.collect::<Vec<_>>(),
+                    "{name} in {base}"
+                );
+            }
+        }
+    });
+}
+
+#[test]
+fn repair_never_takes_a_batch_inside_a_value_for_one_of_the_logs() {
+    on_every_setup(|site| {
+        write_35_records(site);
+        let nested = fs::read(segment_file(&site.log_dir(), 0, "log")).unwrap()[700..800].to_vec();
+        for carrier in [2, 7] {
+            let site = &site.beside(&format!("carrier {carrier}"));
+            let (engine, partition) = site.open_log(TopicConfig::default());
+            let mut entries = numbered(0..8);
+            entries[carrier].value = Some(nested.clone());
+            append_each(&partition, &entries);
+            close(&engine);
+            edit_segment(site, 0, |log| log[100 * carrier + 16] ^= 1);
+            repaired(site);
+            let expected = (0..8).filter(|&offset| offset != carrier as u64);
+            assert_eq!(surviving_offsets(site), expected.collect::<Vec<_>>());
+        }
+    });
+}
+
+#[test]
+fn a_segment_lost_from_a_log_that_came_from_kafka_is_found_by_its_summary() {
+    on_every_setup(|site| {
+        for (base, left) in [(10, 25), (30, 30)] {
+            let site = &site.beside(&format!("without {base}"));
+            write_35_records(site);
+            remove_our_files(site);
+            assert_eq!(surviving_offsets(site).len(), 35);
+            fs::remove_file(segment_file(&site.log_dir(), base, "log")).unwrap();
+            assert!(matches!(repaired(site).findings[..], [Finding::Damage { .. }]));
+            assert_eq!(surviving_offsets(site).len(), left);
+        }
     });
 }

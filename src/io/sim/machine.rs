@@ -46,6 +46,8 @@ pub(crate) struct Machine {
     pub bytes_read: u64,
     pub most_descriptors: usize,
     pub most_mappings: usize,
+    /// Blocks that no read gets through, by file and position.
+    bad_blocks: Vec<(InodeId, u64)>,
     /// The first is the root directory.
     inodes: Vec<Inode>,
     /// Numbers the changes, so that a sync covers just those made before it was submitted.
@@ -209,6 +211,12 @@ impl Machine {
         self.dir(parent).unwrap().sync_before(u64::MAX);
     }
 
+    /// Makes the block that holds `position` unreadable for good.
+    pub fn spoil_block(&mut self, path: &Path, position: u64) {
+        let id = self.resolve(path).unwrap();
+        self.bad_blocks.push((id, position - position % BLOCK_LEN as u64));
+    }
+
     fn open(&mut self, path: &Path, mode: OpenMode) -> io::Result<File> {
         let inode = match mode {
             OpenMode::Create { .. } => self.create_file(path)?,
@@ -229,6 +237,14 @@ impl Machine {
         len: usize,
         buffer: &mut Vec<u8>,
     ) -> io::Result<usize> {
+        let touches = |&(id, start): &(InodeId, u64)| {
+            id == inode_of(file)
+                && start < position + len as u64
+                && position < start + BLOCK_LEN as u64
+        };
+        if self.bad_blocks.iter().any(touches) {
+            return errno(EIO);
+        }
         let bytes =
             self.file(inode_of(file))?.bytes.cached.get(position as usize..).unwrap_or_default();
         let count = len.min(bytes.len());
@@ -397,6 +413,7 @@ impl SimHost {
             bytes_read: 0,
             most_descriptors: 0,
             most_mappings: 0,
+            bad_blocks: Vec::new(),
             inodes: vec![Inode::Dir(Journal::new())],
             changes: 0,
             descriptors: Arc::new(()),
@@ -424,7 +441,8 @@ impl Host for SimHost {
         let machine = &mut *self.machine();
         let is_hit = machine.rng.f64() < machine.cache_hit_chance;
         let len = if is_hit { len } else { machine.rng.usize(..len) / BLOCK_LEN * BLOCK_LEN };
-        machine.read(file, position, len, buffer).expect("only files are read");
+        // A failure is a miss.
+        let _ = machine.read(file, position, len, buffer);
     }
 
     fn map(&self, file: &File, len: usize) -> io::Result<Bytes> {

@@ -8,7 +8,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use libc::{EIO, EMFILE, ENOSPC};
 
-use super::rig::{Rig, append, is_on_segment, rigs, send, value};
+use super::rig::{Rig, append, is_on_segment, rigs, segment_file, send, value};
+use crate::format::names::SegmentFile;
 use crate::io::sim::Fault;
 use crate::io::{Op, OpenMode};
 use crate::{Error, Partition, Record, Seek};
@@ -201,5 +202,21 @@ fn a_dead_shard_fails_every_kind_of_waiter() {
             let error = outcome.unwrap_err();
             assert!(error.to_string().ends_with(&Error::ShardFailed.to_string()), "{error}");
         }
+    }
+}
+
+#[test]
+fn a_segment_that_recovery_could_not_trim_is_trimmed_later_even_if_it_was_read_past() {
+    for rig in rigs(0..3) {
+        let (_engine, partition) = rig.open();
+        rig.plan(|op| matches!(op, Op::Truncate { .. }).then_some(Fault::Fail(EIO)));
+        rig.run(append(&partition, 0..11)).unwrap();
+        rig.kill();
+
+        assert_eq!(rig.numbers(&rig.open().1).len(), 11);
+        rig.kill();
+        rig.heal();
+        rig.run(rig.open().0.close()).unwrap();
+        assert_eq!(rig.machine().contents(&segment_file(SegmentFile::Log, 0)).unwrap().len(), 3900);
     }
 }

@@ -19,7 +19,11 @@ fn damage(rig: &Rig, rng: &mut Rng, base: u64) -> Vec<u64> {
     let (path, mut machine) = (segment_file(kind, base), rig.machine());
     let mut bytes = machine.contents(&path).unwrap();
     let (len, at) = (bytes.len(), rng.usize(..bytes.len()));
-    let hit = match rng.u8(..5) {
+    let hit = match rng.u8(..6) {
+        5 => {
+            machine.spoil_block(&path, 0);
+            0..len
+        }
         0 => {
             machine.tamper(&path, None);
             0..len
@@ -79,7 +83,7 @@ fn repair_keeps_every_intact_record_at_its_offset_however_it_is_interrupted() {
                 (rng.f64() < chance).then(|| Fault::random(op, rng)).flatten()
             }));
             drop(rig.run_for(rng.u64(..300), rig.launch(&rig.config, 1).repair()));
-            rig.cut_power();
+            if rng.bool() { rig.kill() } else { rig.cut_power() }
         }
         rig.heal();
         rig.run(rig.launch(&rig.config, 1).repair()).unwrap();
