@@ -18,6 +18,10 @@ fn is_data_sync(op: &Op) -> bool {
     matches!(op, Op::SyncData { .. }) && is_on_segment(op)
 }
 
+fn is_data_truncate(op: &Op) -> bool {
+    matches!(op, Op::Truncate { .. }) && is_on_segment(op)
+}
+
 fn is_data_write(op: &Op) -> bool {
     matches!(op, Op::Write { .. }) && is_on_segment(op)
 }
@@ -207,10 +211,11 @@ fn a_dead_shard_fails_every_kind_of_waiter() {
 
 #[test]
 fn a_segment_that_recovery_could_not_trim_is_trimmed_later_even_if_it_was_read_past() {
-    for rig in rigs(0..3) {
+    for rig in rigs(0..10) {
         let (_engine, partition) = rig.open();
-        rig.plan(|op| matches!(op, Op::Truncate { .. }).then_some(Fault::Fail(EIO)));
+        rig.once(Fault::Delay(Duration::from_secs(60)), is_data_truncate);
         rig.run(append(&partition, 0..11)).unwrap();
+        rig.plan(|op| is_data_truncate(op).then_some(Fault::Fail(libc::EPERM)));
         rig.kill();
 
         assert_eq!(rig.numbers(&rig.open().1).len(), 11);
