@@ -25,7 +25,7 @@ use crate::format::extent::Extent;
 use crate::io::{BLOCK_LEN, Buffer, Disk, File, Op, Pending, Take, WriteAll};
 
 const WRITES_IN_FLIGHT: usize = 4;
-/// Written chunks no longer count against the budget, so a stalled sync needs a bound of its own.
+/// Written chunks are outside the budget, so a stalled sync needs a bound of its own.
 const MAX_UNACKNOWLEDGED_CHUNKS: usize = 4096;
 
 /// A chunk on its way to being acknowledged.
