@@ -6,7 +6,6 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use rustix::buffer::spare_capacity;
 use rustix::fs::{self, AtFlags, FallocateFlags, Mode, OFlags, StatxFlags};
 
 use super::descriptor;
@@ -27,10 +26,11 @@ fn attempt(op: &mut Op) -> io::Result<Reply> {
         Op::Open { path, mode } => return Ok(Reply::File(File::new(open(path, *mode)?, path))),
         Op::Read { file, position, len, buffer } => {
             buffer.reserve_exact(*len);
-            let before = buffer.len();
-            let count = rustix::io::pread(descriptor(file)?, spare_capacity(buffer), *position)?;
-            buffer.truncate(before + *len);
-            return Ok(Reply::Count(count.min(*len)));
+            let target = &mut buffer.spare_capacity_mut()[..*len];
+            let count = rustix::io::pread(descriptor(file)?, target, *position)?.0.len();
+            // SAFETY: the read has initialised the `count` bytes after the old length.
+            unsafe { buffer.set_len(buffer.len() + count) };
+            return Ok(Reply::Count(count));
         }
         Op::Write { file, position, buffer, range } => {
             let count = rustix::io::pwrite(descriptor(file)?, &buffer[range.clone()], *position)?;
