@@ -1,0 +1,53 @@
+//! How each subject does a job.
+
+mod blocking;
+mod commitlog;
+mod fio;
+mod kafka;
+mod okaywal;
+mod phases;
+mod raft_engine;
+mod uringlog;
+
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::job::{Job, Subject};
+use crate::measure::Sample;
+
+/// Does the job in a fresh process.
+pub fn run_in_child(job: &Job) -> Result<Sample> {
+    let mut command = match job.subject {
+        Subject::Fio => return fio::parse(&stdout_of(&mut fio::command(job)?)?),
+        Subject::Kafka => kafka::command(job)?,
+        _ => {
+            // This name still works if the program is rebuilt during a run.
+            let mut command = Command::new("/proc/self/exe");
+            command.arg("child").arg(serde_json::to_string(job)?);
+            command
+        }
+    };
+    let stdout = stdout_of(&mut command)?;
+    serde_json::from_str(stdout.lines().last().unwrap_or_default())
+        .with_context(|| format!("{command:?} printed no sample:\n{stdout}"))
+}
+
+/// The child's side of [`run_in_child`].
+pub fn run_here(job: &Job) -> Result<Sample> {
+    match job.subject {
+        Subject::Uringlog => uringlog::run(job),
+        Subject::Commitlog => blocking::run::<commitlog::Commitlog>(job),
+        Subject::Okaywal => blocking::run::<okaywal::Okaywal>(job),
+        Subject::RaftEngine => blocking::run::<raft_engine::RaftEngine>(job),
+        Subject::Kafka | Subject::Fio => bail!("{} is a program of its own", job.subject.name()),
+    }
+}
+
+fn stdout_of(command: &mut Command) -> Result<String> {
+    let output = command.output().with_context(|| format!("cannot start {command:?}"))?;
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{command:?} ended with {}:\n{stderr}{stdout}", output.status);
+    Ok(stdout.into())
+}

@@ -1,0 +1,109 @@
+//! uringlog, through its public API. Every batch that it reads has its CRC checked.
+
+mod cold;
+mod paced;
+mod read;
+mod write;
+
+use anyhow::{Result, ensure};
+use futures_util::TryStreamExt;
+use futures_util::stream::FuturesUnordered;
+use uringlog::{Engine, Partition, Topic, Wait};
+
+use super::phases::{RandomRecords, expect_records, replays, seeks, warmed};
+use crate::job::{Job, Shape, Work};
+use crate::measure::{Figure, Sample, Stopwatch, heap};
+use crate::payload::Payload;
+use crate::settings::configure;
+
+struct Log<'a> {
+    job: &'a Job,
+    engine: Engine,
+    topic: Topic,
+    partitions: Vec<Partition>,
+    payload: Payload,
+}
+
+pub fn run(job: &Job) -> Result<Sample> {
+    let payload = Payload::new(job.value_len);
+    if matches!(job.work, Work::OpenAndSeek { .. }) {
+        heap::start_counting();
+    }
+    let opening = Stopwatch::start();
+    let log = Log::open(job, payload)?;
+    let open_millis = 1e3 * opening.seconds();
+
+    let sample = match job.work {
+        Work::Write { shape, threads } => log.write(shape, threads)?,
+        Work::Durable { writers, as_tasks, seconds } => log.durable(writers, as_tasks, seconds)?,
+        Work::Paced { rate, seconds, .. } => log.paced(rate, seconds)?,
+        Work::Idle { seconds } => log.idle(seconds)?,
+        Work::Load { shape } => log.load(shape)?,
+        Work::Seek { shape, seconds } => log.warm_seeks(shape, seconds, Log::fetch)?,
+        Work::SeekTime { shape, seconds } => log.warm_seeks(shape, seconds, Log::fetch_by_time)?,
+        Work::OpenAndSeek { shape, seconds } => log
+            .warm_seeks(shape, seconds, Log::fetch)?
+            .with(Figure::HeapKibibytes, heap::live_bytes() as f64 / 1024.0)
+            .with(Figure::OpenMillis, open_millis),
+        Work::ColdSeek { shape, depth, seconds, .. } => log.cold_seeks(shape, depth, seconds)?,
+        Work::Replay { shape, seconds } => {
+            warmed(seconds, |seconds| replays(job, shape, seconds, || log.replay().wait()))?
+        }
+        Work::FreshSeek { shape, seconds } => {
+            log.load(shape)?;
+            let mut records = RandomRecords::new(job, shape, 0);
+            seeks(job, &mut records, seconds, |partition, index| {
+                log.fetch(partition, index).wait()
+            })?
+        }
+        Work::FreshReplay { shape } => {
+            log.load(shape)?;
+            replays(job, shape, 0.0, || log.replay().wait())?
+        }
+    };
+    log.engine.close().wait()?;
+    Ok(sample)
+}
+
+impl<'a> Log<'a> {
+    fn open(job: &'a Job, payload: Payload) -> Result<Self> {
+        let (engine_config, mut topic_config) = configure(&job.settings)?;
+        if let Work::Paced { rate, roll_every_seconds, .. } = job.work {
+            let bytes = paced::segment_bytes(job, rate, roll_every_seconds);
+            topic_config = topic_config.segment_bytes(bytes);
+        }
+        let engine = Engine::open(&job.dir, engine_config)?;
+        // The figures would be those of other settings than the table names.
+        let fallbacks = &engine.report().fallbacks;
+        ensure!(fallbacks.is_empty(), "the engine fell back: {fallbacks:?}");
+        let topic_config = topic_config.partitions(job.partitions as u32);
+        let topic = engine.topic_or_create("peers", topic_config).wait()?;
+        Ok(Self { job, engine, partitions: topic.partitions(), topic, payload })
+    }
+
+    fn warm_seeks(
+        &self,
+        shape: Shape,
+        seconds: f64,
+        fetch: impl AsyncFn(&Self, usize, u64) -> Result<()>,
+    ) -> Result<Sample> {
+        let mut records = RandomRecords::new(self.job, shape, 0);
+        warmed(seconds, |seconds| {
+            seeks(self.job, &mut records, seconds, |partition, index| {
+                fetch(self, partition, index).wait()
+            })
+        })
+    }
+
+    fn expect_records(&self, expected: u64) -> Result<()> {
+        let ends = self.partitions.iter().map(|partition| Ok(partition.offsets()?.end));
+        expect_records(ends.sum::<Result<_>>()?, expected)
+    }
+}
+
+/// Runs the tasks on this thread, polling only those that were woken, as an executor does.
+fn on_this_thread<Output>(
+    tasks: impl Iterator<Item = impl Future<Output = Result<Output>>>,
+) -> Result<Vec<Output>> {
+    tasks.collect::<FuturesUnordered<_>>().try_collect().wait()
+}

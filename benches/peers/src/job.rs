@@ -1,0 +1,138 @@
+//! One measurement, as the parent describes it to a child process.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::settings::Setting;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub subject: Subject,
+    /// Overrides of uringlog's defaults. Other subjects have none.
+    pub settings: Vec<Setting>,
+    /// Empty in a plan. The runner fills it in.
+    pub dir: PathBuf,
+    pub partitions: usize,
+    pub value_len: usize,
+    pub work: Work,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Subject {
+    Uringlog,
+    Commitlog,
+    Okaywal,
+    RaftEngine,
+    Kafka,
+    Fio,
+}
+
+impl Subject {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Uringlog => "uringlog",
+            Self::Commitlog => "commitlog",
+            Self::Okaywal => "okaywal",
+            Self::RaftEngine => "raft-engine",
+            Self::Kafka => "kafka",
+            Self::Fio => "fio",
+        }
+    }
+}
+
+/// Records shared equally among the partitions, in calls of `batch`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Shape {
+    pub records: u64,
+    pub batch: u64,
+}
+
+impl Shape {
+    /// The indexes of each call that one partition gets.
+    pub fn calls(self, partitions: usize) -> impl Iterator<Item = Range<u64>> {
+        let calls = self.per_partition(partitions) / self.batch;
+        (0..calls).map(move |call| call * self.batch..(call + 1) * self.batch)
+    }
+
+    pub fn per_partition(self, partitions: usize) -> u64 {
+        self.records / partitions as u64
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Work {
+    /// Appends without waiting for the disk, then syncs.
+    Write {
+        shape: Shape,
+        threads: usize,
+    },
+    /// Each writer waits for one record to be synced before it sends the next.
+    Durable {
+        writers: usize,
+        as_tasks: bool,
+        seconds: f64,
+    },
+    /// Pipelined durable records at a fixed rate a second.
+    Paced {
+        rate: f64,
+        seconds: f64,
+        roll_every_seconds: Option<f64>,
+    },
+    /// Does nothing, after a burst of writes.
+    Idle {
+        seconds: f64,
+    },
+    /// Builds a dataset for the reads below.
+    Load {
+        shape: Shape,
+    },
+    Seek {
+        shape: Shape,
+        seconds: f64,
+    },
+    SeekTime {
+        shape: Shape,
+        seconds: f64,
+    },
+    /// `Seek`, also measuring the time to open and the heap.
+    OpenAndSeek {
+        shape: Shape,
+        seconds: f64,
+    },
+    /// Only fio uses `read_bytes`; a log reads what it needs.
+    ColdSeek {
+        shape: Shape,
+        depth: usize,
+        read_bytes: u64,
+        seconds: f64,
+    },
+    /// Whole passes, for at least `seconds`.
+    Replay {
+        shape: Shape,
+        seconds: f64,
+    },
+    /// Loads, then reads at once. Only the reading is timed.
+    FreshSeek {
+        shape: Shape,
+        seconds: f64,
+    },
+    FreshReplay {
+        shape: Shape,
+    },
+}
+
+impl Work {
+    /// The dataset that must be there before the job starts.
+    pub fn dataset(self) -> Option<Shape> {
+        match self {
+            Self::Seek { shape, .. }
+            | Self::SeekTime { shape, .. }
+            | Self::OpenAndSeek { shape, .. }
+            | Self::ColdSeek { shape, .. }
+            | Self::Replay { shape, .. } => Some(shape),
+            _ => None,
+        }
+    }
+}
