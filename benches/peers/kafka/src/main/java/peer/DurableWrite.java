@@ -1,7 +1,7 @@
 package peer;
 
-import java.io.IOException;
 import java.time.Duration;
+import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.HdrHistogram.Histogram;
 import org.apache.kafka.storage.internals.log.UnifiedLog;
@@ -22,10 +22,15 @@ record DurableWrite(Layout layout, int writers, Duration duration) {
     private Measurement measure() throws Exception {
         var latencies = Stream.generate(Measurement::newHistogram).limit(writers).toList();
         try (var logs = Logs.create(layout)) {
+            var commits = IntStream.range(0, layout.partitions())
+                .mapToObj(partition -> new GroupCommit(logs.get(partition)))
+                .toList();
             var stopwatch = new Stopwatch();
             long deadline = System.nanoTime() + duration.toNanos();
-            Threads.run(writers, writer ->
-                writeUntil(deadline, logs.get(partitionOf(writer)), latencies.get(writer)));
+            Threads.run(writers, writer -> {
+                UnifiedLog log = logs.get(partitionOf(writer));
+                writeUntil(deadline, log, commits.get(partitionOf(writer)), latencies.get(writer));
+            });
             long records = latencies.stream().mapToLong(Histogram::getTotalCount).sum();
             Measurement measurement = stopwatch.stop(records, layout.payload());
 
@@ -44,25 +49,15 @@ record DurableWrite(Layout layout, int writers, Duration duration) {
         return writer % layout.partitions();
     }
 
-    private void writeUntil(long deadline, UnifiedLog log, Histogram latencies) throws IOException {
+    private void writeUntil(long deadline, UnifiedLog log, GroupCommit commit, Histogram latencies)
+            throws Exception {
         var appender = new Appender(layout.payload(), 1);
         long start = System.nanoTime();
         for (long index = 0; start - deadline < 0; index++) {
-            makeDurable(log, appender.appendNow(log, index, 1));
+            commit.awaitDurable(appender.appendNow(log, index, 1));
             long end = System.nanoTime();
             latencies.recordValue(end - start);
             start = end;
-        }
-    }
-
-    /**
-     * A flush reads the end offset, syncs the segment and its indexes outside the append lock,
-     * and only then raises the recovery point to that offset. So a record below the recovery
-     * point is covered by a completed sync, whichever thread made it.
-     */
-    private static void makeDurable(UnifiedLog log, long offset) {
-        while (log.recoveryPoint() <= offset) {
-            log.flush(false);
         }
     }
 }
