@@ -56,6 +56,15 @@ impl Shape {
         (0..calls).map(move |call| call * self.batch..(call + 1) * self.batch)
     }
 
+    /// commitlog and okaywal read a record at a time however it was written. So they load in large
+    /// calls, which is quicker, and one dataset serves every row.
+    pub fn as_stored_by(self, subject: Subject) -> Self {
+        match subject {
+            Subject::Commitlog | Subject::Okaywal => Self { batch: 100, ..self },
+            _ => self,
+        }
+    }
+
     pub fn per_partition(self, partitions: usize) -> u64 {
         self.records / partitions as u64
     }

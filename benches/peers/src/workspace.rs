@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use uringlog::TopicConfig;
 
 use crate::drivers::run_in_child;
-use crate::job::{Job, Shape, Subject, Work};
+use crate::job::{Job, Shape, Work};
 use crate::measure::page_cache::Files;
 use crate::measure::{Figure, Sample};
 use crate::settings::configure;
@@ -65,12 +65,8 @@ impl Workspace {
 
     /// The directory of the job's dataset, if it reads one. It is built if it is not there.
     pub fn dataset_for(&self, job: &Job) -> Result<Option<PathBuf>> {
-        let Some(mut shape) = job.work.dataset() else { return Ok(None) };
-        // These read a record at a time however it was written, so one dataset serves every row.
-        if matches!(job.subject, Subject::Commitlog | Subject::Okaywal) {
-            shape.batch = 100;
-        }
-        let name = dataset_name(job, shape)?;
+        let Some(shape) = job.work.dataset() else { return Ok(None) };
+        let name = dataset_name(job, shape.as_stored_by(job.subject))?;
         let dir = self.root.join(&name);
         if !dir.exists() {
             eprintln!("building the dataset {name}");

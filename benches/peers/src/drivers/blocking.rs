@@ -42,7 +42,7 @@ pub fn run<Log: BlockingLog>(job: &Job) -> Result<Sample> {
     rustix::fs::sync();
     match job.work {
         Work::Write { shape, threads } => write(&log, job, shape, threads),
-        Work::Load { shape } => write(&log, job, shape, 1),
+        Work::Load { shape } => load(&log, job, shape),
         Work::Durable { writers, seconds, .. } => durable(&log, job, writers, seconds),
         Work::Seek { shape, seconds } => {
             let mut records = RandomRecords::new(job, shape, 0);
@@ -54,16 +54,20 @@ pub fn run<Log: BlockingLog>(job: &Job) -> Result<Sample> {
             warmed(seconds, |seconds| replays(job, shape, seconds, || log.replay()))
         }
         Work::FreshSeek { shape, seconds } => {
-            write(&log, job, shape, 1)?;
+            load(&log, job, shape)?;
             let mut records = RandomRecords::new(job, shape, 0);
             seeks(job, &mut records, seconds, |partition, index| log.fetch(partition, index))
         }
         Work::FreshReplay { shape } => {
-            write(&log, job, shape, 1)?;
+            load(&log, job, shape)?;
             replays(job, shape, 0.0, || log.replay())
         }
         work => bail!("{} cannot do {work:?}", job.subject.name()),
     }
+}
+
+fn load<Log: BlockingLog>(log: &Log, job: &Job, shape: Shape) -> Result<Sample> {
+    write(log, job, shape.as_stored_by(job.subject), 1)
 }
 
 fn write<Log: BlockingLog>(log: &Log, job: &Job, shape: Shape, threads: usize) -> Result<Sample> {
@@ -76,7 +80,8 @@ fn write<Log: BlockingLog>(log: &Log, job: &Job, shape: Shape, threads: usize) -
                 log.append(&mut scratch, lane, indexes.clone(), false)?;
             }
         }
-        lanes.iter().try_for_each(|&lane| log.sync(lane))
+        // All at once, as uringlog and Kafka sync theirs.
+        on_threads(lanes, |lane| log.sync(*lane))
     })?;
     expect_records(log.records(), shape.records)?;
     Ok(timed.counting(shape.records, job.value_len))

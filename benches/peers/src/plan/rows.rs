@@ -229,7 +229,7 @@ impl Plan {
         Row::new("seek-time", title, SEEK_COLUMNS, job(PARTITIONS, LARGE, work))
             .variants([mapped()])
             .peers(&[Kafka])
-            .without(&[Commitlog, Okaywal, RaftEngine], "it stores no timestamps")
+            .without(&[Commitlog, Okaywal, RaftEngine], "they store no timestamps")
     }
 
     fn replay(&self, name: &'static str, title: &'static str, batch: u64) -> Row {
@@ -247,7 +247,7 @@ impl Plan {
         let row = Row::new("cold-seek", title, columns, job(PARTITIONS, LARGE, work))
             .variants([syscall()])
             .peers(&[Fio])
-            .without(&PEERS, "its reads block, so one thread cannot keep 32 in flight");
+            .without(&PEERS, "their reads block, so one thread cannot keep 32 in flight");
         let calibration = Calibration {
             job: row.base(),
             apply: |ours, work| {

@@ -18,8 +18,8 @@ use crate::payload::key;
 /// Spinning instead would take a core from the kernel's workers. It bounds the timing's precision.
 const TICK: Duration = Duration::from_micros(25);
 const LARGEST_SEGMENT: u64 = i32::MAX as u64;
-/// Room for the largest batch.
-const SMALLEST_SEGMENT: u64 = 2 << 20;
+/// Room for a few merged batches.
+const SMALLEST_SEGMENT: u64 = 64 << 10;
 
 pub fn segment_bytes(job: &Job, rate: f64, roll_every_seconds: Option<f64>) -> u64 {
     let bytes_per_second = rate * job.value_len as f64 / job.partitions as f64;
