@@ -54,7 +54,7 @@ mod error;
 mod format;
 #[cfg(feature = "unstable-internals")]
 #[doc(hidden)]
-pub mod fuzzing;
+pub mod internals;
 mod io;
 mod partition;
 mod shard;

@@ -2,7 +2,7 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use uringlog::fuzzing::{BatchHeader, HEADER_LEN, set_checksum, store_encoded, store_records};
+use uringlog::internals::{BatchHeader, HEADER_LEN, set_checksum, store_encoded, store_records};
 use uringlog::{Error, Header, Record};
 
 const BASE_OFFSET: u64 = 1 << 40;

@@ -3,7 +3,7 @@
 
 use arbitrary::Arbitrary;
 use libfuzzer_sys::fuzz_target;
-use uringlog::fuzzing::{BatchHeader, Extent, HEADER_LEN, IndexRule, Indexes, Summary};
+use uringlog::internals::{BatchHeader, Extent, HEADER_LEN, IndexRule, Indexes, Summary};
 
 const MAX_BATCHES: usize = 64;
 

@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use libfuzzer_sys::fuzz_target;
-use uringlog::fuzzing::{
+use uringlog::internals::{
     Mark, SegmentFile, Summary, decode_text_file, encode_text_file, parse_partition_dir,
     parse_topic_file, partition_dir, topic_file,
 };

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use arbitrary::Arbitrary;
 use uringlog::Record;
-use uringlog::fuzzing::{
+use uringlog::internals::{
     BatchHeader, Extent, IndexRule, MARK_FILE, Mark, SegmentFile, Summary, store_records,
 };
 

@@ -10,7 +10,7 @@ use std::path::Path;
 use arbitrary::{Arbitrary, Unstructured};
 use layout::{Files, INDEX_RULE, Intact, Layout};
 use libfuzzer_sys::fuzz_target;
-use uringlog::fuzzing::{MARK_FILE, encode_text_file, partition_dir, topic_file};
+use uringlog::internals::{MARK_FILE, encode_text_file, partition_dir, topic_file};
 use uringlog::{
     Backend, Engine, EngineConfig, Error, Partition, Record, RecoveryEvent, Seek, Wait, WriteMode,
 };

@@ -1,4 +1,4 @@
-//! The internals that the targets in `fuzz/` use. Any release may change them.
+//! The internals that the targets in `fuzz/` and `benches/` use. Any release may change them.
 
 pub use crate::format::batch::{BatchHeader, HEADER_LEN, set_checksum};
 pub use crate::format::checkpoint::{Mark, Summary};
