@@ -34,6 +34,7 @@ final class WarmUp {
 
     /** Repeats {@code round} until the compiler settles, which takes longer with few cores. */
     static void repeat(Round round) throws Exception {
+        Heap.touch();
         var compiler = ManagementFactory.getCompilationMXBean();
         long start = System.nanoTime();
         boolean settled;
