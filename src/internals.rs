@@ -9,6 +9,8 @@ pub use crate::format::names::{
 };
 pub use crate::format::topic_file::{decode as decode_text_file, encode as encode_text_file};
 
+use std::sync::LazyLock;
+
 use crate::io::os::OsHost;
 use crate::partition::Append;
 use crate::{Record, Result};
@@ -16,6 +18,20 @@ use crate::{Record, Result};
 /// The batch that appending `records` would store.
 pub fn store_records(records: &[Record<'_>], base_offset: u64) -> Result<Vec<u8>> {
     Ok(store(&Append::records(records, &OsHost::new())?, base_offset))
+}
+
+/// Like `store_records`, into the start of `buffer`, which must have room.
+pub fn store_records_in<'a>(
+    buffer: &'a mut [u8],
+    records: &[Record<'_>],
+    base_offset: u64,
+) -> Result<&'a [u8]> {
+    static HOST: LazyLock<OsHost> = LazyLock::new(OsHost::new);
+    let append = Append::records(records, &*HOST)?;
+    let batch = &mut buffer[..append.len];
+    append.encode(batch, base_offset);
+    set_checksum(batch);
+    Ok(batch)
 }
 
 /// The batch that appending a producer's `batch` would store.
