@@ -97,9 +97,7 @@ impl Partition {
         if !valid.contains(&offset) {
             return Err(Error::OffsetOutOfRange { path: self.path().into(), offset, valid });
         }
-        let Some(batch) = cursor.next().await? else { return Ok(None) };
-        let record = batch.records().next().filter(|record| record.offset == offset);
-        Ok(record.map(|record| FetchedRecord::new(&batch.bytes, &record)))
+        Ok(cursor.next().await?.and_then(|batch| FetchedRecord::first_of(batch, offset)))
     }
 }
 

@@ -9,7 +9,8 @@ use super::catalog::OpenTopic;
 use super::partitioner::{self, Sticky};
 use super::topic::flush_all;
 use crate::error::{Error, Result};
-use crate::format::batch::BatchHeader;
+use crate::format::NO_TIMESTAMP;
+use crate::format::batch::{BatchHeader, Measured};
 use crate::format::record::Record;
 use crate::partition::{Append, Lane, Log, Ticket};
 
@@ -175,6 +176,25 @@ impl Producer {
         Self { level, ..self }
     }
 
+    /// The usual fate of a pipelined record, kept clear of errors and waits so that it runs in
+    /// registers. With `None`, nothing is admitted and the general path takes over.
+    fn join_open_batch(&mut self, record: &Record<'_>) -> Option<Ack> {
+        let timestamp = record.timestamp.unwrap_or_else(|| self.topic.host().wall_clock());
+        let measured = (timestamp >= NO_TIMESTAMP).then(|| Measured::new(record, timestamp))?;
+        let (slot, lane) = match &self.route {
+            Route::Fixed(slot) => (*slot, 0),
+            Route::Chosen(sticky) => {
+                let len = measured.fields_len();
+                let slot = Route::choose(&self.topic.open, sticky, [record.key], len).ok()?;
+                (slot, slot)
+            }
+        };
+        let (partition, log) = &self.topic.open.partitions[slot];
+        let ticket =
+            log.try_join(&measured, self.level == AckLevel::Synced, &mut self.lanes[lane])?;
+        Some(Ack { partition: *partition, ticket })
+    }
+
     #[inline]
     fn target<'k>(
         &mut self,
@@ -201,7 +221,11 @@ impl Producer {
     /// None of them stores the record.
     /// - [`Error::TooLarge`] or [`Error::InvalidTimestamp`] for the record itself.
     /// - [`Error::EarlierAppendFailed`], [`Error::Fenced`] or [`Error::Closed`].
+    #[inline]
     pub async fn send(&mut self, record: Record<'_>) -> Result<Ack> {
+        if let Some(ack) = self.join_open_batch(&record) {
+            return Ok(ack);
+        }
         let append = Append::single(&record, self.topic.host())?;
         self.target([record.key], &append)?.admit(&append).await
     }
@@ -210,7 +234,11 @@ impl Producer {
     ///
     /// # Errors
     /// Also [`Error::BudgetFull`].
+    #[inline]
     pub fn try_send(&mut self, record: Record<'_>) -> Result<Ack> {
+        if let Some(ack) = self.join_open_batch(&record) {
+            return Ok(ack);
+        }
         let append = Append::single(&record, self.topic.host())?;
         self.target([record.key], &append)?.try_admit(&append)
     }

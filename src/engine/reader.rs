@@ -1,6 +1,7 @@
 //! Reading a partition in order.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -57,7 +58,11 @@ impl Reader {
     ///   damage, which is never skipped unless the caller seeks past it.
     /// - [`Unsupported`](crate::Error::Unsupported) at a compressed batch.
     /// - [`Io`](crate::Error::Io) or [`Closed`](crate::Error::Closed).
+    #[inline]
     pub async fn next(&mut self) -> Result<Option<Batch>> {
+        if let Some(batch) = self.cursor.next_in_window() {
+            return Ok(Some(Batch(batch)));
+        }
         Ok(self.cursor.next().await?.map(Batch))
     }
 
@@ -65,7 +70,11 @@ impl Reader {
     ///
     /// # Errors
     /// As for [`next`](Self::next). Closing the engine ends the wait with `Closed`.
+    #[inline]
     pub async fn next_or_wait(&mut self) -> Result<Batch> {
+        if let Some(batch) = self.cursor.next_in_window() {
+            return Ok(Batch(batch));
+        }
         self.cursor.next_or_wait().await.map(Batch)
     }
 
@@ -139,25 +148,34 @@ impl fmt::Debug for Batch {
 }
 
 /// A stored record that borrows nothing, from [`Partition::fetch`].
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct FetchedRecord {
     offset: u64,
     timestamp: i64,
-    key: Option<Bytes>,
-    value: Option<Bytes>,
-    encoded_headers: Bytes,
+    batch: Bytes,
+    /// These three are places in `batch`.
+    key: Option<Range<usize>>,
+    value: Option<Range<usize>>,
+    encoded_headers: Range<usize>,
 }
 
 impl FetchedRecord {
-    /// `record` borrows from `batch`.
-    pub(super) fn new(batch: &Bytes, record: &RecordRef<'_>) -> Self {
-        Self {
-            offset: record.offset,
+    /// The batch's first record, if that is at `offset`.
+    #[inline]
+    pub(super) fn first_of(batch: StoredBatch, offset: u64) -> Option<Self> {
+        let record = batch.records().next().filter(|record| record.offset == offset)?;
+        let place = |part: &[u8]| {
+            let start = part.as_ptr().addr() - batch.bytes.as_ptr().addr();
+            start..start + part.len()
+        };
+        Some(Self {
+            offset,
             timestamp: record.timestamp,
-            key: record.key.map(|key| batch.slice_ref(key)),
-            value: record.value.map(|value| batch.slice_ref(value)),
-            encoded_headers: batch.slice_ref(record.encoded_headers),
-        }
+            key: record.key.map(place),
+            value: record.value.map(place),
+            encoded_headers: place(record.encoded_headers),
+            batch: batch.bytes,
+        })
     }
 
     /// The record's number within its partition.
@@ -172,16 +190,27 @@ impl FetchedRecord {
 
     /// The key, or `None` if it is null.
     pub fn key(&self) -> Option<&[u8]> {
-        self.key.as_deref()
+        self.key.clone().map(|key| &self.batch[key])
     }
 
     /// The value, or `None` if it is null.
     pub fn value(&self) -> Option<&[u8]> {
-        self.value.as_deref()
+        self.value.clone().map(|value| &self.batch[value])
     }
 
     /// The headers, in the order they were given.
     pub fn headers(&self) -> impl Iterator<Item = Header<'_>> {
-        decode_headers(&self.encoded_headers)
+        decode_headers(&self.batch[self.encoded_headers.clone()])
+    }
+}
+
+impl fmt::Debug for FetchedRecord {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FetchedRecord")
+            .field("offset", &self.offset)
+            .field("timestamp", &self.timestamp)
+            .field("key", &self.key())
+            .field("value", &self.value())
+            .finish_non_exhaustive()
     }
 }

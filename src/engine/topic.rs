@@ -80,6 +80,7 @@ impl Topic {
         flush_all(self.open.partitions.iter().map(|(_, log)| log.flush(None)).collect()).await
     }
 
+    #[inline]
     pub(super) fn host(&self) -> &dyn Host {
         &*self.open.partitions[0].1.resources.host
     }

@@ -73,7 +73,7 @@ pub struct BatchHeader {
 }
 
 impl BatchHeader {
-    #[inline]
+    #[inline(always)]
     pub fn parse(bytes: &[u8]) -> Result<Self, Flaw> {
         let magic = *bytes.get(MAGIC).ok_or(Flaw::Incomplete)?;
         let length = i32::from_be_bytes(field(bytes, LENGTH));
@@ -107,6 +107,12 @@ impl BatchHeader {
         self.last_offset + 1
     }
 
+    /// Whether it has a record at each of its offsets.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        u64::from(self.record_count) == self.next_offset() - self.base_offset
+    }
+
     /// The name of the compression codec, if there is one.
     pub fn codec(&self) -> Option<&'static str> {
         const NAMES: [&str; 4] = ["gzip", "snappy", "lz4", "zstd"];
@@ -135,7 +141,7 @@ impl BatchHeader {
     }
 
     /// Checks that an uncompressed batch is exactly its records, with rising offsets in range.
-    #[inline]
+    #[inline(always)]
     pub fn check_records(&self, batch: &[u8]) -> Result<(), Flaw> {
         let mut rest = batch.get(HEADER_LEN..self.len).ok_or(Flaw::Incomplete)?;
         let last_delta = (self.last_offset - self.base_offset) as i32;
@@ -153,21 +159,46 @@ impl BatchHeader {
 
     /// The records of a batch that has passed `check_records`.
     #[inline]
-    pub fn records<'a>(&self, batch: &'a [u8]) -> impl Iterator<Item = RecordRef<'a>> + use<'a> {
-        let header = *self;
-        let mut rest = batch.get(HEADER_LEN..self.len).unwrap_or_default();
-        std::iter::from_fn(move || {
-            let record = record::decode(&mut rest)?;
-            Some(RecordRef {
-                offset: header.base_offset.wrapping_add_signed(record.deltas.offset.into()),
-                timestamp: match header.has_log_append_time() {
-                    true => header.max_timestamp,
-                    false => header.base_timestamp.wrapping_add(record.deltas.timestamp),
-                },
-                key: record.key,
-                value: record.value,
-                encoded_headers: record.encoded_headers,
-            })
+    pub fn records<'a>(&self, batch: &'a [u8]) -> Records<'a> {
+        Records { header: *self, rest: batch.get(HEADER_LEN..self.len).unwrap_or_default() }
+    }
+}
+
+/// The records of a batch, in order.
+pub struct Records<'a> {
+    header: BatchHeader,
+    rest: &'a [u8],
+}
+
+impl Records<'_> {
+    #[inline]
+    pub fn skip_below(&mut self, offset: u64) {
+        if offset <= self.header.base_offset {
+            return;
+        }
+        let mut unread = self.rest;
+        while self.next().is_some_and(|record| record.offset < offset) {
+            unread = self.rest;
+        }
+        self.rest = unread;
+    }
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = RecordRef<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<RecordRef<'a>> {
+        let (record, header) = (record::decode(&mut self.rest)?, &self.header);
+        Some(RecordRef {
+            offset: header.base_offset.wrapping_add_signed(record.deltas.offset.into()),
+            timestamp: match header.has_log_append_time() {
+                true => header.max_timestamp,
+                false => header.base_timestamp.wrapping_add(record.deltas.timestamp),
+            },
+            key: record.key,
+            value: record.value,
+            encoded_headers: record.encoded_headers,
         })
     }
 }
@@ -232,6 +263,10 @@ impl<'a> Measured<'a> {
     pub fn new(record: &'a Record<'a>, timestamp: i64) -> Self {
         Self { record, timestamp, fields_len: record.fields_len() }
     }
+
+    pub fn fields_len(&self) -> usize {
+        self.fields_len
+    }
 }
 
 /// Lays out a batch record by record, in bytes that the caller holds.
@@ -262,7 +297,7 @@ impl BatchBuilder {
     }
 
     /// The batch as it would be with `record` added.
-    #[inline]
+    #[inline(always)]
     pub fn with(&self, record: &Measured<'_>) -> Self {
         let body_len = self.deltas(record).body_len(record.fields_len);
         Self {
@@ -276,13 +311,17 @@ impl BatchBuilder {
     /// Adds `record` to the batch that starts at `batch[0]`, which must have room.
     #[inline]
     pub fn push(&mut self, batch: &mut [u8], record: &Measured<'_>) {
-        record::encode(
-            &mut batch[self.len..],
-            record.record,
-            self.deltas(record),
-            record.fields_len,
-        );
-        *self = self.with(record);
+        assert!(self.try_push(batch, record), "the batch was measured");
+    }
+
+    /// Adds `record` if `batch` has room.
+    #[inline(always)]
+    pub fn try_push(&mut self, batch: &mut [u8], record: &Measured<'_>) -> bool {
+        let grown = self.with(record);
+        let Some(out) = batch.get_mut(self.len..grown.len) else { return false };
+        record::encode(out, record.record, self.deltas(record), record.fields_len);
+        *self = grown;
+        true
     }
 
     /// Writes the header, all but its checksum.

@@ -39,6 +39,8 @@ impl TimeEntry {
 pub struct ScanRange {
     /// The last entry at or below the offset. With none, the scan starts at byte 0.
     pub from: Option<OffsetEntry>,
+    /// The first entry above the offset, which may be in its batch.
+    pub above: Option<OffsetEntry>,
     /// The offset's batch ends at or before this position. `None` is the segment's end.
     pub until: Option<u64>,
 }
@@ -78,7 +80,7 @@ impl<'a> Indexes<'a> {
     }
 
     fn entries_below(&self, offset: u64) -> usize {
-        self.offsets.partition_point(|entry| self.offset_at(entry, 0) < offset)
+        count_below(self.offsets, |entry| self.offset_at(entry, 0).into(), offset.into())
     }
 
     pub fn scan_range(&self, offset: u64) -> ScanRange {
@@ -86,8 +88,8 @@ impl<'a> Indexes<'a> {
         let from = above.checked_sub(1).and_then(|slot| self.entry(slot));
         // Unless `from` names the offset itself, it may be in the batch of the entry above.
         let exact = from.is_some_and(|entry| entry.offset == offset);
-        let until = self.entry(if exact { above } else { above + 1 });
-        ScanRange { from, until: until.map(|entry| entry.position) }
+        let until = self.entry(if exact { above } else { above + 1 }).map(|entry| entry.position);
+        ScanRange { from, above: self.entry(above), until }
     }
 
     /// An offset below which every timestamp of the segment is earlier than `timestamp`.
@@ -96,9 +98,31 @@ impl<'a> Indexes<'a> {
     /// the last offset entry before the first time entry to reach `timestamp`, nothing had
     /// reached it. That bounds the scan by one index interval, however timestamps are ordered.
     pub fn first_candidate(&self, timestamp: i64) -> u64 {
-        let reached = self.times.partition_point(|e| i64::from_be_bytes(field(e, 0)) < timestamp);
+        let reached =
+            count_below(self.times, |e| i64::from_be_bytes(field(e, 0)).into(), timestamp.into());
         let reached_at = self.times.get(reached).map_or(u64::MAX, |e| self.offset_at(e, 8));
         let before = self.entries_below(reached_at).checked_sub(1);
         before.and_then(|slot| self.entry(slot)).map_or(self.base_offset, |e| e.offset + 1)
     }
+}
+
+/// How many of the sorted `entries` have a key below `wanted`.
+///
+/// A binary search of a large index misses the CPU's cache at most steps. Logs tend to grow evenly,
+/// so this one starts where the key would then be, and widens. At worst it takes twice the steps.
+#[inline]
+fn count_below<Entry>(entries: &[Entry], key: impl Fn(&Entry) -> i128, wanted: i128) -> usize {
+    let [first, .., last] = entries else {
+        return entries.partition_point(|entry| key(entry) < wanted);
+    };
+    let share = (wanted - key(first)) as i64 as f64 / (key(last) - key(first)) as i64 as f64;
+    let guess = ((share * entries.len() as f64) as usize).min(entries.len() - 1);
+    let (mut low, mut high, mut step) = (guess, guess, 2);
+    while low > 0 && key(&entries[low - 1]) >= wanted {
+        (low, high, step) = (low.saturating_sub(step), low - 1, 2 * step);
+    }
+    while high < entries.len() && key(&entries[high]) < wanted {
+        (low, high, step) = (high + 1, entries.len().min(high + step), 2 * step);
+    }
+    low + entries[low..high].partition_point(|entry| key(entry) < wanted)
 }

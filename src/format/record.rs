@@ -140,7 +140,7 @@ pub(super) struct Deltas {
 
 impl Deltas {
     /// The size of the record after its length prefix.
-    #[inline]
+    #[inline(always)]
     pub fn body_len(self, fields_len: usize) -> usize {
         fields_len.saturating_add(1 + varint::len(self.timestamp) + varint::len(self.offset.into()))
     }
@@ -151,7 +151,7 @@ fn bytes_len(bytes: Option<&[u8]>) -> usize {
     bytes.map_or(1, |bytes| varint::len(bytes.len() as i64) + bytes.len())
 }
 
-#[inline]
+#[inline(always)]
 fn put_bytes(out: &mut [u8], at: usize, bytes: Option<&[u8]>) -> usize {
     let Some(bytes) = bytes else { return varint::put(out, at, -1) };
     let at = varint::put(out, at, bytes.len() as i64);
@@ -160,7 +160,7 @@ fn put_bytes(out: &mut [u8], at: usize, bytes: Option<&[u8]>) -> usize {
 }
 
 /// Writes `record` at the start of `out`, which must have room.
-#[inline]
+#[inline(always)]
 pub(super) fn encode(out: &mut [u8], record: &Record<'_>, deltas: Deltas, fields_len: usize) {
     let mut at = varint::put(out, 0, deltas.body_len(fields_len) as i64);
     out[at] = 0;
@@ -196,7 +196,7 @@ impl Decoded<'_> {
 }
 
 /// The outer `None` is malformed input, and the inner one a null.
-#[inline]
+#[inline(always)]
 fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     match varint::take_i32(input)? {
         -1 => Some(None),
@@ -209,7 +209,7 @@ fn take_header<'a>(input: &mut &'a [u8]) -> Option<Header<'a>> {
     Some(Header { name, value: take_bytes(input)? })
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn decode<'a>(input: &mut &'a [u8]) -> Option<Decoded<'a>> {
     let (_attributes, mut body) = take_bytes(input)??.split_first()?;
     let timestamp = varint::take_i64(&mut body)?;

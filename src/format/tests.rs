@@ -99,9 +99,30 @@ fn a_read_of_offset_5_starts_its_scan_at_the_entry_for_3() {
 
     let indexes = Indexes::new(0, &offsets, &times);
     let three = Some(OffsetEntry { offset: 3, position: 300 });
-    assert_eq!(indexes.scan_range(5), ScanRange { from: three, until: Some(900) });
-    assert_eq!(indexes.scan_range(3), ScanRange { from: three, until: Some(600) });
-    assert_eq!(indexes.scan_range(2), ScanRange { from: None, until: Some(600) });
+    let six = Some(OffsetEntry { offset: 6, position: 600 });
+    assert_eq!(indexes.scan_range(5), ScanRange { from: three, above: six, until: Some(900) });
+    assert_eq!(indexes.scan_range(3), ScanRange { from: three, above: six, until: Some(600) });
+    assert_eq!(indexes.scan_range(2), ScanRange { from: None, above: three, until: Some(600) });
+}
+
+#[test]
+fn the_index_search_finds_the_entry_below_however_unevenly_offsets_rise() {
+    let mut rng = fastrand::Rng::with_seed(0);
+    for len in 0..200 {
+        let mut offset = 0;
+        let mut next = |position| {
+            let scale = rng.u32(1..20);
+            offset += rng.u64(1..1 << scale);
+            OffsetEntry { offset, position }
+        };
+        let entries: Vec<_> = (0..len).map(&mut next).collect();
+        let bytes: Vec<_> = entries.iter().flat_map(|entry| entry.encode(0)).collect();
+        let near = entries.iter().flat_map(|entry| entry.offset - 1..=entry.offset + 1);
+        for wanted in near.chain([0, u64::MAX]) {
+            let below = entries.iter().rfind(|entry| entry.offset <= wanted).copied();
+            assert_eq!(Indexes::new(0, &bytes, &[]).scan_range(wanted).from, below);
+        }
+    }
 }
 
 #[test]

@@ -23,6 +23,7 @@ pub(crate) use disk::{Disk, WriteAll, if_found};
 pub(crate) use op::{
     Advice, Completion, DirEntry, File, FileInfo, LockOutcome, Op, OpenMode, Reply,
 };
+pub(crate) use os::prefetch;
 pub(crate) use reactor::{Pending, Reactor, Timer};
 pub(crate) use remote::{Job, Remote};
 

@@ -72,7 +72,7 @@ impl<'a> Append<'a> {
             return Err(Error::invalid_record(reason));
         }
         header.check_records(batch).map_err(malformed)?;
-        if u64::from(header.record_count) != header.next_offset() - header.base_offset {
+        if !header.is_full() {
             return Err(Error::invalid_record("the batch's records do not fill its offsets"));
         }
         // Time seeks go by the header's maximum, and some clients get it wrong.

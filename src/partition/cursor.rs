@@ -10,18 +10,17 @@ use std::sync::atomic::Ordering;
 use bytes::{Buf, Bytes};
 
 use super::Log;
+use super::place::{Aim, Expected, LARGEST_READ, Place, SMALLEST_READ};
 use super::scanner::Scanner;
 use super::segment::Opened;
 use crate::error::{Error, Result};
 use crate::format::batch::{BatchHeader, Flaw, HEADER_LEN};
 use crate::format::extent::LogPoint;
+
 use crate::format::names::SegmentFile;
 use crate::format::record::RecordRef;
 use crate::io::Advice;
 
-/// Reads double in size from the first to the second, which still fits the CPU's cache.
-const SMALLEST_READ: u64 = 16 * 1024;
-const LARGEST_READ: u64 = 256 * 1024;
 /// A batch that claims to be larger is checksummed in pieces before memory is found for it.
 const LARGEST_TRUSTED_LEN: u64 = 2 * 1024 * 1024;
 /// The kernel honours only so much of one prefetch request.
@@ -40,7 +39,9 @@ pub(crate) struct StoredBatch {
 impl StoredBatch {
     #[inline]
     pub fn records(&self) -> impl Iterator<Item = RecordRef<'_>> {
-        self.header.records(&self.bytes).skip_while(|record| record.offset < self.from_offset)
+        let mut records = self.header.records(&self.bytes);
+        records.skip_below(self.from_offset);
+        records
     }
 }
 
@@ -54,50 +55,6 @@ pub(crate) struct Cursor {
     is_following: bool,
     /// Set on meeting damage, which may lie in a batch that was stepped over unchecked.
     checks_every_batch: bool,
-}
-
-/// The start of a batch, or the end of a segment.
-struct Place {
-    segment: u64,
-    /// No gap in the segment can lead past this offset.
-    gap_limit: u64,
-    position: u64,
-    expected: Expected,
-    /// The bytes from `position` on that have been read.
-    window: Bytes,
-    next_read_len: u64,
-    /// Once a long read has missed the cache, how far the kernel has been asked to fetch.
-    prefetched_to: Option<u64>,
-}
-
-/// What the offsets of the batch at a place must be.
-#[derive(Clone, Copy)]
-enum Expected {
-    /// It follows a batch, or the start of a segment.
-    From(u64),
-    /// An index entry points at it.
-    EndingOn(u64),
-}
-
-impl Expected {
-    fn offset(self) -> u64 {
-        let (Self::From(offset) | Self::EndingOn(offset)) = self;
-        offset
-    }
-}
-
-impl Place {
-    fn new(segment: u64, position: u64, expected: Expected, next_read_len: u64) -> Self {
-        Self {
-            segment,
-            gap_limit: u64::MAX,
-            position,
-            expected,
-            window: Bytes::new(),
-            next_read_len,
-            prefetched_to: None,
-        }
-    }
 }
 
 impl Cursor {
@@ -133,6 +90,9 @@ impl Cursor {
             let candidate =
                 segment.open(log).await?.search(|index| index.first_candidate(timestamp));
             cursor.next_offset = candidate.clamp(log.start_offset, end);
+            if cursor.next_offset < end {
+                cursor.place = Some(cursor.locate(Aim::NextEntry).await?);
+            }
         }
         while let Some(header) = cursor.peek(end).await? {
             if header.max_timestamp >= timestamp
@@ -184,6 +144,28 @@ impl Cursor {
         }
     }
 
+    /// What `next` would give, if it has been read already and is a plain batch of records that
+    /// starts at the cursor. A replay of small batches spends most of its time here.
+    #[inline]
+    pub fn next_in_window(&mut self) -> Option<StoredBatch> {
+        let place = self.place.as_mut().filter(|_| self.found.is_none())?;
+        let header = BatchHeader::parse(&place.window).ok()?;
+        let is_next = header.base_offset == self.next_offset
+            && matches!(place.expected, Expected::From(offset) if offset == self.next_offset)
+            && self.next_offset < self.log.end.get()
+            && self.log.is_readable();
+        let is_plain = header.is_full() && !header.is_control() && header.codec().is_none();
+        if !(is_next && is_plain) {
+            return None;
+        }
+        header.verify(&place.window).and_then(|()| header.check_records(&place.window)).ok()?;
+        self.next_offset = header.next_offset();
+        place.position += header.len as u64;
+        place.expected = Expected::From(self.next_offset);
+        let bytes = place.window.split_to(header.len);
+        Some(StoredBatch { header, bytes, from_offset: header.base_offset })
+    }
+
     /// Brings the first batch that reaches `next_offset` to the front of the window.
     async fn peek(&mut self, end: u64) -> Result<Option<BatchHeader>> {
         loop {
@@ -201,7 +183,8 @@ impl Cursor {
     async fn scan(&mut self, end: u64) -> Result<Option<BatchHeader>> {
         while self.next_offset < end {
             let Some(place) = &self.place else {
-                self.place = Some(self.locate().await?);
+                let aim = if self.checks_every_batch { Aim::Everything } else { Aim::Batch };
+                self.place = Some(self.locate(aim).await?);
                 continue;
             };
             let available = place.window.len();
@@ -245,6 +228,7 @@ impl Cursor {
     }
 
     /// The batch that `peek` found, unless it has nothing for an application.
+    #[inline]
     fn decode(&self, header: BatchHeader) -> Result<Option<StoredBatch>> {
         let Some(place) = self.place.as_ref().filter(|_| !header.is_control()) else {
             return Ok(None);
@@ -260,12 +244,13 @@ impl Cursor {
             offsets: header.base_offset..header.next_offset(),
             reason: flaw.describe(),
         })?;
+        self.log.note_batch_width(header.next_offset() - header.base_offset);
         let bytes = place.window.slice(..header.len);
         let batch = StoredBatch { header, bytes, from_offset: self.next_offset };
-        let is_full = u64::from(header.record_count) == header.next_offset() - header.base_offset;
-        Ok((is_full || batch.records().next().is_some()).then_some(batch))
+        Ok((header.is_full() || batch.records().next().is_some()).then_some(batch))
     }
 
+    #[inline]
     fn step_over(&mut self, header: &BatchHeader) {
         self.next_offset = self.next_offset.max(header.next_offset());
         if let Some(place) = &mut self.place {
@@ -290,22 +275,19 @@ impl Cursor {
         Ok((segment.open(&self.log).await?, next_base))
     }
 
-    /// Searches the segments and then the index, and reads just enough to hold the offset.
-    async fn locate(&self) -> Result<Place> {
-        let (opened, _) = self.open_segment(self.next_offset).await?;
-        let range = opened.search(|index| index.scan_range(self.next_offset));
-        let end = opened.extent().end;
-        let (position, expected) = match range.from {
-            Some(entry) => (entry.position, Expected::EndingOn(entry.offset)),
-            None => (0, Expected::From(end.segment)),
+    async fn locate(&self, aim: Aim) -> Result<Place> {
+        let already_open = self
+            .log
+            .segments
+            .load()
+            .around(self.next_offset)
+            .0
+            .and_then(|segment| segment.opened());
+        let opened = match already_open {
+            Some(opened) => opened,
+            None => Box::pin(self.open_segment(self.next_offset)).await?.0,
         };
-        let until = range.until.unwrap_or(end.position).min(position + LARGEST_READ);
-        let (window, _) = opened.read(position..until, &self.log).await?;
-        Ok(Place {
-            window,
-            gap_limit: end.offset,
-            ..Place::new(end.segment, position, expected, SMALLEST_READ)
-        })
+        Place::near(self.next_offset, aim, &opened, &self.log).await
     }
 
     /// Reads at least `needed` bytes into the window, or moves on to the next segment.
@@ -323,8 +305,10 @@ impl Cursor {
         {
             return Box::pin(self.get_past(flaw)).await;
         }
-        // The extra header's worth saves a read between batches that are larger than the window.
-        let wanted = next_read_len.max(needed + HEADER_LEN as u64);
+        // A batch that is cut off is read again, so reads are sized for whole ones like this one.
+        // The extra bytes allow for sizes that vary a little, and bring in the next header.
+        let whole_batches = (next_read_len / needed).max(1) * needed;
+        let wanted = whole_batches + whole_batches / 64 + HEADER_LEN as u64;
         let (window, took_disk) =
             opened.read(position..len.min(position + wanted), &self.log).await?;
         if (window.len() as u64) < needed {

@@ -14,10 +14,11 @@ use super::ticket::{Failure, Generation, Ticket};
 use super::{Append, LogSettings, Resources};
 use crate::error::{Error, Operation, Result};
 use crate::format::batch::{self, BatchBuilder, Measured};
-use crate::io::Buffer;
+use crate::io::{Buffer, prefetch};
 use crate::sync::{Watermark, unpoisoned};
 
 const SMALLEST_CHUNK: usize = 16 * 1024;
+const PREFETCH_DISTANCE: usize = 512;
 /// Only one is reported, but tickets that are still held may yet account for any of them.
 const MOST_FAILURES_KEPT: usize = 64;
 
@@ -57,6 +58,8 @@ pub(super) enum Appetite {
     Anything,
     /// It is writing: only this many bytes in full chunks are worth another write.
     AtLeast(usize),
+    /// It expects more: nothing is worth a write until admissions reach this offset, or fill a chunk.
+    UpTo(u64),
     Nothing,
 }
 
@@ -87,7 +90,14 @@ struct State {
 }
 
 impl State {
+    /// Whether `check` would pass one more record without changing the lane.
     #[inline]
+    fn is_open_to(&self, lane: &Lane) -> bool {
+        self.refusal.is_none()
+            && self.next_offset < i64::MAX as u64
+            && lane.generation.as_ref().is_some_and(|known| Arc::ptr_eq(known, &self.generation))
+    }
+
     fn check(&self, lane: &mut Lane, count: u32) -> Result<()> {
         if let Some(refusal) = &self.refusal {
             return Err(refusal.clone());
@@ -105,17 +115,18 @@ impl State {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn try_merge(&mut self, record: &Measured<'_>, limit: usize) -> bool {
         let (Some(chunk), Some((builder, _))) = (&mut self.open, &mut self.merging) else {
             return false;
         };
         let room = &mut chunk.buffer[chunk.len..];
-        let fits = builder.with(record).len() <= limit.min(room.len());
-        if fits {
-            builder.push(room, record);
-        }
-        fits
+        let limit = limit.min(room.len());
+        // The shard read this memory last, and unlocking waits for every write to it.
+        let ahead = builder.len() + PREFETCH_DISTANCE;
+        let is_merged = builder.try_push(&mut room[..limit], record);
+        prefetch(room.get(ahead..builder.len() + PREFETCH_DISTANCE).unwrap_or_default());
+        is_merged
     }
 
     fn end_merging(&mut self) {
@@ -156,6 +167,7 @@ impl State {
         let wanted = match self.appetite {
             Appetite::Anything => true,
             Appetite::AtLeast(bytes) => self.full_bytes >= bytes,
+            Appetite::UpTo(offset) => self.next_offset >= offset || !self.full.is_empty(),
             Appetite::Nothing => false,
         };
         self.writer.take_if(|_| wanted)
@@ -195,6 +207,7 @@ impl Intake {
         }
     }
 
+    #[inline]
     fn state(&self) -> MutexGuard<'_, State> {
         unpoisoned(self.state.lock())
     }
@@ -249,16 +262,37 @@ impl Intake {
             }
             state.start_batch(append);
         }
+        Ok(Self::issue_ticket(state, append.count, sync, lane))
+    }
+
+    /// The usual case of `try_admit`: one record that joins the open batch.
+    #[inline(always)]
+    pub fn try_join(&self, record: &Measured<'_>, sync: bool, lane: &mut Lane) -> Option<Ticket> {
+        let mut state = self.state();
+        (state.is_open_to(lane) && state.try_merge(record, self.merge_limit))
+            .then(|| Self::issue_ticket(state, 1, sync, lane))
+    }
+
+    /// For the `count` records that have just been queued.
+    #[inline(always)]
+    fn issue_ticket(
+        mut state: MutexGuard<'_, State>,
+        count: u32,
+        sync: bool,
+        lane: &mut Lane,
+    ) -> Ticket {
         if let Some(chunk) = &mut state.open {
             chunk.needs_sync |= sync;
         }
-        let ticket = Ticket::new(&state.generation, state.next_offset, append.count);
-        state.next_offset += u64::from(append.count);
+        let ticket = Ticket::new(&state.generation, state.next_offset, count);
+        state.next_offset += u64::from(count);
         lane.end = state.next_offset;
         let writer = state.writer_to_wake();
         drop(state);
-        writer.into_iter().for_each(Waker::wake);
-        Ok(ticket)
+        if let Some(writer) = writer {
+            writer.wake();
+        }
+        ticket
     }
 
     fn new_chunk(
@@ -309,6 +343,11 @@ impl Intake {
         if state.generation.has_failed() { 0 } else { waiting }
     }
 
+    /// The offset after the last admitted record.
+    pub fn admitted_end(&self) -> u64 {
+        self.state().next_offset
+    }
+
     pub fn generation(&self) -> Arc<Generation> {
         Arc::clone(&self.state().generation)
     }
@@ -330,6 +369,12 @@ impl Intake {
         cx: &Context<'_>,
     ) -> u64 {
         let mut state = self.state();
+        let appetite = match appetite {
+            Appetite::UpTo(offset) if state.next_offset >= offset || !state.full.is_empty() => {
+                Appetite::Anything
+            }
+            other => other,
+        };
         if matches!(appetite, Appetite::Anything) && state.full_bytes < max_bytes {
             state.end_chunk();
         }

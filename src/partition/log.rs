@@ -3,18 +3,19 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use arc_swap::ArcSwap;
 
 use super::intake::{Intake, Lane};
+use super::probe::CacheProbe;
 use super::segment::Segment;
 use super::segments::Segments;
 use super::ticket::Failure;
 use super::{Append, LogSettings, Resources, Ticket};
 use crate::error::{Error, Result};
-
+use crate::format::batch::Measured;
 use crate::sync::{Watermark, unpoisoned};
 
 pub(crate) struct Log {
@@ -35,6 +36,8 @@ pub(crate) struct Log {
     /// Set once recovery's cut and mark are durable. A summary says that all before it is in order,
     /// so readers write none until then.
     pub(super) is_settled: AtomicBool,
+    pub(super) cache_probe: CacheProbe,
+    widest_batch: AtomicU64,
     unreadable: OnceLock<Error>,
 }
 
@@ -73,6 +76,8 @@ impl Log {
             followers: AtomicUsize::new(0),
             owed_indexes: Mutex::default(),
             is_settled: AtomicBool::new(false),
+            cache_probe: CacheProbe::default(),
+            widest_batch: AtomicU64::new(1),
             unreadable: OnceLock::new(),
         })
     }
@@ -96,6 +101,12 @@ impl Log {
         self.intake.try_admit(append, sync, lane, &mut None)
     }
 
+    /// Admits a record to the open batch, or leaves it for `admit` to deal with.
+    #[inline(always)]
+    pub fn try_join(&self, record: &Measured<'_>, sync: bool, lane: &mut Lane) -> Option<Ticket> {
+        self.intake.try_join(record, sync, lane)
+    }
+
     pub fn flush(&self, lane: Option<&Lane>) -> impl Future<Output = Result<()>> + Send + use<> {
         self.intake.flush(lane)
     }
@@ -109,8 +120,26 @@ impl Log {
         self.segments.load().last().map_or(0, |segment| segment.live_index_memory())
     }
 
+    #[inline]
+    pub(super) fn is_readable(&self) -> bool {
+        self.unreadable.get().is_none()
+    }
+
+    #[inline]
     pub fn check_readable(&self) -> Result<()> {
         self.unreadable.get().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
+    /// The most offsets that any batch read so far has spanned. Seeks size their reads by it.
+    pub(super) fn widest_batch(&self) -> u64 {
+        self.widest_batch.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn note_batch_width(&self, offsets: u64) {
+        // Checked first, so that readers do not pass the cache line back and forth.
+        if offsets > self.widest_batch() {
+            self.widest_batch.fetch_max(offsets, Ordering::Relaxed);
+        }
     }
 
     pub(super) fn owe_indexes(&self, base_offset: u64) {

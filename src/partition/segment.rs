@@ -92,12 +92,18 @@ impl Segment {
         }
     }
 
+    #[inline]
+    pub fn opened(&self) -> Option<Arc<Opened>> {
+        let opened = self.opened.load_full()?;
+        // Checked first, so that readers do not pass the cache line back and forth.
+        if !self.recently_used.load(Ordering::Relaxed) {
+            self.recently_used.store(true, Ordering::Relaxed);
+        }
+        Some(opened)
+    }
+
     pub async fn open(self: &Arc<Self>, log: &Arc<Log>) -> Result<Arc<Opened>> {
-        if let Some(opened) = self.opened.load_full() {
-            // Checked first, so that readers do not pass the cache line back and forth.
-            if !self.recently_used.load(Ordering::Relaxed) {
-                self.recently_used.store(true, Ordering::Relaxed);
-            }
+        if let Some(opened) = self.opened() {
             return Ok(opened);
         }
         let (segment, owner) = (Arc::clone(self), Arc::clone(log));
@@ -235,11 +241,16 @@ impl Segment {
 
 impl Opened {
     /// All that may be read.
+    #[inline]
     pub fn extent(&self) -> Extent {
         match &self.index {
             Index::Live(live) => live.acknowledged(),
             Index::Stored { extent, .. } => *extent,
         }
+    }
+
+    pub fn is_mapped(&self) -> bool {
+        self.mapped_log.is_some()
     }
 
     pub fn search<T>(&self, search: impl FnOnce(Indexes<'_>) -> T) -> T {
@@ -266,7 +277,10 @@ impl Opened {
             return Ok((tail.into(), false));
         }
         let mut bytes = Vec::with_capacity(file_part + tail.len());
-        log.resources.host.read_cached(&self.file, range.start, file_part, &mut bytes);
+        log.cache_probe.attempt(|| {
+            log.resources.host.read_cached(&self.file, range.start, file_part, &mut bytes);
+            bytes.len() == file_part
+        });
         let missed = range.start + bytes.len() as u64..range.start + file_part as u64;
         let took_disk = !missed.is_empty();
         if took_disk {

@@ -111,6 +111,7 @@ pub(crate) struct Ticket {
 }
 
 impl Ticket {
+    #[inline]
     pub(super) fn new(generation: &Arc<Generation>, offset: u64, count: u32) -> Self {
         Self { generation: Arc::clone(generation), offset, count, slot: WaitSlot::default() }
     }

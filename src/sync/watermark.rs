@@ -58,12 +58,14 @@ impl Watermark {
         Self { value: AtomicU64::new(value), state: Mutex::default() }
     }
 
+    #[inline]
     pub fn get(&self) -> u64 {
         self.value.load(Ordering::Acquire)
     }
 
     pub fn advance(&self, value: u64) {
-        if self.value.fetch_max(value, Ordering::AcqRel) < value {
+        // Looking first leaves the cache line with those who read it.
+        if self.get() < value && self.value.fetch_max(value, Ordering::AcqRel) < value {
             self.wake_up_to(value);
         }
     }
@@ -131,9 +133,15 @@ impl Watermark {
         Poll::Pending
     }
 
+    #[inline]
     pub fn cancel(&self, slot: &mut WaitSlot) {
         // A waiter whose target has been reached is removed by the advance that reached it.
-        let Some(key) = slot.0.take().filter(|key| key.target > self.get()) else { return };
+        if let Some(key) = slot.0.take().filter(|key| key.target > self.get()) {
+            self.remove(key);
+        }
+    }
+
+    fn remove(&self, key: Key) {
         let mut state = unpoisoned(self.state.lock());
         let found = state.waiters.binary_search_by_key(&key, |(key, _)| *key);
         let removed = found.ok().and_then(|at| state.waiters.remove(at));

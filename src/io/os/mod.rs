@@ -5,6 +5,7 @@ mod blocking;
 mod cpus;
 mod host;
 mod lock;
+mod prefetch;
 mod syscall;
 mod uring;
 mod workers;
@@ -14,6 +15,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 pub(crate) use cpus::{allowed_cpus, pin_this_thread};
 pub(crate) use host::OsHost;
+pub(crate) use prefetch::prefetch;
 pub(crate) use syscall::SyscallDriver;
 pub(crate) use uring::UringDriver;
 
