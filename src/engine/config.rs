@@ -69,7 +69,7 @@ impl Default for EngineConfig {
             shards: None,
             cpus: None,
             pin: true,
-            spin: Duration::ZERO,
+            spin: Duration::from_micros(100),
             memory_budget: 64 << 20,
             merge_bytes: 16 << 10,
             mapping: Mapping::Indexes,
@@ -115,8 +115,9 @@ impl EngineConfig {
         Self { pin, ..self }
     }
 
-    /// How long a shard keeps looking for work before it sleeps. It trades CPU time for latency.
-    /// The default is zero.
+    /// How long a shard with nothing in flight may keep looking for work before it sleeps. It trades
+    /// CPU time for latency, and only while work has been coming that soon. The default is 100
+    /// microseconds.
     pub fn spin(self, spin: Duration) -> Self {
         Self { spin, ..self }
     }

@@ -4,7 +4,7 @@
 //! budget.
 
 use std::io;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
@@ -16,7 +16,13 @@ use crate::sync::{Acquire, Permit, Semaphore, unpoisoned};
 /// Direct writes start, end and lie in memory on multiples of this.
 pub(crate) const BLOCK_LEN: usize = 4096;
 
-#[derive(Clone, Copy)]
+/// One huge page, on most machines.
+pub(crate) const HUGE_LEN: usize = 2 << 20;
+/// An aligned buffer any larger is a whole huge page. The kernel then pins it at once and hands the
+/// device one piece instead of hundreds, which can double the rate of a virtual disk.
+const LARGEST_PLAIN_LEN: usize = 256 << 10;
+
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Memory {
     Heap,
     /// Fit for direct I/O.
@@ -25,20 +31,25 @@ pub(crate) enum Memory {
 
 enum Storage {
     Heap(Vec<u8>),
-    Aligned(MmapMut),
+    Aligned(MmapMut, Range<usize>),
 }
 
 impl Storage {
     fn new(memory: Memory, len: usize) -> io::Result<Self> {
-        match memory {
-            Memory::Heap => Ok(Self::Heap(vec![0; len])),
-            Memory::Aligned => {
-                let pages = MmapMut::map_anon(len)?;
-                // A fork during direct I/O on private pages can corrupt the data.
-                pages.advise(Advice::DontFork)?;
-                Ok(Self::Aligned(pages))
-            }
+        if memory == Memory::Heap {
+            return Ok(Self::Heap(vec![0; len]));
         }
+        // The slack around the aligned part is never touched, so it costs only address space.
+        let alignment = if len >= HUGE_LEN { HUGE_LEN } else { BLOCK_LEN };
+        let pages = MmapMut::map_anon(len + alignment - BLOCK_LEN)?;
+        let start = pages.as_ptr().addr().wrapping_neg() % alignment;
+        // A fork during direct I/O on private pages can corrupt the data.
+        pages.advise(Advice::DontFork)?;
+        if len >= HUGE_LEN {
+            // Plain pages will do if the kernel has no huge ones.
+            let _ = pages.advise_range(Advice::HugePage, start, len);
+        }
+        Ok(Self::Aligned(pages, start..start + len))
     }
 }
 
@@ -69,7 +80,7 @@ impl Deref for Buffer {
     fn deref(&self) -> &[u8] {
         match &self.storage {
             Storage::Heap(bytes) => bytes,
-            Storage::Aligned(pages) => pages,
+            Storage::Aligned(pages, range) => &pages[range.clone()],
         }
     }
 }
@@ -79,7 +90,7 @@ impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
         match &mut self.storage {
             Storage::Heap(bytes) => bytes,
-            Storage::Aligned(pages) => pages,
+            Storage::Aligned(pages, range) => &mut pages[range.clone()],
         }
     }
 }
@@ -124,18 +135,21 @@ impl BufferPool {
         Arc::new(Self { memory, budget: Semaphore::new(budget), shelves })
     }
 
-    fn class_len(len: usize) -> usize {
-        len.max(BLOCK_LEN).next_power_of_two()
+    fn class_len(&self, len: usize) -> usize {
+        let is_huge = self.memory == Memory::Aligned
+            && len > LARGEST_PLAIN_LEN
+            && self.budget.capacity() >= 2 * HUGE_LEN;
+        len.max(if is_huge { HUGE_LEN } else { BLOCK_LEN }).next_power_of_two()
     }
 
     /// A buffer of at least `len` bytes, unless that would mean waiting.
     pub fn try_take(self: &Arc<Self>, len: usize) -> Option<io::Result<Buffer>> {
-        self.budget.try_acquire(Self::class_len(len)).map(|permit| self.buffer_for(permit))
+        self.budget.try_acquire(self.class_len(len)).map(|permit| self.buffer_for(permit))
     }
 
     /// Waits its turn for a buffer of at least `len` bytes, which is at most half the budget.
     pub fn take(self: &Arc<Self>, len: usize) -> Take {
-        Take { pool: Arc::clone(self), permit: self.budget.acquire(Self::class_len(len)) }
+        Take { pool: Arc::clone(self), permit: self.budget.acquire(self.class_len(len)) }
     }
 
     fn buffer_for(self: &Arc<Self>, permit: Permit) -> io::Result<Buffer> {
@@ -173,5 +187,20 @@ impl Future for Take {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         Pin::new(&mut self.permit).poll(cx).map(|permit| self.pool.buffer_for(permit))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_aligned_buffer_is_one_huge_page_if_the_budget_has_room_for_two() {
+        let take =
+            |budget, len| BufferPool::new(Memory::Aligned, budget).try_take(len).unwrap().unwrap();
+        let huge = take(2 * HUGE_LEN, LARGEST_PLAIN_LEN + 1);
+        assert_eq!((huge.len(), huge.as_ptr().addr() % HUGE_LEN), (HUGE_LEN, 0));
+        assert_eq!(take(2 * HUGE_LEN, LARGEST_PLAIN_LEN).len(), LARGEST_PLAIN_LEN);
+        assert_eq!(take(HUGE_LEN, LARGEST_PLAIN_LEN + 1).len(), 2 * LARGEST_PLAIN_LEN);
     }
 }

@@ -182,16 +182,17 @@ impl Disk {
         buffer: Buffer,
         len: usize,
         alignment: usize,
+        durable: bool,
     ) -> WriteAll {
         let pending =
-            self.submit(Op::Write { file: file.clone(), position, buffer, range: 0..len });
+            self.submit(Op::Write { file: file.clone(), position, buffer, range: 0..len, durable });
         WriteAll { reactor: Rc::clone(&self.reactor), pending, alignment }
     }
 
     pub async fn write_bytes(&self, file: &File, position: u64, bytes: Vec<u8>) -> Result<()> {
         let len = bytes.len();
         if len > 0 {
-            self.write(file, position, bytes.into(), len, 1).await?;
+            self.write(file, position, bytes.into(), len, 1, false).await?;
         }
         Ok(())
     }
@@ -337,14 +338,15 @@ impl Future for WriteAll {
             if done == 0 {
                 return Poll::Ready(Err(op.error(ErrorKind::WriteZero.into())));
             }
-            let Op::Write { file, position, buffer, range } = op else {
+            let Op::Write { file, position, buffer, range, durable } = op else {
                 unreachable!("a driver gave back another operation")
             };
             if done >= range.len() {
                 return Poll::Ready(Ok(buffer));
             }
             let (position, range) = (position + done as u64, range.start + done..range.end);
-            self.pending = self.reactor.submit(Op::Write { file, position, buffer, range });
+            self.pending =
+                self.reactor.submit(Op::Write { file, position, buffer, range, durable });
         }
     }
 }

@@ -86,6 +86,8 @@ pub(crate) enum Op {
         position: u64,
         buffer: Buffer,
         range: Range<usize>,
+        /// Makes what it wrote durable before it completes, and nothing else in the file.
+        durable: bool,
     },
     /// Makes durable the file's size and every write that completed before this was submitted.
     SyncData {
@@ -139,8 +141,12 @@ pub(crate) enum Op {
 impl Op {
     /// The error for this operation having failed with `cause`.
     pub fn error(&self, cause: io::Error) -> Error {
+        use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
         let (operation, path) = self.describe();
-        Error::io(operation, path, cause)
+        // There is no telling which half of a durable write failed, unless it only lacked space.
+        let is_sync = matches!(self, Self::Write { durable: true, .. })
+            && !matches!(cause.kind(), StorageFull | QuotaExceeded | FileTooLarge);
+        Error::io(if is_sync { Operation::Sync } else { operation }, path, cause)
     }
 
     /// What it does, and to which file.

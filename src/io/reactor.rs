@@ -25,6 +25,7 @@ type TimerKey = (Duration, u64);
 #[derive(Default)]
 struct State {
     slots: Slab<Slot>,
+    in_flight: usize,
     unsubmitted: Vec<(usize, Op)>,
     timers: BTreeMap<TimerKey, Waker>,
     timers_set: u64,
@@ -46,6 +47,7 @@ impl Reactor {
         let mut state = self.state.borrow_mut();
         let token = state.slots.insert(Slot::Running(None));
         state.unsubmitted.push((token, op));
+        state.in_flight += 1;
         Pending { reactor: Rc::clone(self), token: Some(token) }
     }
 
@@ -57,6 +59,7 @@ impl Reactor {
 
     pub fn complete(&self, Completion { token, op, result }: Completion) {
         let mut state = self.state.borrow_mut();
+        state.in_flight -= 1;
         if let Slot::Running(waker) = &mut state.slots[token] {
             let waker = waker.take();
             state.slots[token] = Slot::Finished(op, result);
@@ -65,6 +68,11 @@ impl Reactor {
         } else {
             state.slots.remove(token);
         }
+    }
+
+    /// Whether no operation is in flight.
+    pub fn is_idle(&self) -> bool {
+        self.state.borrow().in_flight == 0
     }
 
     pub fn next_deadline(&self) -> Option<Duration> {

@@ -18,6 +18,7 @@ mod cut;
 mod index_files;
 mod inspect;
 mod intake;
+mod linger;
 mod live;
 mod log;
 mod mark;

@@ -20,6 +20,7 @@ use futures_util::future::{LocalBoxFuture, MaybeDone, maybe_done};
 use super::chores::Chores;
 use super::index_files::IndexContents;
 use super::intake::{Appetite, Chunk};
+use super::linger::Linger;
 use super::live::LiveSegment;
 use super::mark::MarkFile;
 use super::roll::{self, Lifetime, Spare};
@@ -83,6 +84,7 @@ pub(super) struct Pipeline {
     spare_not_before: Duration,
     roll_reason: Option<&'static str>,
     chores: Chores,
+    linger: Linger,
     /// Taken from the intake and stamped, and waiting for a segment.
     incoming: VecDeque<Chunk>,
     /// A sync is wanted up to this offset.
@@ -116,7 +118,7 @@ impl Pipeline {
             rolls_often: false,
             spare_not_before: Duration::ZERO,
             roll_reason: None,
-
+            linger: Linger::default(),
             incoming: VecDeque::new(),
             flush_to: 0,
             last_sync_point: 0,
@@ -206,7 +208,14 @@ impl Pipeline {
     }
 
     fn acknowledge(&mut self, now: Duration) {
+        let (commit_time, before) = (self.writer.take_commit_time(), self.writer.acknowledged.end);
         if self.writer.acknowledge(now) {
+            // Before the callers are woken, so that none of them is counted twice.
+            if let Some(took) = commit_time.filter(|_| !self.is_stopping) {
+                let end = self.writer.acknowledged.end.offset;
+                let queued = end..self.log.intake.admitted_end();
+                self.linger.released(end - before.offset, queued, took, now);
+            }
             self.log.end.advance(self.writer.acknowledged.end.offset);
             self.last_active = now;
         }
@@ -249,6 +258,7 @@ impl Pipeline {
     fn stop(&mut self, cx: &Context<'_>) {
         if !self.is_stopping {
             self.take(Appetite::Anything, usize::MAX, cx);
+            self.linger.cancel();
             self.is_stopping = true;
         }
     }
@@ -266,8 +276,14 @@ impl Pipeline {
     fn take_and_stage(&mut self, now: Duration, cx: &Context<'_>) -> bool {
         if !self.is_stopping {
             let has_room = self.incoming.is_empty() && self.roll_reason.is_none();
-            let (appetite, max_bytes) =
+            let (mut appetite, max_bytes) =
                 if has_room { self.newest().0.appetite() } else { (Appetite::Nothing, 0) };
+            if !matches!(appetite, Appetite::Anything) {
+                self.linger.cancel();
+            }
+            if let Some(offset) = self.linger.awaited(|| self.log.intake.admitted_end(), now) {
+                appetite = Appetite::UpTo(offset);
+            }
             self.take(appetite, max_bytes, cx);
         }
         let mut staged_any = false;
@@ -369,12 +385,12 @@ impl Pipeline {
     fn start_io(&mut self, cx: &mut Context<'_>) -> bool {
         let is_ending = self.is_stopping || self.fault.is_some();
         let flush_to = if is_ending { u64::MAX } else { self.flush_to };
-        let mut started =
-            self.writer.start_sync(if self.successor.is_some() { u64::MAX } else { flush_to });
-        let mut results = [self.writer.start_write(cx), Ok(false)];
+        let head_flush_to = if self.successor.is_some() { u64::MAX } else { flush_to };
+        let mut started = self.writer.start_sync(head_flush_to);
+        let mut results = [self.writer.start_write(head_flush_to, cx), Ok(false)];
         if let Some(next) = &mut self.successor {
             started |= next.writer.start_sync(flush_to);
-            results[1] = next.writer.start_write(cx);
+            results[1] = next.writer.start_write(flush_to, cx);
         }
         for result in results {
             started |= result.unwrap_or_else(|error| {
@@ -437,6 +453,7 @@ impl Pipeline {
             self.roll_deadline(now),
             self.quiet_deadline(),
             self.chores.deadline(),
+            self.linger.deadline(),
         ];
         if let Some(deadline) =
             deadlines.into_iter().flatten().min().filter(|_| self.fault.is_none())

@@ -8,7 +8,7 @@ use futures_channel::oneshot;
 
 use super::{Counters, SegmentCache};
 use crate::error::Error;
-use crate::io::{BufferPool, Disk, Host, Memory, Remote};
+use crate::io::{BufferPool, Disk, HUGE_LEN, Host, Memory, Remote};
 use crate::sync::{Permit, Semaphore, unpoisoned};
 
 /// Which files are read through memory mappings.
@@ -42,7 +42,6 @@ pub(crate) struct Options {
 const CONCURRENT_LOADS: usize = 8;
 /// A partition being written holds its segment, the one before and the spare.
 const DESCRIPTORS_PER_WRITER: usize = 3;
-const LARGEST_WRITE: usize = 1 << 20;
 
 pub(crate) struct Resources {
     pub host: Arc<dyn Host>,
@@ -96,7 +95,7 @@ impl Resources {
 
     /// A power of two.
     pub fn largest_write(&self) -> usize {
-        LARGEST_WRITE.min(1 << (self.options.memory_budget / 8).ilog2())
+        HUGE_LEN.min(1 << (self.options.memory_budget / 8).ilog2())
     }
 
     pub fn counters(&self) -> MutexGuard<'_, Counters> {

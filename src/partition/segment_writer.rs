@@ -3,6 +3,7 @@
 //! - synced <= written <= submitted <= staged, and none moves back.
 //! - Writes complete in any order; `written` advances only over a gapless prefix.
 //! - A sync covers only what was written before it was submitted.
+//! - A durable write stands in for a sync only if all before it is synced.
 //! - Two writes to one block are never in flight together.
 
 use std::collections::VecDeque;
@@ -37,11 +38,15 @@ struct Commit {
 
 struct Write {
     range: Range<u64>,
+    /// Zeros follow the range up to here.
+    padded_end: u64,
+    /// Present if it is a durable write.
+    sync: Option<Sync>,
     outcome: MaybeDone<WriteAll>,
 }
 
-struct SyncInFlight {
-    pending: Pending,
+#[derive(Clone, Copy)]
+struct Sync {
     covers: Extent,
     started: Duration,
 }
@@ -64,7 +69,9 @@ pub(super) struct SegmentWriter {
     written: u64,
     /// After a failed write, nothing more is written or counted as written.
     is_broken: bool,
-    sync: Option<SyncInFlight>,
+    sync: Option<(Pending, Sync)>,
+    /// How long the last durable write took, until `take_commit_time` is called.
+    commit_time: Option<Duration>,
     pub synced: Extent,
     commits: VecDeque<Commit>,
     pub acknowledged: Extent,
@@ -97,6 +104,7 @@ impl SegmentWriter {
             written: position,
             is_broken: false,
             sync: None,
+            commit_time: None,
             synced: extent,
             commits: VecDeque::new(),
             acknowledged: extent,
@@ -126,14 +134,24 @@ impl SegmentWriter {
             (largest + 1).saturating_sub((self.staged.end.position - self.submitted) as usize);
         if room == 0 || self.commits.len() >= MAX_UNACKNOWLEDGED_CHUNKS {
             (Appetite::Nothing, 0)
-        } else if self.writes.is_empty() {
+        } else if !self.is_busy() {
             (Appetite::Anything, room)
         } else {
             (Appetite::AtLeast(self.smallest_overlapping_write()), room)
         }
     }
 
-    /// Anything less waits for the writes in flight, and gains company meanwhile.
+    /// Whether a small write now would bring no acknowledgement much nearer.
+    fn is_busy(&self) -> bool {
+        let chunk_waits = self.commits.front().is_some_and(|front| front.needs_sync);
+        !self.writes.is_empty() || (self.sync.is_some() && chunk_waits)
+    }
+
+    pub fn take_commit_time(&mut self) -> Option<Duration> {
+        self.commit_time.take()
+    }
+
+    /// Anything less waits while the file is busy, and gains company meanwhile.
     fn smallest_overlapping_write(&self) -> usize {
         self.log.resources.largest_write() / 4
     }
@@ -167,11 +185,14 @@ impl SegmentWriter {
         while let Some(write) = self.writes.front_mut()
             && let Some(outcome) = Pin::new(&mut write.outcome).take_output()
         {
-            let range = write.range.clone();
+            let (range, sync) = (write.range.clone(), write.sync);
             self.writes.pop_front();
             match outcome {
                 _ if self.is_broken => {}
-                Ok(buffer) => self.note_written(range, &buffer),
+                Ok(buffer) => {
+                    self.note_written(range, &buffer);
+                    self.commit_time = sync.map(|sync| self.note_synced(sync));
+                }
                 Err(error) => (self.is_broken, result) = (true, Err(error)),
             }
         }
@@ -190,15 +211,21 @@ impl SegmentWriter {
     }
 
     fn poll_sync(&mut self, cx: &mut Context<'_>) -> Result<()> {
-        let Some(sync) = &mut self.sync else { return Ok(()) };
-        let Poll::Ready((_, result)) = Pin::new(&mut sync.pending).poll(cx) else { return Ok(()) };
-        let (covers, started) = (sync.covers, sync.started);
+        let Some((pending, sync)) = &mut self.sync else { return Ok(()) };
+        let Poll::Ready((_, result)) = Pin::new(pending).poll(cx) else { return Ok(()) };
+        let sync = *sync;
         self.sync = None;
         result?;
-        let records = covers.end.offset - self.synced.end.offset;
-        self.log.resources.counters().synced(records, self.disk.host().now() - started);
-        self.synced = covers;
+        self.note_synced(sync);
         Ok(())
+    }
+
+    /// Gives how long it took.
+    fn note_synced(&mut self, Sync { covers, started }: Sync) -> Duration {
+        let took = self.disk.host().now() - started;
+        self.log.resources.counters().synced(covers.end.offset - self.synced.end.offset, took);
+        self.synced = covers;
+        took
     }
 
     /// The last batch boundary that is written.
@@ -242,7 +269,7 @@ impl SegmentWriter {
         let start = wanted && self.sync.is_none() && covers.end > self.synced.end;
         if start {
             let pending = self.disk.submit(Op::SyncData { file: self.file.clone() });
-            self.sync = Some(SyncInFlight { pending, covers, started: self.disk.host().now() });
+            self.sync = Some((pending, Sync { covers, started: self.disk.host().now() }));
         }
         start
     }
@@ -258,9 +285,9 @@ impl SegmentWriter {
         let limit = start + max_len as u64;
         let end = if self.is_broken || unsubmitted == 0 {
             return None;
-        } else if self.writes.is_empty() {
+        } else if !self.is_busy() {
             staged.min(limit)
-        } else if start == self.submitted
+        } else if self.writes.back().is_none_or(|last| last.padded_end <= start)
             && self.writes.len() < WRITES_IN_FLIGHT
             && unsubmitted >= self.smallest_overlapping_write()
         {
@@ -272,7 +299,7 @@ impl SegmentWriter {
     }
 
     /// Starts the next write, if it is time and there is a buffer. Says whether it started anything.
-    pub fn start_write(&mut self, cx: &mut Context<'_>) -> Result<bool> {
+    pub fn start_write(&mut self, flush_to: u64, cx: &mut Context<'_>) -> Result<bool> {
         let resources = &self.log.resources;
         let growing = !self.is_broken
             && self.space.keep_ahead(&self.disk, &self.file, self.staged.end.position);
@@ -280,7 +307,7 @@ impl SegmentWriter {
             self.awaited_buffer = None;
             return Ok(growing);
         };
-        let len = (planned.end - planned.start) as usize;
+        let len = (self.padded_end(&planned, flush_to) - planned.start) as usize;
         let take = self.awaited_buffer.get_or_insert_with(|| resources.write_pool.take(len));
         let Poll::Ready(buffer) = Pin::new(take).poll(cx) else { return Ok(growing) };
         self.awaited_buffer = None;
@@ -290,17 +317,42 @@ impl SegmentWriter {
         })?;
 
         // More may have been staged since the buffer was asked for.
-        let range = planned.start..planned.end.min(planned.start + buffer.len() as u64);
-        let len = (range.end - range.start) as usize;
-        let padded_len = len.next_multiple_of(self.alignment as usize);
+        let buffer_end = planned.start + buffer.len() as u64;
+        let range = planned.start..planned.end.min(buffer_end);
+        let padded_end = self.padded_end(&range, flush_to).min(buffer_end);
+        let [len, padded_len] = [range.end, padded_end].map(|end| (end - range.start) as usize);
+        let sync = self
+            .can_be_durable(&range, flush_to)
+            .then(|| Sync { covers: self.staged, started: self.disk.host().now() });
         self.gather(range.start, &mut buffer[..len]);
         buffer[len..padded_len].fill(0);
+        let alignment = self.alignment as usize;
         let write =
-            self.disk.write(&self.file, range.start, buffer, padded_len, self.alignment as usize);
+            self.disk.write(&self.file, range.start, buffer, padded_len, alignment, sync.is_some());
         self.submitted = range.end;
-        self.writes.push_back(Write { range, outcome: maybe_done(write) });
+        self.space.note_write(padded_end);
+        self.writes.push_back(Write { range, padded_end, sync, outcome: maybe_done(write) });
         self.log.resources.counters().writes += 1;
         Ok(true)
+    }
+
+    /// Whether a sync is wanted, and a durable write of `range` would do all that it would. That
+    /// saves a trip through a kernel worker, and on some disks a flush.
+    fn can_be_durable(&self, range: &Range<u64>, flush_to: u64) -> bool {
+        let mut unsubmitted =
+            self.commits.iter().rev().take_while(|commit| commit.end.end.position > self.submitted);
+        self.synced.end.position == self.submitted
+            && range.end == self.staged.end.position
+            && (flush_to > self.synced.end.offset || unsubmitted.any(|commit| commit.needs_sync))
+    }
+
+    fn padded_end(&self, range: &Range<u64>, flush_to: u64) -> u64 {
+        let end = range.end.next_multiple_of(self.alignment);
+        let limit = range.start + self.log.resources.largest_write() as u64;
+        match self.can_be_durable(range, flush_to) {
+            true => self.space.padding_for(self.submitted..range.end).min(limit).max(end),
+            false => end,
+        }
     }
 
     /// Fills `out` with the file's bytes from `start`: the repeated block, then outbound ones.

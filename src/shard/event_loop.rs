@@ -13,6 +13,7 @@ use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 
+use super::spin::Spin;
 use crate::io::{Completion, Disk, Driver, Host, Job, Reactor, Remote};
 
 pub(crate) struct Shard {
@@ -24,8 +25,7 @@ pub(crate) struct Shard {
     disk: Disk,
     waker: Waker,
     completions: Vec<Completion>,
-    spin: Duration,
-    last_busy: Duration,
+    spin: Spin,
     remote: AnnounceEnd,
 }
 
@@ -38,7 +38,7 @@ impl Drop for AnnounceEnd {
 }
 
 impl Shard {
-    /// `spin` is how long the shard keeps looking for work before it sleeps.
+    /// `spin` is the longest that the shard keeps looking for work before it sleeps.
     pub fn new(host: Arc<dyn Host>, driver: Box<dyn Driver>, spin: Duration) -> Self {
         let (remote, mailbox) = Remote::new();
         let reactor = Reactor::new(host);
@@ -50,8 +50,7 @@ impl Shard {
             disk: Disk::new(Rc::clone(&reactor)),
             reactor,
             completions: Vec::new(),
-            spin,
-            last_busy: Duration::ZERO,
+            spin: Spin::new(spin),
             remote: AnnounceEnd(remote),
         }
     }
@@ -82,16 +81,18 @@ impl Shard {
 
         let now = self.reactor.host.now();
         self.reactor.fire_timers(now);
-        if was_rung {
-            self.last_busy = now;
-        }
-        let spinning = now - self.last_busy < self.spin;
+
+        let spinning = self.spin.goes_on(was_rung, self.reactor.is_idle(), now);
         let timeout = if !spinning && !self.is_finished() && self.driver.doorbell().fall_asleep() {
             self.reactor.next_deadline().map(|deadline| deadline.saturating_sub(now))
         } else {
             Some(Duration::ZERO)
         };
         self.driver.turn(timeout, &mut self.completions)?;
+        if spinning && !was_rung {
+            // The caller that it waits for may need this CPU.
+            std::thread::yield_now();
+        }
 
         // Otherwise waking our own tasks would sound the alarm, which is a system call.
         self.driver.doorbell().wake_quietly();

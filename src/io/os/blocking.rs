@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::fs::{self, AtFlags, FallocateFlags, Mode, OFlags, StatxFlags};
+use rustix::io::{ReadWriteFlags, pwrite, pwritev2};
 
 use super::descriptor;
 use super::lock::DirectoryLock;
@@ -32,8 +33,14 @@ fn attempt(op: &mut Op) -> io::Result<Reply> {
             unsafe { buffer.set_len(buffer.len() + count) };
             return Ok(Reply::Count(count));
         }
-        Op::Write { file, position, buffer, range } => {
-            let count = rustix::io::pwrite(descriptor(file)?, &buffer[range.clone()], *position)?;
+        Op::Write { file, position, buffer, range, durable } => {
+            let (file, bytes) = (descriptor(file)?, &buffer[range.clone()]);
+            let count = match durable {
+                true => {
+                    pwritev2(file, &[io::IoSlice::new(bytes)], *position, ReadWriteFlags::DSYNC)
+                }
+                false => pwrite(file, bytes, *position),
+            }?;
             return Ok(Reply::Count(count));
         }
         Op::CountHole { file, position } => {

@@ -13,7 +13,7 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use io_uring::types::{Fd, FsyncFlags, SubmitArgs, Timespec};
-use io_uring::{IoUring, opcode, squeue};
+use io_uring::{IoUring, cqueue, opcode, squeue};
 use rustix::event::{EventfdFlags, eventfd};
 use slab::Slab;
 
@@ -108,9 +108,13 @@ impl UringDriver {
     }
 
     fn fill_submission_queue(&mut self) {
+        let has_standing_watches = self.ring.params().is_feature_resource_tagging();
         let mut queue = self.ring.submission();
         if !self.alarm_is_watched {
             let watch = opcode::PollAdd::new(Fd(self.alarm.0.as_raw_fd()), libc::POLLIN as u32);
+            // A standing watch saves a system call at each wake-up. It came with Linux 5.13, as
+            // this feature did.
+            let watch = watch.multi(has_standing_watches);
             // SAFETY: the entry points at no memory, and `self.alarm` outlives the ring's use.
             self.alarm_is_watched = unsafe { queue.push(&watch.build().user_data(ALARM)) }.is_ok();
         }
@@ -156,9 +160,11 @@ impl UringDriver {
     fn reap(&mut self, done: &mut Vec<Completion>) {
         for entry in self.ring.completion() {
             if entry.user_data() == ALARM {
-                // Resets the counter. The doorbell, not the count, says whether there is work.
-                let _ = rustix::io::read(&self.alarm.0, &mut [0; 8]);
-                self.alarm_is_watched = false;
+                if !cqueue::more(entry.flags()) {
+                    // Resets the counter. The doorbell, not the count, says whether there is work.
+                    let _ = rustix::io::read(&self.alarm.0, &mut [0; 8]);
+                    self.alarm_is_watched = false;
+                }
                 continue;
             }
             let (token, mut op) = self.in_flight.remove(entry.user_data() as usize);
@@ -191,10 +197,11 @@ fn entry_for(op: &mut Op) -> io::Result<squeue::Entry> {
             let target = buffer.spare_capacity_mut().as_mut_ptr().cast();
             opcode::Read::new(fd(file)?, target, transfer(*len)).offset(*position).build()
         }
-        Op::Write { file, position, buffer, range } => {
+        Op::Write { file, position, buffer, range, durable } => {
             let bytes = &buffer[range.clone()];
             opcode::Write::new(fd(file)?, bytes.as_ptr(), transfer(bytes.len()))
                 .offset(*position)
+                .rw_flags(if *durable { libc::RWF_DSYNC } else { 0 })
                 .build()
         }
         Op::SyncData { file } => opcode::Fsync::new(fd(file)?).flags(FsyncFlags::DATASYNC).build(),

@@ -109,6 +109,10 @@ impl Drop for SimDriver {
     fn drop(&mut self) {
         let machine = &mut *self.host.machine();
         for (_, InFlight { mut op, submitted_at, fault }) in std::mem::take(&mut self.in_flight) {
+            // A durable write can be caught between its halves.
+            if let Op::Write { durable, .. } = &mut op {
+                *durable &= machine.rng.bool();
+            }
             if machine.rng.bool() && !std::thread::panicking() {
                 drop(machine.execute(&mut op, submitted_at, fault));
             }

@@ -37,6 +37,11 @@ impl<State: Clone + Default, Change: Apply<State>> Journal<State, Change> {
         self.unsynced.push((number, change));
     }
 
+    /// Leaves every other unsynced change at risk.
+    pub fn make_last_change_durable(&mut self) {
+        self.unsynced.pop().iter().for_each(|(_, change)| change.apply(&mut self.durable));
+    }
+
     fn take_before(&mut self, number: u64) -> Vec<(u64, Change)> {
         self.unsynced.drain(..self.unsynced.partition_point(|(made, _)| *made < number)).collect()
     }

@@ -314,6 +314,15 @@ impl Machine {
                     file.fail_sync_before(submitted_at, &mut self.rng);
                 }
             }
+            // Even for lack of space, it may have been its sync that failed.
+            Op::Write { file, durable: true, .. } => {
+                let inode = inode_of(file);
+                self.failed_syncs += u64::from(code == EIO);
+                drop(self.succeed(op, submitted_at, Some(Fault::Fail(code))));
+                if let Inode::File(file) = &mut self.inodes[inode] {
+                    file.fail_sync_before(u64::MAX, &mut self.rng);
+                }
+            }
             Op::SyncDir { .. } | Op::Read { .. } => {}
             _ if code == EIO && self.rng.bool() => {
                 drop(self.succeed(op, submitted_at, Some(Fault::Fail(code))))
@@ -335,10 +344,12 @@ impl Machine {
                     if let Some(Fault::Shorten) = fault { self.rng.usize(1..=*len) } else { *len };
                 return self.read(file, *position, len, buffer).map(Reply::Count);
             }
-            Op::Write { file, position, buffer, range } => {
-                return self
-                    .write(file, *position as usize, &buffer[range.clone()], fault)
-                    .map(Reply::Count);
+            Op::Write { file, position, buffer, range, durable } => {
+                let count = self.write(file, *position as usize, &buffer[range.clone()], fault)?;
+                if *durable && count > 0 {
+                    self.file(inode_of(file))?.bytes.make_last_change_durable();
+                }
+                return Ok(Reply::Count(count));
             }
             Op::CountHole { file, position } => {
                 let rest = self

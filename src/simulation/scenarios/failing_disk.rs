@@ -8,15 +8,11 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use libc::{EIO, EMFILE, ENOSPC};
 
-use super::rig::{Rig, append, is_on_segment, rigs, segment_file, send, value};
+use super::rig::{Rig, append, is_data_sync, is_on_segment, rigs, segment_file, send, value};
 use crate::format::names::SegmentFile;
 use crate::io::sim::Fault;
 use crate::io::{Op, OpenMode};
-use crate::{Error, Partition, Record, Seek};
-
-fn is_data_sync(op: &Op) -> bool {
-    matches!(op, Op::SyncData { .. }) && is_on_segment(op)
-}
+use crate::{AckLevel, Error, Partition, Record, Seek};
 
 fn is_data_truncate(op: &Op) -> bool {
     matches!(op, Op::Truncate { .. }) && is_on_segment(op)
@@ -28,10 +24,13 @@ fn is_data_write(op: &Op) -> bool {
 
 #[test]
 fn a_failed_sync_fails_every_waiter_fences_only_its_partition_and_is_never_retried() {
-    for mut rig in rigs(0..30) {
+    // After a record that is only written, the sync is a separate one. Otherwise a write carries it.
+    let levels = [AckLevel::Synced, AckLevel::Written].into_iter();
+    for (level, mut rig) in levels.flat_map(|level| rigs(0..30).map(move |rig| (level, rig))) {
         rig.topic = rig.topic.partitions(2);
         let (engine, partition) = rig.open();
-        rig.run(append(&partition, 0..3)).unwrap();
+        rig.run(append(&partition, 0..2)).unwrap();
+        rig.run(send(&mut partition.producer().ack_level(level), 2..3).pop().unwrap()).unwrap();
 
         let syncs = Arc::new(AtomicUsize::new(0));
         let counted = Arc::clone(&syncs);
@@ -54,7 +53,7 @@ fn a_failed_sync_fails_every_waiter_fences_only_its_partition_and_is_never_retri
         let (_engine, partition) = rig.open();
         let end = partition.offsets().unwrap().end;
         rig.run(append(&partition, end..end + 1)).unwrap();
-        assert!(end >= 3 && rig.survivors() == end + 1);
+        assert!(end >= 2 + u64::from(level == AckLevel::Synced) && rig.survivors() == end + 1);
     }
 }
 

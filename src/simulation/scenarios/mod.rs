@@ -1,5 +1,6 @@
 //! Particular faults at particular moments, which random work would reach only by luck.
 
+mod economy;
 mod failing_disk;
 mod limits;
 mod power_cuts;

@@ -54,6 +54,11 @@ pub fn is_on_segment(op: &Op) -> bool {
     path.starts_with(log_dir()) && path.extension().is_some_and(|extension| extension == "log")
 }
 
+/// A sync of such a file, by itself or as part of a write.
+pub fn is_data_sync(op: &Op) -> bool {
+    matches!(op, Op::SyncData { .. } | Op::Write { durable: true, .. }) && is_on_segment(op)
+}
+
 /// Appends the records one by one, each synced.
 pub async fn append(partition: &Partition, numbers: Range<u64>) -> Result<()> {
     for n in numbers {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_lite::future::poll_once;
 use futures_util::future::join;
 
-use super::rig::{append, is_on_segment, read_all, rigs, send, value};
+use super::rig::{append, is_data_sync, is_on_segment, read_all, rigs, send, value};
 use crate::io::Op;
 use crate::io::sim::Fault;
 use crate::{AckLevel, Error, Record};
@@ -38,27 +38,61 @@ fn writes_that_finish_behind_a_held_one_are_not_acknowledged() {
         rig.topic = rig.topic.segment_bytes(1 << 30);
         let (engine, partition) = rig.open();
         rig.once(HELD, |op| matches!(op, Op::Write { .. }) && is_on_segment(op));
-        let acks = send(&mut partition.producer().ack_level(level), 0..12_000);
+        let acks = send(&mut partition.producer().ack_level(level), 0..24_000);
         rig.run(rig.sleep(MEANWHILE));
         assert!(engine.stats().writes > 2, "the writes overlap");
         assert!(!acks.iter().any(|ack| ack.is_finished()));
-        assert_eq!(rig.survivors(), 0);
+        assert_eq!(rig.numbers(&partition), []);
+        // The held write may land as the power goes. This checks that nothing behind a hole counts.
+        rig.survivors();
     }
 }
 
 #[test]
-fn writes_go_on_during_a_sync_and_share_the_next() {
+fn appends_during_a_commit_share_the_next() {
     for rig in rigs(0..5) {
         let (engine, partition) = rig.open();
-        rig.once(HELD, |op| matches!(op, Op::SyncData { .. }) && is_on_segment(op));
+        rig.once(HELD, is_data_sync);
         let (mut producer, mut acks) = (partition.producer(), Vec::new());
         for n in 0..4 {
             acks.extend(send(&mut producer, n..n + 1));
             rig.run(rig.sleep(MEANWHILE));
         }
-        assert_eq!((engine.stats().writes, engine.stats().records), (4, 0));
+        assert_eq!(engine.stats().records, 0);
         rig.run(acks.pop().unwrap()).unwrap();
-        assert_eq!(engine.stats().syncs, 2);
+        assert_eq!((engine.stats().writes, engine.stats().syncs), (2, 2));
+    }
+}
+
+#[test]
+fn large_writes_go_on_during_a_sync_and_share_the_next() {
+    for mut rig in rigs(0..3) {
+        rig.topic = rig.topic.segment_bytes(1 << 30);
+        let (engine, partition) = rig.open();
+        rig.once(HELD, |op| matches!(op, Op::SyncData { .. }) && is_on_segment(op));
+        let (mut producer, mut acks) = (partition.producer(), Vec::new());
+        for n in 0..3 {
+            let writes = engine.stats().writes;
+            acks.extend(send(&mut producer, 10_000 * n..10_000 * (n + 1)));
+            rig.run(rig.sleep(MEANWHILE));
+            assert!(engine.stats().writes > writes && engine.stats().records == 0);
+        }
+        rig.run(acks.pop().unwrap()).unwrap();
+        assert!(engine.stats().syncs <= 3);
+    }
+}
+
+#[test]
+fn a_timed_sync_holds_up_no_append_that_asks_only_to_be_written() {
+    for rig in rigs(0..3) {
+        let (engine, partition) = rig.open();
+        rig.once(HELD, is_data_sync);
+        let mut producer = partition.producer().ack_level(AckLevel::Written);
+        for n in 0..4 {
+            let ack = send(&mut producer, n..n + 1).pop().unwrap();
+            rig.run(rig.sleep(MEANWHILE));
+            assert!(ack.is_finished() && engine.stats().syncs == 0);
+        }
     }
 }
 
@@ -109,16 +143,19 @@ fn a_read_held_at_any_step_across_rolls_and_a_close_gives_the_right_bytes_or_say
 
 #[test]
 fn a_stalled_sync_ends_in_back_pressure() {
-    let mut rig = rigs(0..1).next().unwrap();
-    (rig.config, rig.topic) = (rig.config.memory_budget(1 << 20), rig.topic.segment_bytes(1 << 30));
-    let (_engine, partition) = rig.open();
-    rig.once(Fault::Delay(Duration::from_secs(3600)), |op| {
-        matches!(op, Op::SyncData { .. }) && is_on_segment(op)
-    });
-    let mut producer = partition.producer();
-    let is_refused = (0..10_000).any(|_| {
-        rig.run(rig.sleep(Duration::from_millis(50)));
-        matches!(producer.try_send(Record::new(&[1; 1000])), Err(Error::BudgetFull))
-    });
-    assert!(is_refused);
+    for level in [AckLevel::Synced, AckLevel::Written] {
+        let mut rig = rigs(0..1).next().unwrap();
+        (rig.config, rig.topic) =
+            (rig.config.memory_budget(1 << 20), rig.topic.segment_bytes(1 << 30));
+        let (_engine, partition) = rig.open();
+        rig.once(Fault::Delay(Duration::from_secs(3600)), is_data_sync);
+        // After a record that is only written, the sync is a separate one, and writes go on beside it.
+        drop(send(&mut partition.producer().ack_level(level), 0..1));
+        let mut producer = partition.producer();
+        let is_refused = (0..10_000).any(|_| {
+            rig.run(rig.sleep(Duration::from_millis(50)));
+            matches!(producer.try_send(Record::new(&[1; 9000])), Err(Error::BudgetFull))
+        });
+        assert!(is_refused);
+    }
 }
