@@ -77,9 +77,12 @@ pub struct RunArgs {
 
 #[derive(Args)]
 pub struct EngineArgs {
-    /// How the engine reaches the disk
-    #[arg(long, global = true, value_name = "auto|uring|syscall", default_value = "auto")]
-    pub backend: Backend,
+    /// A file of engine settings, such as those in tuning/; other options override it
+    #[arg(long, global = true, value_name = "FILE")]
+    pub profile: Option<PathBuf>,
+    /// How the engine reaches the disk [default: auto]
+    #[arg(long, global = true, value_name = "auto|uring|syscall")]
+    pub backend: Option<Backend>,
     /// Whether writes bypass the page cache [default: the engine's]
     #[arg(long, global = true, value_name = "direct|buffered")]
     pub io: Option<WriteMode>,

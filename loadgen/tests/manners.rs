@@ -31,6 +31,7 @@ fn a_wrong_call_exits_with_2_and_leaves_nothing_behind() {
         ("write --json out --plot out", "two outputs"),
         ("--size 1MiB write", "after the command"),
         ("read", "write"),
+        ("write --profile absent.properties", "absent.properties"),
     ];
     let sandbox = Sandbox::new();
     for (call, message) in calls {

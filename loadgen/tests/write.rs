@@ -106,3 +106,20 @@ fn a_second_write_adds_to_the_first() {
     assert!(timestamps.windows(2).all(|pair| pair[1] - pair[0] == 2));
     assert_eq!(sandbox.report("read --dir d --pattern sequential")["records"], 160);
 }
+
+#[test]
+fn a_profile_sets_the_engine_and_options_override_it() {
+    let sandbox = Sandbox::new();
+    let write_with = |profile: &str| std::fs::write(sandbox.path("profile"), profile).unwrap();
+    let call = "write --records 10 --profile profile";
+    write_with("backend=syscall\nshards=3");
+    let report = sandbox.report(&format!("{call} --shards 2"));
+    assert!(report["backend"] == "syscall" && report["settings"]["shards"] == 2);
+
+    write_with(include_str!("../../tuning/throughput.properties"));
+    assert_eq!(sandbox.report(call)["settings"]["memory_budget"], 256 << 20);
+    write_with(include_str!("../../tuning/latency.properties"));
+    assert_eq!(sandbox.report(call)["records"], 10);
+    write_with("shards=two");
+    sandbox.fails(call, 2, "in --profile profile: invalid value \"two\" for shards");
+}

@@ -8,6 +8,7 @@ mod inspection;
 mod partition;
 mod partitioner;
 mod producer;
+mod profile;
 mod reader;
 mod startup;
 mod stats;

@@ -25,6 +25,19 @@ impl Sticky {
         self.bytes_sent.fetch_add(len.min(STICKY_BYTES), Ordering::Relaxed) / STICKY_BYTES % slots
     }
 
+    /// What `next` would give.
+    #[inline]
+    pub fn current(&mut self, slots: usize) -> usize {
+        *self.bytes_sent.get_mut() / STICKY_BYTES % slots
+    }
+
+    /// Counts an append that went to the `current` slot.
+    #[inline]
+    pub fn count(&mut self, len: usize) {
+        let sent = self.bytes_sent.get_mut();
+        *sent = sent.wrapping_add(len.min(STICKY_BYTES));
+    }
+
     /// One for a new producer, which starts on the next partition and shares no cache line.
     pub fn fork(&self) -> Self {
         Self { bytes_sent: self.bytes_sent.fetch_add(STICKY_BYTES, Ordering::Relaxed).into() }

@@ -177,21 +177,24 @@ impl Producer {
     }
 
     /// The usual fate of a pipelined record, kept clear of errors and waits so that it runs in
-    /// registers. With `None`, nothing is admitted and the general path takes over.
+    /// registers. With `None`, nothing has changed and the general path takes over.
     fn join_open_batch(&mut self, record: &Record<'_>) -> Option<Ack> {
         let timestamp = record.timestamp.unwrap_or_else(|| self.topic.host().wall_clock());
         let measured = (timestamp >= NO_TIMESTAMP).then(|| Measured::new(record, timestamp))?;
-        let (slot, lane) = match &self.route {
-            Route::Fixed(slot) => (*slot, 0),
-            Route::Chosen(sticky) => {
-                let len = measured.fields_len();
-                let slot = Route::choose(&self.topic.open, sticky, [record.key], len).ok()?;
-                (slot, slot)
+        let topic = &self.topic.open;
+        let (slot, lane) = match (&mut self.route, record.key) {
+            (Route::Fixed(slot), _) => (*slot, Some(0)),
+            (Route::Chosen(sticky), None) => (sticky.current(topic.partitions.len()), None),
+            (Route::Chosen(_), Some(key)) => {
+                (topic.slot_of(partitioner::by_key(key, topic.config.partitions)).ok()?, None)
             }
         };
-        let (partition, log) = &self.topic.open.partitions[slot];
-        let ticket =
-            log.try_join(&measured, self.level == AckLevel::Synced, &mut self.lanes[lane])?;
+        let (partition, log) = &topic.partitions[slot];
+        let lane = &mut self.lanes[lane.unwrap_or(slot)];
+        let ticket = log.try_join(&measured, self.level == AckLevel::Synced, lane)?;
+        if let (Route::Chosen(sticky), None) = (&mut self.route, record.key) {
+            sticky.count(measured.fields_len());
+        }
         Some(Ack { partition: *partition, ticket })
     }
 

@@ -21,6 +21,8 @@ pub(crate) const HUGE_LEN: usize = 2 << 20;
 /// An aligned buffer any larger is a whole huge page. The kernel then pins it at once and hands the
 /// device one piece instead of hundreds, which can double the rate of a virtual disk.
 const LARGEST_PLAIN_LEN: usize = 256 << 10;
+/// In a smaller budget they would crowd out small writes.
+const FEWEST_HUGE_BUFFERS: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Memory {
@@ -138,7 +140,7 @@ impl BufferPool {
     fn class_len(&self, len: usize) -> usize {
         let is_huge = self.memory == Memory::Aligned
             && len > LARGEST_PLAIN_LEN
-            && self.budget.capacity() >= 2 * HUGE_LEN;
+            && self.budget.capacity() >= FEWEST_HUGE_BUFFERS * HUGE_LEN;
         len.max(if is_huge { HUGE_LEN } else { BLOCK_LEN }).next_power_of_two()
     }
 
@@ -195,12 +197,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_large_aligned_buffer_is_one_huge_page_if_the_budget_has_room_for_two() {
+    fn a_large_aligned_buffer_is_one_huge_page_if_the_budget_has_room_for_several() {
         let take =
             |budget, len| BufferPool::new(Memory::Aligned, budget).try_take(len).unwrap().unwrap();
-        let huge = take(2 * HUGE_LEN, LARGEST_PLAIN_LEN + 1);
+        let huge = take(4 * HUGE_LEN, LARGEST_PLAIN_LEN + 1);
         assert_eq!((huge.len(), huge.as_ptr().addr() % HUGE_LEN), (HUGE_LEN, 0));
-        assert_eq!(take(2 * HUGE_LEN, LARGEST_PLAIN_LEN).len(), LARGEST_PLAIN_LEN);
-        assert_eq!(take(HUGE_LEN, LARGEST_PLAIN_LEN + 1).len(), 2 * LARGEST_PLAIN_LEN);
+        assert_eq!(take(4 * HUGE_LEN, LARGEST_PLAIN_LEN).len(), LARGEST_PLAIN_LEN);
+        assert_eq!(take(3 * HUGE_LEN, LARGEST_PLAIN_LEN + 1).len(), 2 * LARGEST_PLAIN_LEN);
     }
 }

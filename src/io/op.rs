@@ -86,7 +86,8 @@ pub(crate) enum Op {
         position: u64,
         buffer: Buffer,
         range: Range<usize>,
-        /// Makes what it wrote durable before it completes, and nothing else in the file.
+        /// Makes what it wrote durable before it completes, and nothing else in the file. It is
+        /// only for direct writes over blocks that have been written and synced before.
         durable: bool,
     },
     /// Makes durable the file's size and every write that completed before this was submitted.

@@ -58,7 +58,8 @@ pub(super) enum Appetite {
     Anything,
     /// It is writing: only this many bytes in full chunks are worth another write.
     AtLeast(usize),
-    /// It expects more: nothing is worth a write until admissions reach this offset, or fill a chunk.
+    /// It expects more: nothing is worth a write until admissions reach this offset or fill a
+    /// chunk, or someone flushes.
     UpTo(u64),
     Nothing,
 }
@@ -162,12 +163,19 @@ impl State {
         }
     }
 
-    #[inline]
+    /// Whether there is no more reason to wait for admissions to reach `offset`.
+    fn has_gathered(&self, offset: u64) -> bool {
+        self.next_offset >= offset
+            || !self.full.is_empty()
+            || self.flush_to > self.generation.acknowledged()
+    }
+
+    #[inline(always)]
     fn writer_to_wake(&mut self) -> Option<Waker> {
         let wanted = match self.appetite {
             Appetite::Anything => true,
             Appetite::AtLeast(bytes) => self.full_bytes >= bytes,
-            Appetite::UpTo(offset) => self.next_offset >= offset || !self.full.is_empty(),
+            Appetite::UpTo(offset) => self.has_gathered(offset),
             Appetite::Nothing => false,
         };
         self.writer.take_if(|_| wanted)
@@ -370,9 +378,7 @@ impl Intake {
     ) -> u64 {
         let mut state = self.state();
         let appetite = match appetite {
-            Appetite::UpTo(offset) if state.next_offset >= offset || !state.full.is_empty() => {
-                Appetite::Anything
-            }
+            Appetite::UpTo(offset) if state.has_gathered(offset) => Appetite::Anything,
             other => other,
         };
         if matches!(appetite, Appetite::Anything) && state.full_bytes < max_bytes {

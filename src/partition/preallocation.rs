@@ -61,15 +61,20 @@ impl Preallocation {
         end <= self.reserved || self.is_idle()
     }
 
-    /// How far a durable write that adds `commit` to the file should carry on with zeros, if at all.
+    /// How far a write that adds `commit` to the file should carry on with zeros, if at all.
     pub fn padding_for(&self, commit: Range<u64>) -> u64 {
         let len = commit.end - commit.start;
-        if commit.end <= self.padded_to || len > LARGEST_COMMIT_TO_PAD {
+        if self.has_been_written(commit.end) || len > LARGEST_COMMIT_TO_PAD {
             return 0;
         }
         let padding = (GROWTH * (commit.end - self.origin)).min(COMMITS_PER_PADDING * len);
         let end = (commit.end + padding).min(self.reserved);
         end - end % BLOCK_LEN as u64
+    }
+
+    /// Whether earlier writes, with their zeros, have reached `end`.
+    pub fn has_been_written(&self, end: u64) -> bool {
+        end <= self.padded_to
     }
 
     pub fn note_write(&mut self, end: u64) {

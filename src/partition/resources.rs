@@ -93,9 +93,9 @@ impl Resources {
         self.options.memory_budget / 4
     }
 
-    /// A power of two.
+    /// A power of two, and at most a quarter of the write pool.
     pub fn largest_write(&self) -> usize {
-        HUGE_LEN.min(1 << (self.options.memory_budget / 8).ilog2())
+        HUGE_LEN.min(1 << (self.options.memory_budget / 16).ilog2())
     }
 
     pub fn counters(&self) -> MutexGuard<'_, Counters> {

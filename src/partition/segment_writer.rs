@@ -3,7 +3,7 @@
 //! - synced <= written <= submitted <= staged, and none moves back.
 //! - Writes complete in any order; `written` advances only over a gapless prefix.
 //! - A sync covers only what was written before it was submitted.
-//! - A durable write stands in for a sync only if all before it is synced.
+//! - A durable write stands in for a sync only if all before it is synced, and it only overwrites.
 //! - Two writes to one block are never in flight together.
 
 use std::collections::VecDeque;
@@ -41,12 +41,12 @@ struct Write {
     /// Zeros follow the range up to here.
     padded_end: u64,
     /// Present if it is a durable write.
-    sync: Option<Sync>,
+    sync: Option<SyncScope>,
     outcome: MaybeDone<WriteAll>,
 }
 
 #[derive(Clone, Copy)]
-struct Sync {
+struct SyncScope {
     covers: Extent,
     started: Duration,
 }
@@ -69,8 +69,8 @@ pub(super) struct SegmentWriter {
     written: u64,
     /// After a failed write, nothing more is written or counted as written.
     is_broken: bool,
-    sync: Option<(Pending, Sync)>,
-    /// How long the last durable write took, until `take_commit_time` is called.
+    sync: Option<(Pending, SyncScope)>,
+    /// How long the last sync took, until `take_commit_time` is called.
     commit_time: Option<Duration>,
     pub synced: Extent,
     commits: VecDeque<Commit>,
@@ -188,10 +188,13 @@ impl SegmentWriter {
             let (range, sync) = (write.range.clone(), write.sync);
             self.writes.pop_front();
             match outcome {
+                Err(error) if error.is_failed_sync() => {
+                    (self.is_broken, result) = (true, Err(error))
+                }
                 _ if self.is_broken => {}
                 Ok(buffer) => {
                     self.note_written(range, &buffer);
-                    self.commit_time = sync.map(|sync| self.note_synced(sync));
+                    sync.into_iter().for_each(|sync| self.note_synced(sync));
                 }
                 Err(error) => (self.is_broken, result) = (true, Err(error)),
             }
@@ -220,12 +223,10 @@ impl SegmentWriter {
         Ok(())
     }
 
-    /// Gives how long it took.
-    fn note_synced(&mut self, Sync { covers, started }: Sync) -> Duration {
+    fn note_synced(&mut self, SyncScope { covers, started }: SyncScope) {
         let took = self.disk.host().now() - started;
         self.log.resources.counters().synced(covers.end.offset - self.synced.end.offset, took);
-        self.synced = covers;
-        took
+        (self.synced, self.commit_time) = (covers, Some(took));
     }
 
     /// The last batch boundary that is written.
@@ -269,7 +270,7 @@ impl SegmentWriter {
         let start = wanted && self.sync.is_none() && covers.end > self.synced.end;
         if start {
             let pending = self.disk.submit(Op::SyncData { file: self.file.clone() });
-            self.sync = Some((pending, Sync { covers, started: self.disk.host().now() }));
+            self.sync = Some((pending, SyncScope { covers, started: self.disk.host().now() }));
         }
         start
     }
@@ -323,7 +324,7 @@ impl SegmentWriter {
         let [len, padded_len] = [range.end, padded_end].map(|end| (end - range.start) as usize);
         let sync = self
             .can_be_durable(&range, flush_to)
-            .then(|| Sync { covers: self.staged, started: self.disk.host().now() });
+            .then(|| SyncScope { covers: self.staged, started: self.disk.host().now() });
         self.gather(range.start, &mut buffer[..len]);
         buffer[len..padded_len].fill(0);
         let alignment = self.alignment as usize;
@@ -336,20 +337,27 @@ impl SegmentWriter {
         Ok(true)
     }
 
-    /// Whether a sync is wanted, and a durable write of `range` would do all that it would. That
-    /// saves a trip through a kernel worker, and on some disks a flush.
-    fn can_be_durable(&self, range: &Range<u64>, flush_to: u64) -> bool {
+    /// Whether `range` is direct, is all that is unsynced, and is to be synced at once.
+    fn is_whole_commit(&self, range: &Range<u64>, flush_to: u64) -> bool {
         let mut unsubmitted =
             self.commits.iter().rev().take_while(|commit| commit.end.end.position > self.submitted);
-        self.synced.end.position == self.submitted
+        self.log.resources.options.direct
+            && self.synced.end.position == self.submitted
             && range.end == self.staged.end.position
             && (flush_to > self.synced.end.offset || unsubmitted.any(|commit| commit.needs_sync))
+    }
+
+    /// A durable write saves a trip through a kernel worker, and on some disks a flush. Kernels have
+    /// failed to sync one that extends a file (ext4 before 6.7) or is a block's first (6.15, 6.16).
+    /// A buffered one can run on the shard's own thread.
+    fn can_be_durable(&self, range: &Range<u64>, flush_to: u64) -> bool {
+        self.is_whole_commit(range, flush_to) && self.space.has_been_written(range.end)
     }
 
     fn padded_end(&self, range: &Range<u64>, flush_to: u64) -> u64 {
         let end = range.end.next_multiple_of(self.alignment);
         let limit = range.start + self.log.resources.largest_write() as u64;
-        match self.can_be_durable(range, flush_to) {
+        match self.is_whole_commit(range, flush_to) {
             true => self.space.padding_for(self.submitted..range.end).min(limit).max(end),
             false => end,
         }

@@ -89,10 +89,6 @@ impl Shard {
             Some(Duration::ZERO)
         };
         self.driver.turn(timeout, &mut self.completions)?;
-        if spinning && !was_rung {
-            // The caller that it waits for may need this CPU.
-            std::thread::yield_now();
-        }
 
         // Otherwise waking our own tasks would sound the alarm, which is a system call.
         self.driver.doorbell().wake_quietly();

@@ -1,27 +1,37 @@
 //! Whether a shard with no work should keep looking for some, or sleep.
+//!
+//! A spinning shard does not yield its CPU: it could not be woken, and might lose a whole time slice.
 
 use std::time::Duration;
+
+/// A spin in vain may itself have kept the caller off the CPU, so this many short waits must pass
+/// before the next.
+const WAITS_AFTER_A_MISS: u32 = 32;
 
 pub(super) struct Spin {
     longest: Duration,
     /// When it last ran out of work, if nothing has been in flight since.
     idle_since: Option<Duration>,
-    /// Whether work came soon enough, the last time, for a spin to have caught it.
-    pays: bool,
+    short_waits_to_go: u32,
 }
 
 impl Spin {
     pub fn new(longest: Duration) -> Self {
-        Self { longest, idle_since: None, pays: false }
+        Self { longest, idle_since: None, short_waits_to_go: 1 }
     }
 
     /// Called at each step. It never spins with operations in flight: the kernel finishes a durable
     /// write on this CPU, and may not get to for a whole time slice.
     pub fn goes_on(&mut self, had_work: bool, is_idle: bool, now: Duration) -> bool {
         if let Some(since) = self.idle_since.take_if(|_| had_work || !is_idle) {
-            self.pays = now - since < self.longest;
+            self.short_waits_to_go = match now - since < self.longest {
+                true => self.short_waits_to_go.saturating_sub(1),
+                false => WAITS_AFTER_A_MISS,
+            };
         }
-        is_idle && now - *self.idle_since.get_or_insert(now) < self.longest && self.pays
+        is_idle
+            && now - *self.idle_since.get_or_insert(now) < self.longest
+            && self.short_waits_to_go == 0
     }
 }
 
@@ -30,7 +40,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_spins_only_within_its_limit_after_a_short_wait_with_nothing_in_flight() {
+    fn it_spins_only_within_its_limit_after_short_waits_with_nothing_in_flight() {
         let mut spin = Spin::new(Duration::from_micros(100));
         let mut at = |micros, had_work, is_idle| {
             spin.goes_on(had_work, is_idle, Duration::from_micros(micros))
@@ -39,6 +49,7 @@ mod tests {
         assert!(!at(50, true, false), "a write is in flight");
         assert!(at(300, true, true) && at(399, false, true));
         assert!(!at(400, false, true), "the limit has passed");
-        assert!(!at(900, true, true), "the last wait was long");
+        let resumed_after = (0..100).position(|wait| at(900 + 10 * wait, true, true));
+        assert_eq!(resumed_after, Some(WAITS_AFTER_A_MISS as usize));
     }
 }

@@ -171,3 +171,13 @@ fn keyless_records_stick_to_a_partition_for_a_while_and_reach_them_all() {
         assert_eq!(BTreeSet::from_iter(chosen), BTreeSet::from([0, 1, 2]));
     });
 }
+
+#[test]
+fn keyless_records_too_large_to_share_a_batch_take_the_partitions_in_turn() {
+    on_every_setup(|site| {
+        let mut producer = topic(&site.open(), TopicConfig::default().partitions(2)).producer();
+        let entry = Entry::numbered(0).sized(20 << 10);
+        let chosen = [(); 4].map(|()| send(&mut producer, &entry).wait().unwrap().partition);
+        assert_eq!(chosen, [0, 1, 0, 1]);
+    });
+}

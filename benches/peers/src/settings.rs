@@ -1,10 +1,9 @@
 //! uringlog's settings by name, as profiles and `--set` give them.
 
 use std::fs;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use uringlog::{EngineConfig, Mapping, TopicConfig};
+use anyhow::{Context, Result};
+use uringlog::{EngineConfig, Error, TopicConfig};
 
 use crate::in_repository;
 
@@ -24,24 +23,10 @@ fn apply(
     name: &str,
     value: &str,
 ) -> Result<(EngineConfig, TopicConfig)> {
-    let engine = match name {
-        "backend" => engine.backend(value.parse()?),
-        "mapping" => engine.mapping(match value {
-            "off" => Mapping::Off,
-            "indexes" => Mapping::Indexes,
-            "all" => Mapping::All,
-            _ => bail!("expected off, indexes or all"),
-        }),
-        "max.open.files" => engine.max_open_files(value.parse()?),
-        "memory.budget" => engine.memory_budget(value.parse()?),
-        "merge.bytes" => engine.merge_bytes(value.parse()?),
-        "pin" => engine.pin(value.parse()?),
-        "shards" => engine.shards(value.parse()?),
-        "spin.us" => engine.spin(Duration::from_micros(value.parse()?)),
-        "write.mode" => engine.write_mode(value.parse()?),
-        _ => return Ok((engine, topic.set(name, value)?)),
-    };
-    Ok((engine, topic))
+    match engine.clone().set(name, value) {
+        Err(Error::UnknownSetting { .. }) => Ok((engine, topic.set(name, value)?)),
+        engine => Ok((engine?, topic)),
+    }
 }
 
 pub fn parse_setting(text: &str) -> Result<Setting> {

@@ -6,7 +6,9 @@ mod read;
 mod tour;
 mod write;
 
-use anyhow::Result;
+use std::path::Path;
+
+use anyhow::{Context, Result};
 use uringlog::{Engine, EngineConfig, Mapping};
 
 use crate::cli::{Cli, Command};
@@ -72,7 +74,11 @@ impl<'a> Session<'a> {
 
     fn open_engine(&mut self, merge_bytes: Option<u64>, mapped: bool) -> Result<Engine> {
         let args = &self.cli.engine;
-        let mut config = EngineConfig::default().backend(args.backend);
+        let mut config =
+            args.profile.as_deref().map_or(Ok(EngineConfig::default()), load_profile)?;
+        if let Some(backend) = args.backend {
+            config = config.backend(backend);
+        }
         if let Some(mode) = args.io {
             config = config.write_mode(mode);
         }
@@ -114,6 +120,13 @@ impl<'a> Session<'a> {
             pace_spin_nanos: nanos(self.cli.run.pace_spin),
         };
         Phase::new(title, goal, timing)
+    }
+}
+
+fn load_profile(path: &Path) -> Result<EngineConfig> {
+    match std::fs::read_to_string(path) {
+        Ok(text) => text.parse().with_context(|| format!("in --profile {}", path.display())),
+        Err(error) => refuse!("cannot read --profile {}: {error}", path.display()),
     }
 }
 

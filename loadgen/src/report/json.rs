@@ -55,6 +55,7 @@ fn settings(report: &Report) -> Value {
     let mut settings = json!({
         "dir": report.dir.to_string_lossy(),
         "seed": report.seed,
+        "profile": report.profile.as_ref().map(|path| path.to_string_lossy()),
         "warmup_seconds": report.warmup.as_secs_f64(),
         "partitions": report.partitions(),
         "record_size": report.record_size(),

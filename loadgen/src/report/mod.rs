@@ -27,6 +27,7 @@ const SIGNATURE: &str = concat!("Written by ", env!("CARGO_PKG_NAME"));
 pub struct Report {
     command: &'static str,
     seed: u64,
+    profile: Option<PathBuf>,
     warmup: Duration,
     dir: PathBuf,
     dir_is_scratch: bool,
@@ -58,6 +59,7 @@ impl Report {
         Self {
             command,
             seed: cli.run.seed,
+            profile: cli.engine.profile.clone(),
             warmup: cli.run.warmup,
             dir: dir.path().into(),
             dir_is_scratch: dir.is_scratch(),

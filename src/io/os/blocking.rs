@@ -2,12 +2,12 @@
 
 use std::io;
 use std::num::NonZeroU64;
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::fs::{self, AtFlags, FallocateFlags, Mode, OFlags, StatxFlags};
-use rustix::io::{ReadWriteFlags, pwrite, pwritev2};
+use rustix::io::{Errno, ReadWriteFlags, pwrite, pwritev2};
 
 use super::descriptor;
 use super::lock::DirectoryLock;
@@ -36,9 +36,7 @@ fn attempt(op: &mut Op) -> io::Result<Reply> {
         Op::Write { file, position, buffer, range, durable } => {
             let (file, bytes) = (descriptor(file)?, &buffer[range.clone()]);
             let count = match durable {
-                true => {
-                    pwritev2(file, &[io::IoSlice::new(bytes)], *position, ReadWriteFlags::DSYNC)
-                }
+                true => write_durably(file, bytes, *position),
                 false => pwrite(file, bytes, *position),
             }?;
             return Ok(Reply::Count(count));
@@ -47,7 +45,7 @@ fn attempt(op: &mut Op) -> io::Result<Reply> {
             return Ok(Reply::Count(
                 match fs::seek(descriptor(file)?, fs::SeekFrom::Data(*position)) {
                     Ok(data) => data.saturating_sub(*position) as usize,
-                    Err(rustix::io::Errno::NXIO) => usize::MAX,
+                    Err(Errno::NXIO) => usize::MAX,
                     // Reading the bytes reports any real fault.
                     Err(_) => 0,
                 },
@@ -84,6 +82,17 @@ fn attempt(op: &mut Op) -> io::Result<Reply> {
         Op::Hold { .. } => {}
     }
     Ok(Reply::Done)
+}
+
+fn write_durably(file: BorrowedFd<'_>, bytes: &[u8], position: u64) -> Result<usize, Errno> {
+    match pwritev2(file, &[io::IoSlice::new(bytes)], position, ReadWriteFlags::DSYNC) {
+        // A sandbox that forbids io_uring may forbid this too.
+        Err(Errno::NOSYS | Errno::OPNOTSUPP | Errno::PERM) => {
+            let count = pwrite(file, bytes, position)?;
+            fs::fdatasync(file).map(|()| count)
+        }
+        other => other,
+    }
 }
 
 fn open(path: &Path, mode: OpenMode) -> io::Result<OwnedFd> {

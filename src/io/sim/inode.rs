@@ -110,11 +110,17 @@ impl Apply<Vec<u8>> for FileChange {
 pub struct SimFile {
     pub bytes: Journal<Vec<u8>, FileChange>,
     pub modified: i64,
+    /// How far writes, as opposed to reservations, have reached.
+    pub written_len: usize,
     /// The length of each mapping.
     pub mappings: Vec<Weak<usize>>,
 }
 
 impl SimFile {
+    /// Whether a durable write up to `end` would have only its own bytes to store.
+    pub fn is_overwritten_by(&self, end: usize) -> bool {
+        end <= self.written_len && end <= self.bytes.durable.len()
+    }
     /// As Linux does: the pages stay cached and count as clean, so no later sync writes them.
     pub fn fail_sync_before(&mut self, number: u64, rng: &mut Rng) {
         for (_, change) in self.bytes.take_before(number) {

@@ -159,6 +159,11 @@ impl Machine {
             let mut mapped = file.mappings.iter().filter_map(Weak::upgrade);
             assert!(mapped.all(|mapped| *mapped <= len), "a mapped file was shrunk");
         }
+        file.written_len = match &change {
+            FileChange::SetLen(len) => file.written_len.min(*len),
+            FileChange::Write { bytes, .. } if bytes.is_empty() => file.written_len,
+            FileChange::Write { position, bytes } => file.written_len.max(position + bytes.len()),
+        };
         file.bytes.change(number, change);
         file.modified = now;
         Ok(())
@@ -175,8 +180,12 @@ impl Machine {
     }
 
     fn create_file(&mut self, path: &Path) -> io::Result<InodeId> {
-        let file =
-            SimFile { bytes: Journal::new(), modified: self.wall_clock(), mappings: Vec::new() };
+        let file = SimFile {
+            bytes: Journal::new(),
+            modified: self.wall_clock(),
+            written_len: 0,
+            mappings: Vec::new(),
+        };
         self.create(path, Inode::File(file))
     }
 
@@ -345,6 +354,9 @@ impl Machine {
                 return self.read(file, *position, len, buffer).map(Reply::Count);
             }
             Op::Write { file, position, buffer, range, durable } => {
+                let end = *position as usize + range.len();
+                let overwrites = self.file(inode_of(file))?.is_overwritten_by(end);
+                assert!(overwrites || !*durable, "a durable write changes the file's metadata");
                 let count = self.write(file, *position as usize, &buffer[range.clone()], fault)?;
                 if *durable && count > 0 {
                     self.file(inode_of(file))?.bytes.make_last_change_durable();
