@@ -15,6 +15,7 @@ mod chores;
 mod counters;
 mod cursor;
 mod cut;
+mod durable_writes;
 mod index_files;
 mod inspect;
 mod intake;

@@ -17,6 +17,7 @@ use std::time::Duration;
 use futures_util::future::{MaybeDone, maybe_done};
 
 use super::Log;
+use super::durable_writes::DurableWrites;
 use super::intake::{Appetite, Chunk};
 use super::live::LiveSegment;
 use super::preallocation::Preallocation;
@@ -59,6 +60,7 @@ pub(super) struct SegmentWriter {
     /// Of positions and sizes: a block for direct writes, and otherwise 1.
     alignment: u64,
     space: Preallocation,
+    durable_writes: DurableWrites,
 
     pub staged: Extent,
     /// The bytes between `submitted` and `staged`.
@@ -96,6 +98,7 @@ impl SegmentWriter {
             live,
             alignment: if log.resources.options.direct { BLOCK_LEN as u64 } else { 1 },
             space: Preallocation::new(&log.settings, position, reserved),
+            durable_writes: DurableWrites::default(),
             staged: extent,
             outbound: VecDeque::new(),
             awaited_buffer: None,
@@ -194,7 +197,9 @@ impl SegmentWriter {
                 _ if self.is_broken => {}
                 Ok(buffer) => {
                     self.note_written(range, &buffer);
-                    sync.into_iter().for_each(|sync| self.note_synced(sync));
+                    if let Some(took) = sync.map(|sync| self.note_synced(sync)) {
+                        self.durable_writes.note_durable_write(took);
+                    }
                 }
                 Err(error) => (self.is_broken, result) = (true, Err(error)),
             }
@@ -220,13 +225,16 @@ impl SegmentWriter {
         self.sync = None;
         result?;
         self.note_synced(sync);
+        self.durable_writes.note_separate_sync();
         Ok(())
     }
 
-    fn note_synced(&mut self, SyncScope { covers, started }: SyncScope) {
+    /// Gives how long it took.
+    fn note_synced(&mut self, SyncScope { covers, started }: SyncScope) -> Duration {
         let took = self.disk.host().now() - started;
         self.log.resources.counters().synced(covers.end.offset - self.synced.end.offset, took);
         (self.synced, self.commit_time) = (covers, Some(took));
+        took
     }
 
     /// The last batch boundary that is written.
@@ -351,7 +359,9 @@ impl SegmentWriter {
     /// failed to sync one that extends a file (ext4 before 6.7) or is a block's first (6.15, 6.16).
     /// A buffered one can run on the shard's own thread.
     fn can_be_durable(&self, range: &Range<u64>, flush_to: u64) -> bool {
-        self.is_whole_commit(range, flush_to) && self.space.has_been_written(range.end)
+        self.is_whole_commit(range, flush_to)
+            && self.space.has_been_written(range.end)
+            && self.durable_writes.are_worthwhile()
     }
 
     fn padded_end(&self, range: &Range<u64>, flush_to: u64) -> u64 {

@@ -1,5 +1,6 @@
 //! How much of the disk's work an append or a seek takes.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -67,6 +68,24 @@ fn a_durable_write_never_stands_in_for_a_sync_of_earlier_writes() {
         assert_eq!(seen.lock().unwrap().last(), Some(&Seen::Sync));
         assert_eq!(rig.survivors(), 71);
     }
+}
+
+#[test]
+fn durable_writes_are_given_up_while_they_are_slow_and_taken_up_again() {
+    let mut rig = roomy_rigs().next().unwrap();
+    rig.config = rig.config.write_mode(WriteMode::Direct);
+    let (_engine, partition) = rig.open();
+    let mean_time = |numbers: Range<u64>| {
+        let (count, started) = ((numbers.end - numbers.start) as u32, rig.machine().now);
+        rig.run(append(&partition, numbers)).unwrap();
+        (rig.machine().now - started) / count
+    };
+    let is_durable = |op: &Op| matches!(op, Op::Write { durable: true, .. });
+    rig.plan(move |op| Some(Fault::Delay(if is_durable(op) { 20 * LATENCY } else { LATENCY })));
+    assert!(mean_time(0..400) < 3 * LATENCY);
+    watch(&rig);
+    mean_time(400..800);
+    assert!(mean_time(800..900) < 11 * LATENCY / 10);
 }
 
 #[test]
