@@ -55,7 +55,7 @@ pub enum Error {
         reason: String,
     },
 
-    /// There is no topic setting of this name.
+    /// There is no topic or engine setting of this name.
     #[error("unknown setting {name:?}")]
     #[non_exhaustive]
     UnknownSetting {
@@ -263,7 +263,7 @@ impl fmt::Display for Operation {
 
 fn limit_hint(cause: &io::Error) -> &'static str {
     match cause.raw_os_error() {
-        Some(libc::EMFILE) => "; raise the descriptor limit (ulimit -n) or lower max_open_files",
+        Some(libc::EMFILE) => "; raise the descriptor limit (ulimit -n) or lower max.open.files",
         _ => "",
     }
 }

@@ -9,6 +9,8 @@ use crate::partition::{Mapping, Options, Resources};
 use crate::shard::Backend;
 
 const MAX_SHARDS: usize = 1024;
+/// An idle engine must stop using the CPU.
+const LONGEST_SPIN: Duration = Duration::from_secs(1);
 const SMALLEST_BUDGET_PER_SHARD: usize = 1 << 20;
 /// A shard's ring, its alarm, and some to spare for the directory lock.
 const DESCRIPTORS_PER_SHARD: usize = 4;
@@ -40,7 +42,7 @@ impl FromStr for WriteMode {
     fn from_str(name: &str) -> Result<Self> {
         let mut all = [Self::Direct, Self::Buffered].into_iter();
         all.find(|mode| mode.to_string().eq_ignore_ascii_case(name))
-            .ok_or_else(|| Error::invalid_setting("write_mode", name, "direct or buffered"))
+            .ok_or_else(|| Error::invalid_setting("write.mode", name, "direct or buffered"))
     }
 }
 
@@ -117,7 +119,7 @@ impl EngineConfig {
 
     /// How long a shard with nothing in flight may keep looking for work before it sleeps. It trades
     /// CPU time for latency, and only while work has been coming that soon. The default is 100
-    /// microseconds.
+    /// microseconds, and the most is a second.
     pub fn spin(self, spin: Duration) -> Self {
         Self { spin, ..self }
     }
@@ -189,19 +191,23 @@ impl EngineConfig {
                 format!("at least {per_shard} for each of {shards} shards"),
             )),
         };
+        if self.spin > LONGEST_SPIN {
+            let expected = format!("at most {}", LONGEST_SPIN.as_micros());
+            return Err(Error::invalid_setting("spin.us", self.spin.as_micros(), expected));
+        }
         // A quarter of them go to readers.
         let fewest_files =
             ((Resources::FEWEST_DESCRIPTORS + DESCRIPTORS_PER_SHARD) * 4 / 3).next_power_of_two();
         let default_files = (descriptor_limit / 2).min(4096).max(fewest_files * shards);
         let files =
-            least("max_open_files", self.max_open_files.unwrap_or(default_files), fewest_files)?;
+            least("max.open.files", self.max_open_files.unwrap_or(default_files), fewest_files)?;
         let cached_segments = files / 4;
         let each_shard = Options {
             direct: self.write_mode == WriteMode::Direct,
             mapping: self.mapping,
             merge_bytes: self.merge_bytes,
             quiet_after: self.quiet_after,
-            memory_budget: least("memory_budget", self.memory_budget, SMALLEST_BUDGET_PER_SHARD)?
+            memory_budget: least("memory.budget", self.memory_budget, SMALLEST_BUDGET_PER_SHARD)?
                 / shards,
             descriptors: (files - cached_segments) / shards - DESCRIPTORS_PER_SHARD,
         };
@@ -224,6 +230,18 @@ mod tests {
             place(EngineConfig::default().cpus([0])),
             Err(Error::InvalidSetting { name: "cpus", .. })
         ));
+    }
+
+    #[test]
+    fn a_value_out_of_range_is_refused_under_the_name_that_sets_it() {
+        for (name, value) in
+            [("spin.us", "1000001"), ("memory.budget", "8"), ("max.open.files", "8")]
+        {
+            let error = EngineConfig::default().set(name, value).unwrap().shares(1, 1024).err();
+            assert!(
+                matches!(error, Some(Error::InvalidSetting { name: given, .. }) if given == name)
+            );
+        }
     }
 
     #[test]

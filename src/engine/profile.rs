@@ -75,7 +75,7 @@ impl FromStr for EngineConfig {
         let lines = profile.trim_start_matches('\u{feff}').lines().map(str::trim);
         let mut settings = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
         settings.try_fold(Self::default(), |config, line| {
-            let malformed = || Error::invalid_setting("a profile's line", line, "name=value");
+            let malformed = || Error::invalid_setting("profile", line, "name=value");
             let (name, value) = line.split_once('=').ok_or_else(malformed)?;
             config.set(name.trim(), value.trim())
         })
@@ -118,7 +118,7 @@ mod tests {
                 "spin.us=1ms",
                 r#"invalid value "1ms" for spin.us: expected a number of microseconds"#,
             ),
-            ("shards 2", r#"invalid value "shards 2" for a profile's line: expected name=value"#),
+            ("shards 2", r#"invalid value "shards 2" for profile: expected name=value"#),
         ] {
             assert_eq!(profile.parse::<EngineConfig>().unwrap_err().to_string(), message);
         }

@@ -18,7 +18,7 @@ pub struct Stats {
     pub bytes: u64,
     /// Writes to segments.
     pub writes: u64,
-    /// Syncs of appended data.
+    /// Syncs of appended data, counting those that were part of a write.
     pub syncs: u64,
     /// Segments started by a roll.
     pub rolls: u64,

@@ -191,7 +191,7 @@ impl Intake {
     ) -> Self {
         let size_limit = (settings.max_message_bytes, "max.message.bytes")
             .min((settings.segment_bytes, "segment.bytes"))
-            .min((resources.largest_batch() as u64, "the engine's memory_budget"));
+            .min((resources.largest_batch() as u64, "memory.budget"));
         let merge_limit = resources.options.merge_bytes.min(size_limit.0 as usize);
         Self {
             resources: Arc::clone(resources),

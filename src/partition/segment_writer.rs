@@ -146,8 +146,10 @@ impl SegmentWriter {
 
     /// Whether a small write now would bring no acknowledgement much nearer.
     fn is_busy(&self) -> bool {
-        let chunk_waits = self.commits.front().is_some_and(|front| front.needs_sync);
-        !self.writes.is_empty() || (self.sync.is_some() && chunk_waits)
+        let unsynced = self.synced.end.position + 1..=self.written;
+        let awaits_sync =
+            |front: &Commit| front.needs_sync && unsynced.contains(&front.end.end.position);
+        !self.writes.is_empty() || self.commits.front().is_some_and(awaits_sync)
     }
 
     pub fn take_commit_time(&mut self) -> Option<Duration> {

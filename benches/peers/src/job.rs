@@ -10,7 +10,7 @@ use crate::settings::Setting;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
     pub subject: Subject,
-    /// Overrides of uringlog's defaults. Other subjects have none.
+    /// Overrides of uringlog's defaults, or of fio's environment. Other subjects have none.
     pub settings: Vec<Setting>,
     /// Empty in a plan. The runner fills it in.
     pub dir: PathBuf,

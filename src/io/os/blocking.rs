@@ -36,9 +36,9 @@ fn attempt(op: &mut Op) -> io::Result<Reply> {
         Op::Write { file, position, buffer, range, durable } => {
             let (file, bytes) = (descriptor(file)?, &buffer[range.clone()]);
             let count = match durable {
-                true => write_durably(file, bytes, *position),
-                false => pwrite(file, bytes, *position),
-            }?;
+                true => write_durably(file, bytes, *position)?,
+                false => pwrite(file, bytes, *position)?,
+            };
             return Ok(Reply::Count(count));
         }
         Op::CountHole { file, position } => {
@@ -84,14 +84,15 @@ fn attempt(op: &mut Op) -> io::Result<Reply> {
     Ok(Reply::Done)
 }
 
-fn write_durably(file: BorrowedFd<'_>, bytes: &[u8], position: u64) -> Result<usize, Errno> {
+fn write_durably(file: BorrowedFd<'_>, bytes: &[u8], position: u64) -> io::Result<usize> {
     match pwritev2(file, &[io::IoSlice::new(bytes)], position, ReadWriteFlags::DSYNC) {
         // A sandbox that forbids io_uring may forbid this too.
         Err(Errno::NOSYS | Errno::OPNOTSUPP | Errno::PERM) => {
             let count = pwrite(file, bytes, position)?;
-            fs::fdatasync(file).map(|()| count)
+            // Wrapped, so that not even a lack of space passes for a mere failed write.
+            fs::fdatasync(file).map(|()| count).map_err(io::Error::other)
         }
-        other => other,
+        other => Ok(other?),
     }
 }
 

@@ -77,8 +77,8 @@ fn large_writes_go_on_during_a_sync_and_share_the_next() {
             rig.run(rig.sleep(MEANWHILE));
             assert!(engine.stats().writes > writes && engine.stats().records == 0);
         }
-        rig.run(acks.pop().unwrap()).unwrap();
-        assert!(engine.stats().syncs <= 3);
+        rig.run(acks.swap_remove(25_000)).unwrap();
+        assert_eq!(engine.stats().syncs, 2);
     }
 }
 

@@ -9,6 +9,8 @@ use crate::in_repository;
 use crate::job::{Job, Work};
 use crate::measure::Sample;
 
+const PAGE_LEN: u64 = 4096;
+
 pub fn command(job: &Job) -> Result<Command> {
     let runtime = |seconds: f64| ("RUNTIME", format!("{}ms", (seconds * 1e3).ceil()));
     let (file, variables) = match job.work {
@@ -16,20 +18,41 @@ pub fn command(job: &Job) -> Result<Command> {
             let mebibytes = (shape.records * job.value_len as u64).div_ceil(1 << 20);
             ("bulk-write", vec![("SIZE", format!("{mebibytes}m"))])
         }
-        Work::Durable { seconds, .. } => {
-            ("synced-writes", vec![("FILES", job.partitions.to_string()), runtime(seconds)])
-        }
+        Work::Durable { seconds, .. } => (
+            "synced-writes",
+            vec![
+                ("FILES", job.partitions.to_string()),
+                ("SIZE", "32m".into()),
+                ("OVERWRITE", "0".into()),
+                runtime(seconds),
+            ],
+        ),
         Work::ColdSeek { depth, read_bytes, seconds, .. } => (
             "random-read",
-            vec![("BLOCK", read_bytes.to_string()), ("DEPTH", depth.to_string()), runtime(seconds)],
+            vec![
+                ("BLOCKS", blocks_averaging(read_bytes)),
+                ("DEPTH", depth.to_string()),
+                runtime(seconds),
+            ],
         ),
         work => bail!("fio cannot do {work:?}"),
     };
     let mut command = Command::new("fio");
     // fio gives colons in a directory's name a meaning, so it is not told the name.
-    command.current_dir(&job.dir).env("DIR", ".").envs(variables);
+    command.current_dir(&job.dir).env("DIR", ".").envs(variables).envs(job.settings.clone());
     command.arg("--output-format=json").arg(in_repository(&format!("tuning/fio/{file}.fio")));
     Ok(command)
+}
+
+/// A mix of the whole numbers of pages on either side of `mean_len`, as `bssplit` takes it.
+fn blocks_averaging(mean_len: u64) -> String {
+    let mean_len = mean_len.max(PAGE_LEN);
+    let (smaller, larger_percent) =
+        (mean_len - mean_len % PAGE_LEN, mean_len % PAGE_LEN * 100 / PAGE_LEN);
+    match larger_percent {
+        0 => format!("{smaller}/100"),
+        _ => format!("{smaller}/{}:{}/{larger_percent}", 100 - larger_percent, smaller + PAGE_LEN),
+    }
 }
 
 pub fn parse(stdout: &str) -> Result<Sample> {
@@ -55,4 +78,15 @@ fn sample(report: &Value) -> Option<Sample> {
         p999_ns: percentile("99.900000"),
         ..Sample::default()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_have_the_mean_size_asked_for() {
+        assert_eq!(blocks_averaging(7168), "4096/25:8192/75");
+        assert_eq!(blocks_averaging(8192), "8192/100");
+    }
 }

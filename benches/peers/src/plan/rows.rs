@@ -116,6 +116,14 @@ impl Row {
         self
     }
 
+    /// The last contender again, with these variables in its environment.
+    fn fio_with(mut self, suffix: &str, variables: &[(&str, &str)]) -> Self {
+        let settings = variables.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        let job = Job { settings, ..self.contenders[self.contenders.len() - 1].job.clone() };
+        self.contenders.push(Contender { name: format!("fio-{suffix}"), job });
+        self
+    }
+
     fn without(mut self, peers: &[Subject], reason: &'static str) -> Self {
         self.absent.extend(peers.iter().map(|&peer| (peer, reason)));
         self
@@ -159,6 +167,7 @@ impl Plan {
             .variants([self.throughput(), buffered(), syscall(), two_shards()])
             .peers_doing(&PEERS, write(PARTITIONS))
             .peers(&[Fio])
+            .fio_with("huge-pages", &[("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")])
     }
 
     fn per_record(&self) -> Row {
@@ -193,6 +202,7 @@ impl Plan {
         Row::new("partitions-64", title, DURABLE_COLUMNS, job(64, SMALL, self.durable(64, true)))
             .variants([syscall(), two_shards()])
             .peers_doing(&[RaftEngine, Fio], self.durable(64, false))
+            .fio_with("overwriting", &[("OVERWRITE", "1"), ("SIZE", "2m")])
             .without(&[Okaywal], "it has no partitions, so its figure is that of durable-64")
             .without(&[Commitlog, Kafka], "not run; fio stands for a sync on each of 64 files")
     }
@@ -252,8 +262,7 @@ impl Plan {
             job: row.base(),
             apply: |ours, work| {
                 if let Work::ColdSeek { read_bytes, .. } = work {
-                    let measured = ours.figure(BytesPerSeek).unwrap_or_default() as u64;
-                    *read_bytes = measured.max(1).next_multiple_of(4096);
+                    *read_bytes = ours.figure(BytesPerSeek).unwrap_or_default() as u64;
                 }
             },
         };

@@ -34,7 +34,9 @@ fn write_row(out: &mut String, row: &MeasuredRow) -> fmt::Result {
         let range = range.map(|range| format!("{}–{}", number(range.min), number(range.max)));
         cells.insert(2, range.unwrap_or_default());
         cells.push(match (contender.subject, contender.work) {
-            (Subject::Fio, Work::ColdSeek { read_bytes, .. }) => format!("bs={read_bytes}"),
+            (Subject::Fio, Work::ColdSeek { read_bytes, .. }) => {
+                format!("{read_bytes} bytes a read")
+            }
             _ => contender.settings.clone(),
         });
         lines.push(cells);

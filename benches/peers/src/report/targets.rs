@@ -26,6 +26,7 @@ const fn target(
 
 pub static TARGETS: &[Target] = &[
     target("bulk", DEFAULT, Megabytes, Named("fio"), AtLeast(0.9)),
+    target("bulk", DEFAULT, Megabytes, Named("fio-huge-pages"), Report),
     target("bulk", DEFAULT, Megabytes, BestPeer, Above(1.0)),
     target("bulk", DEFAULT, CpuPerGigabyte, Named("kafka"), AtMost(0.5)),
     target("per-record", DEFAULT, Rate, BestPeer, AtLeast(8.0)),
@@ -39,6 +40,7 @@ pub static TARGETS: &[Target] = &[
     target("durable-64", THREADS, Rate, BestPeer, AtLeast(1.25)),
     target("durable-64", THREADS, P99, BestPeer, Below(1.0)),
     target("partitions-64", DEFAULT, Rate, Named("fio"), AtLeast(0.9)),
+    target("partitions-64", DEFAULT, Rate, Named("fio-overwriting"), Report),
     target("partitions-64", DEFAULT, Rate, Named("raft-engine"), Report),
     target("rolls", "uringlog-rolling", P999, Named(DEFAULT), AtMost(2.0)),
     target("seek-1", DEFAULT, Rate, BestPeer, AtLeast(0.7)),
