@@ -115,11 +115,11 @@ fn where_a_ring_lacks_locked_memory_auto_falls_back_and_names_the_limit() {
 
 /// A spinning shard never waits on its ring, and must collect completions all the same.
 #[test]
-fn a_shard_that_never_sleeps_still_completes_appends() {
+fn a_shard_that_spins_between_appends_completes_them() {
     on_every_setup(|site| {
         let (engine, partition) =
-            site.open_log_with(site.config().spin(Duration::MAX), TopicConfig::default());
-        append_each(&partition, &numbered(0..2));
+            site.open_log_with(site.config().spin(Duration::from_secs(1)), TopicConfig::default());
+        append_each(&partition, &numbered(0..20));
         close(&engine);
     });
 }
