@@ -1,5 +1,5 @@
-//! Runs the rounds. A row's contenders run one after another, starting one further on each round,
-//! so that drift in the host and leftovers from a neighbour fall on all alike.
+//! Runs the rounds. A row's contenders run one after another, in a new order each round, so that
+//! drift in the host and leftovers from a neighbour fall on all alike.
 
 use std::time::Instant;
 
@@ -18,11 +18,12 @@ pub fn run(options: &Options) -> Result<Results> {
         prepare(row, &workspace).with_context(|| format!("cannot prepare {}", row.name))?;
     }
 
-    let mut results = Results::empty(&rows, options.scale);
+    let (mut results, mut rng) = (Results::empty(&rows, options.scale), fastrand::Rng::new());
     for round in 0..options.rounds as usize {
         for (row, measured) in rows.iter().zip(&mut results.rows) {
-            for turn in 0..row.contenders.len() {
-                let index = (round + turn) % row.contenders.len();
+            let mut order: Vec<_> = (0..row.contenders.len()).collect();
+            rng.shuffle(&mut order);
+            for index in order {
                 let contender = &row.contenders[index];
                 let sample = workspace
                     .measure(&contender.job)
