@@ -10,6 +10,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use futures_util::future::join_all;
+
 use super::{
     Advice, BLOCK_LEN, Buffer, DirEntry, File, FileInfo, Host, LockOutcome, Op, OpenMode, Pending,
     Reactor, Reply, Timer,
@@ -239,14 +241,38 @@ impl Disk {
         path: &Path,
         fill: impl AsyncFnOnce(&File) -> Result<()>,
     ) -> Result<()> {
+        self.prepare_replacement(path, fill).await?;
+        self.rename(&names::temporary(path), path).await
+    }
+
+    async fn prepare_replacement(
+        &self,
+        path: &Path,
+        fill: impl AsyncFnOnce(&File) -> Result<()>,
+    ) -> Result<()> {
         let temporary = names::temporary(path);
         self.remove(&temporary).await?;
-        self.create_file(&temporary, fill).await?;
-        self.rename(&temporary, path).await
+        self.create_file(&temporary, fill).await
     }
 
     pub async fn replace_file(&self, path: &Path, bytes: Vec<u8>) -> Result<()> {
-        self.replace_file_with(path, async |file| self.write_bytes(file, 0, bytes).await).await
+        self.replace_files(vec![(path.into(), bytes)]).await
+    }
+
+    /// Replaces each in turn. They are written together, so that they can share a flush of the disk.
+    pub async fn replace_files(&self, files: Vec<(PathBuf, Vec<u8>)>) -> Result<()> {
+        let prepare = async |(path, bytes): (PathBuf, _)| {
+            let fill = async |file: &_| self.write_bytes(file, 0, bytes).await;
+            self.prepare_replacement(&path, fill).await.map(|()| path)
+        };
+        let mut prepared = join_all(files.into_iter().map(prepare)).await;
+        // A failed sync must not hide behind a lesser failure.
+        prepared.sort_by_key(|result| !result.as_ref().is_err_and(Error::is_failed_sync));
+        for path in prepared {
+            let path = path?;
+            self.rename(&names::temporary(&path), &path).await?;
+        }
+        Ok(())
     }
 
     pub async fn sync(&self, file: &File) -> Result<()> {

@@ -65,10 +65,12 @@ impl IndexContents {
 
     async fn replace_files(&self, disk: &Disk, dir: &Path, gapless_from: u64) -> Result<()> {
         let path = |kind: SegmentFile| kind.path(dir, self.extent.end.segment);
-        disk.replace_file(&path(SegmentFile::OffsetIndex), self.offsets.clone()).await?;
-        let times = [&self.times[..], &self.closing_entry()].concat();
-        disk.replace_file(&path(SegmentFile::TimeIndex), times).await?;
-        disk.replace_file(&path(SegmentFile::Summary), self.summary(gapless_from).encode()).await?;
+        disk.replace_files(vec![
+            (path(SegmentFile::OffsetIndex), self.offsets.clone()),
+            (path(SegmentFile::TimeIndex), [&self.times[..], &self.closing_entry()].concat()),
+            (path(SegmentFile::Summary), self.summary(gapless_from).encode()),
+        ])
+        .await?;
         disk.sync_dir(dir).await
     }
 }
