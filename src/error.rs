@@ -113,6 +113,21 @@ pub enum Error {
         setting: &'static str,
     },
 
+    /// A compressed batch holds more than the topic's `max.uncompressed.bytes` allows.
+    #[error(
+        "{} expands past the {limit} bytes that max.uncompressed.bytes allows",
+        name_batch(path, offsets)
+    )]
+    #[non_exhaustive]
+    ExpandsTooFar {
+        /// The segment that holds it. It is empty for a batch that was being appended.
+        path: PathBuf,
+        /// Its offsets there.
+        offsets: Range<u64>,
+        /// The largest size allowed.
+        limit: u64,
+    },
+
     /// A record or batch cannot be stored as given.
     #[error("cannot append: {reason}")]
     #[non_exhaustive]
@@ -144,6 +159,53 @@ pub enum Error {
         /// The offsets that the partition holds.
         valid: Range<u64>,
     },
+
+    /// A conditional append found the partition at another offset, and stored nothing.
+    #[error("{path}: expected to append at offset {expected}, but the next offset is {next}")]
+    #[non_exhaustive]
+    UnexpectedOffset {
+        /// The partition's directory.
+        path: PathBuf,
+        /// The offset given.
+        expected: u64,
+        /// The offset after the last record admitted.
+        next: u64,
+    },
+
+    /// The log's tail was dropped under a reader, a commit or an append. Later offsets may now
+    /// belong to other records.
+    #[error("{path} was truncated at offset {offset}; go on from there or before")]
+    #[non_exhaustive]
+    Truncated {
+        /// The partition's directory.
+        path: PathBuf,
+        /// The records before this offset are as they were.
+        offset: u64,
+    },
+
+    /// The partition is not this consumer's, or has been another's since.
+    #[error(
+        "partition {partition} of topic {topic:?} is not assigned to this consumer; whoever has it goes on from its last commit"
+    )]
+    #[non_exhaustive]
+    NotAssigned {
+        /// The topic.
+        topic: String,
+        /// The partition.
+        partition: u32,
+    },
+
+    /// A group's offsets cannot be changed from outside while it has members.
+    #[error("group {name:?} has members; drop its consumers first")]
+    #[non_exhaustive]
+    GroupInUse {
+        /// The group.
+        name: String,
+    },
+
+    /// The engine was opened read-only.
+    #[error("the engine is open read-only")]
+    ReadOnly,
 
     /// Stored bytes are damaged.
     #[error("{path}: damage at byte {position} ({reason}) makes offsets {offsets:?} unreadable; restore the file from a copy, or read on from offset {}", offsets.end)]
@@ -265,6 +327,13 @@ fn limit_hint(cause: &io::Error) -> &'static str {
     match cause.raw_os_error() {
         Some(libc::EMFILE) => "; raise the descriptor limit (ulimit -n) or lower max.open.files",
         _ => "",
+    }
+}
+
+fn name_batch(path: &Path, offsets: &Range<u64>) -> String {
+    match offsets.is_empty() {
+        true => "the batch".into(),
+        false => format!("{}: the batch at offsets {offsets:?}", path.display()),
     }
 }
 

@@ -1,12 +1,14 @@
 //! The internals that the targets in `fuzz/` and `benches/` use. Any release may change them.
 
 pub use crate::format::batch::{BatchHeader, HEADER_LEN, set_checksum};
-pub use crate::format::checkpoint::{Mark, Summary};
+pub use crate::format::checkpoint::{Mark, Summary, Truncation};
+pub use crate::format::codec::{compress, plain_form};
 pub use crate::format::extent::{Extent, IndexRule};
 pub use crate::format::index::Indexes;
 pub use crate::format::names::{
     MARK_FILE, SegmentFile, parse_partition_dir, parse_topic_file, partition_dir, topic_file,
 };
+pub use crate::format::rewrite::retain;
 pub use crate::format::topic_file::{decode as decode_text_file, encode as encode_text_file};
 
 use std::sync::LazyLock;
@@ -36,7 +38,7 @@ pub fn store_records_in<'a>(
 
 /// The batch that appending a producer's `batch` would store.
 pub fn store_encoded(batch: &[u8], base_offset: u64) -> Result<Vec<u8>> {
-    Ok(store(&Append::encoded(batch)?, base_offset))
+    Ok(store(&Append::encoded(batch, 1 << 20)?, base_offset))
 }
 
 fn store(append: &Append<'_>, base_offset: u64) -> Vec<u8> {

@@ -2,7 +2,8 @@
 //!
 //! Each partition belongs to a pinned shard thread that appends through io_uring and syncs in
 //! batches. By default, an acknowledged append survives a power cut. It is a library for one
-//! machine: it opens no socket and does not replicate.
+//! machine: it opens no socket and does not replicate. As in Kafka, records are deleted after seven
+//! days unless their [`TopicConfig`] says otherwise.
 //!
 //! ```
 //! use uringlog::{Engine, EngineConfig, Record, Seek, TopicConfig};
@@ -63,12 +64,14 @@ mod simulation;
 mod sync;
 
 pub use engine::{
-    Ack, AckLevel, Appended, Batch, Engine, EngineConfig, FetchedRecord, Latencies, OpenReport,
-    Partition, Producer, Reader, Seek, Stats, Topic, TopicConfig, Wait, WriteMode, repair, verify,
+    Ack, AckLevel, Appended, Assignor, Batch, Consumer, ConsumerConfig, Delivery, Engine,
+    EngineConfig, FetchedRecord, Group, Lag, Latencies, OpenReport, Partition, Partitioner,
+    Producer, Reader, Seek, Stats, Topic, TopicConfig, Wait, WriteMode, repair, verify,
 };
 pub use error::{Error, Operation, Result};
+pub use format::codec::Compression;
 pub use format::record::{Header, Record, RecordRef};
-pub use partition::{Finding, Inspection, Mapping, RecoveryEvent, TimestampType};
+pub use partition::{CleanupPolicy, Finding, Inspection, Mapping, RecoveryEvent, TimestampType};
 pub use shard::Backend;
 
 #[cfg(doctest)]

@@ -14,7 +14,7 @@ use uringlog::{Engine, EngineConfig, Error, Finding, Partition, Record, Seek, To
 
 use support::disk::{self, Segment};
 use support::encode::{at, overwrite};
-use support::entry::{Entry, append_batches, contents, drain, fetch, first_offset, reader};
+use support::entry::{Entry, append_batches, drain, fetch, first_offset, reader};
 use support::site::{Site, close, on_every_setup, topic};
 use support::waiting::eventually;
 
@@ -35,10 +35,13 @@ const SAME_BATCHES: &[&str] = &["follower-appends", "restarted", "timestamps-som
 
 const NOT_FROM_ZERO: &[&str] = &["broker-files", "large-offsets"];
 
-const PARTLY_COMPRESSED: &str = "log-append-time";
+const COMPRESSED: &[&str] =
+    &["codec-gzip", "codec-lz4", "codec-snappy", "codec-zstd", "log-append-time"];
 
-fn uncompressed_cases() -> impl Iterator<Item = Case> {
-    let names = [REPRODUCIBLE, SAME_BATCHES, NOT_FROM_ZERO].concat();
+const COMPACTED: &[&str] = &["compacted", "compacted-bulk-index"];
+
+fn readable_cases() -> impl Iterator<Item = Case> {
+    let names = [REPRODUCIBLE, SAME_BATCHES, NOT_FROM_ZERO, COMPRESSED, COMPACTED].concat();
     names.into_iter().map(Case::load)
 }
 
@@ -124,7 +127,7 @@ impl Case {
     fn settings(&self) -> TopicConfig {
         let names = ["index.interval.bytes", "segment.bytes", "segment.index.bytes", "segment.ms"];
         let set = |config: TopicConfig, name| config.set(name, &self.number(name).to_string());
-        names.into_iter().try_fold(TopicConfig::default(), set).unwrap()
+        names.into_iter().try_fold(TopicConfig::default().retention(None), set).unwrap()
     }
 
     /// Kafka's segments, with leader epoch 0 in every batch as the engine writes it.
@@ -215,7 +218,7 @@ impl Case {
 #[ignore = "needs ../shared/kafka-golden"]
 fn kafkas_directories_give_their_records() {
     on_every_setup(|site| {
-        for case in uncompressed_cases() {
+        for case in readable_cases() {
             let (_engine, partition) = case.open(site);
             let offsets = case.number("log_start_offset")..case.number("log_end_offset");
             assert_eq!(partition.offsets().unwrap(), offsets, "{}", case.name);
@@ -236,7 +239,7 @@ fn kafkas_directories_give_their_records() {
 #[ignore = "needs ../shared/kafka-golden"]
 fn lookups_answer_as_kafka_does() {
     on_every_setup(|site| {
-        for case in uncompressed_cases() {
+        for case in readable_cases() {
             let (_engine, partition) = case.open(site);
             for lookup in &case.lookups {
                 case.check_lookup(&partition, lookup);
@@ -247,28 +250,38 @@ fn lookups_answer_as_kafka_does() {
 
 #[test]
 #[ignore = "needs ../shared/kafka-golden"]
-fn uncompressed_batches_stamped_by_the_broker_give_their_records_and_lookups() {
+fn kafkas_directories_can_be_read_in_place() {
+    for case in readable_cases().chain([Case::load("leftover-files")]) {
+        let before = disk::fingerprint(&case.dir);
+        let engine = Engine::open_read_only(&case.dir, EngineConfig::default()).unwrap();
+        let topic = engine.topic(case.topic()).unwrap();
+        let partition = topic.partition(case.number("partition") as u32).unwrap();
+        let read = drain(&mut reader(&partition, Seek::Earliest));
+        assert!(read == Vec::from_iter(case.records.clone()), "{}", case.name);
+        close(&engine);
+        assert_eq!(disk::fingerprint(&case.dir), before);
+    }
+}
+
+#[test]
+#[ignore = "needs ../shared/kafka-golden"]
+fn our_codecs_start_as_kafkas_do() {
     on_every_setup(|site| {
-        let case = Case::load(PARTLY_COMPRESSED);
-        let (_engine, partition) = case.open(site);
-        let segments = case.segments();
-        let batches = segments.iter().flat_map(Segment::batches);
-        let (gzipped, plain): (Vec<_>, Vec<_>) = batches.partition(|batch| batch.compressed);
-        assert_eq!((gzipped.len(), plain.len()), (20, 60));
-
-        for stored in plain {
-            let mut reader = reader(&partition, Seek::Offset(stored.offsets.start));
-            let batch = reader.next().wait().unwrap().unwrap();
-            let expected = stored.offsets.map(|it| (it, case.records[&it].clone()));
-            assert_eq!(contents(&batch), Vec::from_iter(expected));
-        }
-
-        let is_gzipped = |offset| gzipped.iter().any(|it| it.offsets.contains(&offset));
-        let mut lookups = case.lookups.clone();
-        lookups.retain(|lookup| !lookup["first_offset"].as_u64().is_some_and(is_gzipped));
-        assert!(lookups.len() > case.lookups.len() / 2);
-        for lookup in &lookups {
-            case.check_lookup(&partition, lookup);
+        // The magic, and the flags that Kafka's readers insist on.
+        for (name, framing_len) in
+            [("codec-gzip", 4), ("codec-snappy", 16), ("codec-lz4", 7), ("codec-zstd", 4)]
+        {
+            let case = Case::load(name);
+            let ours = case.rewrite(site, |log| {
+                let config = log.topic().config().set("compression.type", &name[6..]).unwrap();
+                log.topic().reconfigure(config).wait().unwrap();
+                case.append_records(log)
+            });
+            let framing = |segments: &[Segment]| {
+                let first = segments[0].batches().into_iter().find(|it| it.compressed).unwrap();
+                first.bytes[at::RECORDS..][..framing_len].to_vec()
+            };
+            assert_eq!(framing(&ours), framing(&case.segments()), "{name}");
         }
     });
 }
@@ -278,7 +291,7 @@ fn uncompressed_batches_stamped_by_the_broker_give_their_records_and_lookups() {
 fn rebuilt_indexes_equal_kafkas_byte_for_byte() {
     on_every_setup(|site| {
         let mut compared = 0;
-        for case in uncompressed_cases().chain([Case::load(PARTLY_COMPRESSED)]) {
+        for case in readable_cases() {
             let site = site.beside(case.name);
             let dir = site.vacant_log_dir(case.settings());
             let kafkas = case.segments();
@@ -297,7 +310,7 @@ fn rebuilt_indexes_equal_kafkas_byte_for_byte() {
                 }
             }
         }
-        assert_eq!(compared, 41);
+        assert_eq!(compared, 57);
     });
 }
 

@@ -2,8 +2,11 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use uringlog::internals::{BatchHeader, HEADER_LEN, set_checksum, store_encoded, store_records};
-use uringlog::{Error, Header, Record};
+use uringlog::internals::{
+    BatchHeader, HEADER_LEN, compress, plain_form, retain, set_checksum, store_encoded,
+    store_records,
+};
+use uringlog::{Compression, Error, Header, Record};
 
 const BASE_OFFSET: u64 = 1 << 40;
 
@@ -27,20 +30,44 @@ fuzz_target!(|bytes: &[u8]| {
     }
 });
 
+/// The same batch, uncompressed.
+fn expand(bytes: &[u8]) -> Option<Vec<u8>> {
+    let header = BatchHeader::parse(bytes).ok()?;
+    header.verify(bytes).ok()?;
+    let mut plain = plain_form(&header, &bytes[..header.len], 1 << 20).ok()?.1.into_owned();
+    set_checksum(&mut plain);
+    Some(plain)
+}
+
 fn check(bytes: &[u8]) {
-    let parsed = read(bytes);
+    let plain = expand(bytes).unwrap_or_default();
+    let parsed = read(&plain);
     match store_encoded(bytes, BASE_OFFSET) {
         Ok(stored) => {
-            let (header, contents) = parsed.as_ref().expect("an append took what a read refuses");
-            assert_eq!(header.len, bytes.len());
-            assert_stores(&stored, contents);
+            let (_, contents) = parsed.as_ref().expect("an append took what a read refuses");
+            assert_eq!(BatchHeader::parse(bytes).unwrap().len, bytes.len());
+            assert_stores(&expand(&stored).unwrap(), contents);
         }
-        Err(Error::InvalidRecord { .. } | Error::InvalidTimestamp { .. }) => {}
+        Err(
+            Error::InvalidRecord { .. }
+            | Error::InvalidTimestamp { .. }
+            | Error::ExpandsTooFar { .. },
+        ) => {}
         Err(other) => panic!("{other}"),
     }
-    if let Some((_, contents)) = parsed {
+    if let Some((header, contents)) = parsed {
         encode_again(&contents);
+        rewrite(&header, &plain, &contents);
     }
+}
+
+/// As compaction does: every other record stays, under a delete horizon and in some codec.
+fn rewrite(header: &BatchHeader, plain: &[u8], contents: &[Content<'_>]) {
+    let kept: Vec<_> = (0..contents.len()).map(|n| n % 2 == 0).collect();
+    let codec = [Compression::Gzip, Compression::Snappy, Compression::Lz4][plain.len() % 3];
+    let mut stored = compress(&retain(header, plain, &kept, Some(1 << 41)), codec).unwrap();
+    set_checksum(&mut stored);
+    assert!(read(&expand(&stored).unwrap()).unwrap().1.iter().eq(contents.iter().step_by(2)));
 }
 
 /// Makes the checks that a reader makes.

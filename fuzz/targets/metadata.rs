@@ -5,8 +5,8 @@ use std::path::Path;
 
 use libfuzzer_sys::fuzz_target;
 use uringlog::internals::{
-    Mark, SegmentFile, Summary, decode_text_file, encode_text_file, parse_partition_dir,
-    parse_topic_file, partition_dir, topic_file,
+    Mark, SegmentFile, Summary, Truncation, decode_text_file, encode_text_file,
+    parse_partition_dir, parse_topic_file, partition_dir, topic_file,
 };
 use uringlog::{Error, TopicConfig};
 
@@ -14,11 +14,14 @@ use uringlog::{Error, TopicConfig};
 fuzz_target!(|bytes: &[u8]| {
     check_mark(bytes);
     let (first, second) = bytes.split_at(bytes.len() / 2);
-    let slots = [first, second].map(|fields| framed(b"ULMK", fields, 68, Mark::FILE_LEN / 2));
+    let slots = [first, second].map(|fields| framed(b"ULMK", fields, 108, Mark::FILE_LEN / 2));
     check_mark(&slots.concat());
 
     check_summary(bytes);
     check_summary(&framed(b"ULSM", bytes, Summary::FILE_LEN, Summary::FILE_LEN));
+
+    let plan = [&framed(b"ULTR", first, 44, 44), second].concat();
+    assert!(Truncation::decode(&plan).ok().is_none_or(|decoded| decoded.encode() == plan));
 
     check_text_file(bytes);
     for body in [bytes, &[b"version=1\n", bytes].concat()] {
@@ -90,9 +93,9 @@ fn check_setting(name: &str, value: &str) {
         Ok(config) => {
             let shown = config.get(name).unwrap();
             let given = value.trim();
-            match given.parse::<u64>() {
-                Ok(number) => assert_eq!(shown, number.to_string()),
-                Err(_) => assert!(shown.eq_ignore_ascii_case(given)),
+            // Ratios are rounded, and words have synonyms and can come in any order.
+            if let Ok(number) = given.parse::<i64>() {
+                assert_eq!(shown, number.to_string());
             }
             let mut pairs = config.settings().zip(default.settings());
             assert!(pairs.all(|(new, old)| new == old || new.0 == name));

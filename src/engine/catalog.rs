@@ -2,36 +2,54 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
+use arc_swap::ArcSwap;
+
 use super::TopicConfig;
-use super::directory::{self, Contents, StoredTopic};
+use super::directory::{Contents, StoredTopic};
+use super::membership::Groups;
+use super::offsets::Offsets;
 use super::partitioner::Sticky;
 use crate::error::{Error, Result};
-use crate::format::names;
-use crate::io::Disk;
-use crate::partition::{self, Log, RecoveryEvent, Resources};
+use crate::format::names::{self, OFFSETS_TOPIC};
+use crate::io::{Disk, Host};
+use crate::partition::{self, Janitor, Log, RecoveryEvent, Resources};
 use crate::sync::unpoisoned;
 
+/// Its locks are taken in this order: `changing`, custody of a log, `offsets`.
 pub(super) struct Catalog {
     pub dir: PathBuf,
     /// Never empty.
     pub shards: Vec<Arc<Resources>>,
+    pub janitor: Janitor,
+    pub groups: Groups,
+    pub offsets: Offsets,
     partitions_opened: AtomicUsize,
     topics: Mutex<BTreeMap<String, Arc<OpenTopic>>>,
-    creating: futures_util::lock::Mutex<()>,
+    /// Held while any topic changes. It has the deleted ones whose files are still there.
+    pub changing: futures_util::lock::Mutex<BTreeMap<String, StoredTopic>>,
 }
 
 pub(super) struct OpenTopic {
+    pub layout: ArcSwap<Layout>,
     pub name: String,
-    pub config: TopicConfig,
-    /// Sorted by number, and never empty. A place in this list is called a slot.
-    pub partitions: Vec<(u32, Arc<Log>)>,
     pub sticky: Sticky,
 }
 
-impl OpenTopic {
+/// A topic between two changes.
+pub(super) struct Layout {
+    pub name: String,
+    pub config: TopicConfig,
+    /// Sorted by number, and never empty. A place in this list is called a slot, and stays the same
+    /// in later layouts.
+    pub partitions: Vec<(u32, Arc<Log>)>,
+    /// It saves a producer from loading the layout for each record.
+    pub is_outdated: AtomicBool,
+}
+
+impl Layout {
     #[inline]
     pub fn slot_of(&self, partition: u32) -> Result<usize> {
         if self.partitions.get(partition as usize).is_some_and(|(number, _)| *number == partition) {
@@ -40,97 +58,130 @@ impl OpenTopic {
         let slot = self.partitions.binary_search_by_key(&partition, |(number, _)| *number);
         slot.map_err(|_| Error::UnknownPartition { topic: self.name.clone(), partition })
     }
+
+    pub fn logs(&self) -> impl Iterator<Item = &Arc<Log>> {
+        self.partitions.iter().map(|(_, log)| log)
+    }
+
+    #[inline]
+    pub fn host(&self) -> &dyn Host {
+        &*self.partitions[0].1.resources.host
+    }
 }
 
 impl Catalog {
-    pub fn new(dir: PathBuf, shards: Vec<Arc<Resources>>) -> Arc<Self> {
-        let (topics, creating) = Default::default();
-        Arc::new(Self { dir, shards, partitions_opened: AtomicUsize::new(0), topics, creating })
+    pub fn new(
+        dir: PathBuf,
+        shards: Vec<Arc<Resources>>,
+        janitor: Janitor,
+        deleted: BTreeMap<String, StoredTopic>,
+    ) -> Arc<Self> {
+        let (groups, offsets, partitions_opened, topics) = Default::default();
+        let changing = deleted.into();
+        Arc::new(Self {
+            dir,
+            shards,
+            janitor,
+            groups,
+            offsets,
+            partitions_opened,
+            topics,
+            changing,
+        })
     }
 
+    pub fn check_writable(&self) -> Result<()> {
+        if self.shards[0].options.is_read_only { Err(Error::ReadOnly) } else { Ok(()) }
+    }
+
+    /// Runs `work` to its end on a shard, even if the caller gives up.
+    pub async fn on_shard<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl AsyncFnOnce(&Disk, &Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let catalog = Arc::clone(self);
+        self.shards[0].remote.run(async move |disk| work(&disk, &catalog).await).await
+    }
+
+    /// Likewise, for work that removes or rewrites files.
+    pub async fn on_janitor<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl AsyncFnOnce(&Disk, &Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.check_writable()?;
+        let catalog = Arc::clone(self);
+        self.janitor.remote.run(async move |disk| work(&disk, &catalog).await).await
+    }
+
+    /// The internal topic too.
     pub fn get(&self, name: &str) -> Option<Arc<OpenTopic>> {
         unpoisoned(self.topics.lock()).get(name).cloned()
     }
 
+    pub fn find(&self, name: &str) -> Result<Arc<OpenTopic>> {
+        let topic = self.get(name).filter(|_| name != OFFSETS_TOPIC);
+        topic.ok_or_else(|| Error::UnknownTopic { name: name.into() })
+    }
+
+    /// The internal topic too.
     pub fn all(&self) -> Vec<Arc<OpenTopic>> {
         unpoisoned(self.topics.lock()).values().cloned().collect()
     }
 
-    /// Starts recovering the topic's partitions at once, dealing them out to the shards in turn.
+    pub fn logs(&self) -> Vec<Arc<Log>> {
+        let logs = |topic: Arc<OpenTopic>| topic.layout.load().logs().cloned().collect::<Vec<_>>();
+        self.all().into_iter().flat_map(logs).collect()
+    }
+
+    pub fn remove(&self, name: &str) {
+        unpoisoned(self.topics.lock()).remove(name);
+    }
+
+    /// Starts recovering those of the topic's partitions that are not open, dealing them out to the
+    /// shards in turn. Then gives the topic its new layout.
     pub fn open(
         &self,
         name: String,
         stored: StoredTopic,
     ) -> impl Future<Output = Result<(Arc<OpenTopic>, Vec<RecoveryEvent>)>> + Send {
+        let known = self.get(&name);
+        let mut partitions =
+            known.as_ref().map_or(Vec::new(), |topic| topic.layout.load().partitions.clone());
         let start = |(&number, &contents)| {
             let shard = self.partitions_opened.fetch_add(1, Ordering::Relaxed) % self.shards.len();
-            let dir = names::partition_dir(&self.dir, &name, number);
+            let (dir, settings) =
+                (names::partition_dir(&self.dir, &name, number), stored.config.log.clone());
             (
                 number,
                 partition::open(
                     &self.shards[shard],
                     dir.into(),
-                    stored.config.log.clone(),
+                    settings,
                     contents == Contents::New,
                 ),
             )
         };
-        let opening: Vec<_> = stored.partitions.iter().map(start).collect();
+        let opening: Vec<_> = stored.partitions.iter().skip(partitions.len()).map(start).collect();
         async move {
-            let (mut partitions, mut events) = (Vec::new(), Vec::new());
+            let mut events = Vec::new();
             for (number, opening) in opening {
                 let (log, found) = opening.await?;
                 partitions.push((number, log));
                 events.extend(found);
             }
-            let topic = OpenTopic {
+            let (config, is_outdated) = (stored.config, AtomicBool::new(false));
+            let layout = Arc::new(Layout { name: name.clone(), config, partitions, is_outdated });
+            if let Some(topic) = known {
+                topic.layout.swap(layout).is_outdated.store(true, Ordering::Release);
+                return Ok((topic, events));
+            }
+            let topic = Arc::new(OpenTopic {
+                layout: layout.into(),
                 name: name.clone(),
-                config: stored.config,
-                partitions,
                 sticky: Sticky::default(),
-            };
-            let topic = Arc::new(topic);
+            });
             unpoisoned(self.topics.lock()).insert(name, Arc::clone(&topic));
             Ok((topic, events))
         }
-    }
-
-    /// It runs on a shard, so that a caller who gives up leaves no half-made topic.
-    pub async fn create(
-        self: &Arc<Self>,
-        name: &str,
-        config: TopicConfig,
-    ) -> Result<Arc<OpenTopic>> {
-        names::check_topic(name)
-            .map_err(|rule| Error::InvalidTopicName { name: name.into(), reason: rule.into() })?;
-        config.check()?;
-        let (catalog, name) = (Arc::clone(self), name.to_owned());
-        self.shards[0]
-            .remote
-            .run(async move |disk| catalog.create_on_shard(&disk, name, config).await)
-            .await
-    }
-
-    async fn create_on_shard(
-        &self,
-        disk: &Disk,
-        name: String,
-        config: TopicConfig,
-    ) -> Result<Arc<OpenTopic>> {
-        let _one_at_a_time = self.creating.lock().await;
-        if self.get(&name).is_some() {
-            return Err(Error::TopicExists { name });
-        }
-        let unified = name.replace('.', "_");
-        if let Some(twin) = self.all().iter().find(|topic| topic.name.replace('.', "_") == unified)
-        {
-            let reason = format!("Kafka cannot tell it from the existing topic {:?}", twin.name);
-            return Err(Error::InvalidTopicName { name, reason });
-        }
-        let stored = directory::create_topic(disk, &self.dir, &name, config).await?;
-        let (topic, events) = self.open(name, stored).await?;
-        events.iter().for_each(|event| tracing::warn!(%event, "while creating a topic"));
-        tracing::info!(topic = topic.name, partitions = topic.partitions.len(), "topic created");
-        Ok(topic)
     }
 }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
-use crate::partition::{Mapping, Options, Resources};
+use crate::partition::{Janitor, JanitorOptions, Mapping, Options, Resources};
 use crate::shard::Backend;
 
 const MAX_SHARDS: usize = 1024;
@@ -61,6 +61,7 @@ pub struct EngineConfig {
     mapping: Mapping,
     max_open_files: Option<usize>,
     quiet_after: Duration,
+    janitor: JanitorOptions,
 }
 
 impl Default for EngineConfig {
@@ -77,6 +78,12 @@ impl Default for EngineConfig {
             mapping: Mapping::Indexes,
             max_open_files: None,
             quiet_after: Duration::from_secs(30),
+            janitor: JanitorOptions {
+                retention_interval: Duration::from_secs(5 * 60),
+                cleaner_backoff: Duration::from_secs(15),
+                key_map_bytes: 128 << 20,
+                bytes_per_second: 32 << 20,
+            },
         }
     }
 }
@@ -86,6 +93,7 @@ impl Default for EngineConfig {
 pub(super) struct Shares {
     pub each_shard: Options,
     pub cached_segments: usize,
+    pub janitor: JanitorOptions,
 }
 
 impl EngineConfig {
@@ -154,6 +162,51 @@ impl EngineConfig {
         Self { quiet_after, ..self }
     }
 
+    /// `log.retention.check.interval.ms`: how often retention runs. The default is 5 minutes, and the
+    /// first run is at most 30 seconds after opening.
+    pub fn retention_check_interval(mut self, interval: Duration) -> Self {
+        self.janitor.retention_interval = interval;
+        self
+    }
+
+    /// `log.cleaner.backoff.ms`: how long compaction sleeps when no log is due. The default is 15
+    /// seconds.
+    pub fn cleaner_backoff(mut self, backoff: Duration) -> Self {
+        self.janitor.cleaner_backoff = backoff;
+        self
+    }
+
+    /// `log.cleaner.dedupe.buffer.size`: the most memory that compaction's map of keys may take,
+    /// outside the memory budget. More keys take more passes. The default is 128 MiB, which holds
+    /// 1.8 million.
+    pub fn cleaner_buffer_bytes(mut self, bytes: usize) -> Self {
+        self.janitor.key_map_bytes = bytes;
+        self
+    }
+
+    /// `log.cleaner.io.max.bytes.per.second`: the most that background compaction reads and writes.
+    /// The default is 32 MiB a second, where Kafka has no limit.
+    pub fn cleaner_bytes_per_second(mut self, bytes: u64) -> Self {
+        self.janitor.bytes_per_second = bytes;
+        self
+    }
+
+    fn check_janitor(&self) -> Result<JanitorOptions> {
+        let janitor = self.janitor;
+        let values = [
+            ("log.retention.check.interval.ms", janitor.retention_interval.as_millis(), 1),
+            ("log.cleaner.backoff.ms", janitor.cleaner_backoff.as_millis(), 1),
+            ("log.cleaner.dedupe.buffer.size", janitor.key_map_bytes as u128, 1024),
+            ("log.cleaner.io.max.bytes.per.second", janitor.bytes_per_second.into(), 1024),
+        ];
+        match values.into_iter().find(|(_, value, least)| value < least) {
+            Some((name, value, least)) => {
+                Err(Error::invalid_setting(name, value, format!("at least {least}")))
+            }
+            None => Ok(janitor),
+        }
+    }
+
     /// The CPU of each shard, given those `allowed` in rising order.
     pub(super) fn placement(
         &self,
@@ -195,7 +248,7 @@ impl EngineConfig {
             let expected = format!("at most {}", LONGEST_SPIN.as_micros());
             return Err(Error::invalid_setting("spin.us", self.spin.as_micros(), expected));
         }
-        // A quarter of them go to readers.
+        // A quarter of them go to readers and the janitor.
         let fewest_files =
             ((Resources::FEWEST_DESCRIPTORS + DESCRIPTORS_PER_SHARD) * 4 / 3).next_power_of_two();
         let default_files = (descriptor_limit / 2).min(4096).max(fewest_files * shards);
@@ -203,6 +256,7 @@ impl EngineConfig {
             least("max.open.files", self.max_open_files.unwrap_or(default_files), fewest_files)?;
         let cached_segments = files / 4;
         let each_shard = Options {
+            is_read_only: false,
             direct: self.write_mode == WriteMode::Direct,
             mapping: self.mapping,
             merge_bytes: self.merge_bytes,
@@ -211,7 +265,8 @@ impl EngineConfig {
                 / shards,
             descriptors: (files - cached_segments) / shards - DESCRIPTORS_PER_SHARD,
         };
-        Ok(Shares { each_shard, cached_segments })
+        let cached_segments = cached_segments - Janitor::DESCRIPTORS;
+        Ok(Shares { each_shard, cached_segments, janitor: self.check_janitor()? })
     }
 }
 
@@ -234,9 +289,15 @@ mod tests {
 
     #[test]
     fn a_value_out_of_range_is_refused_under_the_name_that_sets_it() {
-        for (name, value) in
-            [("spin.us", "1000001"), ("memory.budget", "8"), ("max.open.files", "8")]
-        {
+        for (name, value) in [
+            ("spin.us", "1000001"),
+            ("memory.budget", "8"),
+            ("max.open.files", "8"),
+            ("log.retention.check.interval.ms", "0"),
+            ("log.cleaner.backoff.ms", "0"),
+            ("log.cleaner.dedupe.buffer.size", "8"),
+            ("log.cleaner.io.max.bytes.per.second", "0"),
+        ] {
             let error = EngineConfig::default().set(name, value).unwrap().shares(1, 1024).err();
             assert!(
                 matches!(error, Some(Error::InvalidSetting { name: given, .. }) if given == name)

@@ -2,26 +2,30 @@
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
+use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 
-use super::TopicConfig;
+use super::{TopicConfig, offsets};
 use crate::error::{Error, Result};
 use crate::format::checkpoint::Unreadable;
-use crate::format::names::{self, FORMAT_FILE, LOCK_FILE, MARK_FILE, MAX_PARTITIONS, SegmentFile};
+use crate::format::names::{
+    self, FORMAT_FILE, LOCK_FILE, MARK_FILE, MAX_PARTITIONS, OFFSETS_TOPIC, SegmentFile,
+};
 use crate::format::topic_file;
-use crate::io::{Disk, File, LockOutcome, OpenMode};
+use crate::io::{DirEntry, Disk, File, LockOutcome, OpenMode};
 use crate::partition::RecoveryEvent;
 
 /// How long to wait for the kernel to finish the writes of a killed process.
 const LINGER_LIMIT: Duration = Duration::from_secs(60);
 const LINGER_POLL: Duration = Duration::from_millis(5);
 const PARTITIONS: &str = "partitions";
+/// The partitions that are in this directory, unless all are.
+const HELD: &str = "held";
 
 /// A topic as found on disk.
-#[derive(Default)]
 pub(super) struct StoredTopic {
     pub config: TopicConfig,
     /// Kafka's directories may hold only some of a topic's partitions.
@@ -29,6 +33,43 @@ pub(super) struct StoredTopic {
 }
 
 impl StoredTopic {
+    /// For a topic with no settings. Opening it must never delete data.
+    fn adopted() -> Self {
+        Self { config: TopicConfig::default().retention(None), partitions: BTreeMap::new() }
+    }
+
+    pub fn holding(config: TopicConfig, numbers: impl IntoIterator<Item = u32>) -> Self {
+        Self {
+            config,
+            partitions: numbers.into_iter().map(|number| (number, Contents::Log)).collect(),
+        }
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        let held = (self.partitions.len() != self.config.partitions as usize).then(|| {
+            (HELD, self.partitions.keys().map(u32::to_string).collect::<Vec<_>>().join(","))
+        });
+        let count = (PARTITIONS, self.config.partitions.to_string());
+        topic_file::encode([count].into_iter().chain(held).chain(self.config.settings()))
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
+        let (mut entries, mut held) = (topic_file::decode(bytes)?.into_iter(), None);
+        let config = entries.try_fold(Self::adopted().config, |config, (name, value)| match name {
+            PARTITIONS => value.parse().ok().map(|count| config.partitions(count)),
+            HELD => {
+                held =
+                    Some(value.split(',').map(str::parse).collect::<Result<Vec<u32>, _>>().ok()?);
+                Some(config)
+            }
+            _ => config.set(name, value).ok(),
+        });
+        let config = config.filter(|config| config.check().is_ok()).ok_or(Unreadable::Damaged)?;
+        let held = held.unwrap_or_else(|| (0..config.partitions).collect());
+        let is_possible = held.iter().all(|&number| number < config.partitions);
+        is_possible.then(|| Self::holding(config, held)).ok_or(Unreadable::Damaged)
+    }
+
     fn adopt(&mut self, number: u32) {
         self.partitions.insert(number, Contents::Log);
         self.config.partitions = self.config.partitions.max(number + 1);
@@ -126,38 +167,48 @@ pub(super) async fn supports_direct_writes(disk: &Disk, dir: &Path) -> Result<bo
     }
 }
 
-/// Every topic with a settings file, or with data. Other entries are left alone.
-pub(super) async fn find_topics(
+type Topics = BTreeMap<String, StoredTopic>;
+
+/// The topics whose files `name_of` recognises.
+async fn read_topic_files(
     disk: &Disk,
     dir: &Path,
+    entries: &[DirEntry],
+    name_of: fn(&str) -> Option<&str>,
     events: &mut Vec<RecoveryEvent>,
-) -> Result<BTreeMap<String, StoredTopic>> {
-    let entries = disk.list(dir).await?;
+) -> Result<Topics> {
     let mut topics = BTreeMap::new();
-    for name in entries
-        .iter()
-        .filter(|entry| !entry.is_dir)
-        .filter_map(|entry| names::parse_topic_file(&entry.name))
-    {
-        let path = names::topic_file(dir, name);
+    for entry in entries.iter().filter(|entry| !entry.is_dir) {
+        let (Some(name), path) = (name_of(&entry.name), dir.join(&entry.name)) else { continue };
         let Some(bytes) = disk.read_file(&path, topic_file::MAX_LEN).await? else { continue };
-        match decode_config(&bytes) {
-            Ok(config) => {
-                let partitions =
-                    (0..config.partitions).map(|number| (number, Contents::Log)).collect();
-                topics.insert(name.to_owned(), StoredTopic { config, partitions });
-            }
+        match StoredTopic::decode(&bytes) {
+            Ok(topic) => drop(topics.insert(name.to_owned(), topic)),
             Err(Unreadable::NewerVersion(version)) => {
                 return Err(Error::newer_format(path, version));
             }
             Err(Unreadable::Damaged) => events.push(RecoveryEvent::MetadataIgnored { path }),
         }
     }
+    Ok(topics)
+}
+
+/// Every topic with a settings file or with data, and apart from those, every one whose deletion
+/// is unfinished. Other entries are left alone.
+pub(super) async fn find_topics(
+    disk: &Disk,
+    dir: &Path,
+    events: &mut Vec<RecoveryEvent>,
+) -> Result<(Topics, Topics)> {
+    let entries = disk.list(dir).await?;
+    let mut topics = read_topic_files(disk, dir, &entries, names::parse_topic_file, events).await?;
+    let deleted =
+        read_topic_files(disk, dir, &entries, names::parse_deleted_topic_file, events).await?;
+    topics.retain(|name, _| !deleted.contains_key(name));
     let (mut adopted, mut unlisted) = (BTreeMap::new(), Vec::new());
     for entry in entries.iter().filter(|entry| entry.is_dir) {
         let Some((name, number)) = names::parse_partition_dir(&entry.name) else { continue };
-        let (path, known) = (dir.join(&entry.name), topics.get(name));
-        if known.is_some_and(|topic| number < topic.config.partitions) {
+        let (path, known) = (dir.join(&entry.name), topics.get(name).or(deleted.get(name)));
+        if known.is_some_and(|topic| topic.partitions.contains_key(&number)) {
             continue;
         }
         // Taking it in would change the partition of every key.
@@ -166,7 +217,7 @@ pub(super) async fn find_topics(
             Ok(Contents::Foreign | Contents::New) => {}
             _ if is_stray => events.push(RecoveryEvent::StrayPartition { path }),
             Ok(Contents::Log) => {
-                adopted.entry(name.to_owned()).or_insert_with(StoredTopic::default).adopt(number)
+                adopted.entry(name.to_owned()).or_insert_with(StoredTopic::adopted).adopt(number)
             }
             Err(cause) => {
                 unlisted.push((name, number, RecoveryEvent::PartitionImpaired { path, cause }))
@@ -181,40 +232,62 @@ pub(super) async fn find_topics(
         }
     }
     topics.append(&mut adopted);
-    Ok(topics)
+    // Nobody could give it its settings back, if its file were lost.
+    topics.entry(OFFSETS_TOPIC.into()).and_modify(|topic| topic.config.log = offsets::config().log);
+    Ok((topics, deleted))
 }
 
-fn decode_config(bytes: &[u8]) -> Result<TopicConfig, Unreadable> {
-    let mut entries = topic_file::decode(bytes)?.into_iter();
-    let config = entries.try_fold(TopicConfig::default(), |config, (name, value)| match name {
-        PARTITIONS => value.parse().ok().map(|count| config.partitions(count)),
-        _ => config.set(name, value).ok(),
-    });
-    config.filter(|config| config.check().is_ok()).ok_or(Unreadable::Damaged)
-}
-
-/// The topic exists once its file does. That comes last, so that a partition with no segment is
-/// always damage and never an unfinished creation.
-pub(super) async fn create_topic(
+/// Creates the partitions numbered `new`, and gives the topic its file. That comes last, so that a
+/// partition with no segment is always damage and never an unfinished creation.
+pub(super) async fn store_topic(
     disk: &Disk,
     dir: &Path,
     name: &str,
-    config: TopicConfig,
-) -> Result<StoredTopic> {
+    topic: &mut StoredTopic,
+    new: Range<u32>,
+) -> Result<()> {
     let create = async |number| {
         Ok((number, create_partition(disk, &names::partition_dir(dir, name, number)).await?))
     };
-    let creating =
-        stream::iter(0..config.partitions).map(create).buffer_unordered(Disk::BRIEF_DESCRIPTORS);
+    let creating = stream::iter(new).map(create).buffer_unordered(Disk::BRIEF_DESCRIPTORS);
     // Collected whole, so that a failure leaves nothing in flight for a retry to race with.
-    let partitions =
-        creating.collect::<Vec<Result<_>>>().await.into_iter().collect::<Result<_>>()?;
+    let created = creating.collect::<Vec<Result<_>>>().await;
+    topic.partitions.extend(created.into_iter().collect::<Result<Vec<_>>>()?);
     disk.sync_dir(dir).await?;
-    let entries =
-        [(PARTITIONS, config.partitions.to_string())].into_iter().chain(config.settings());
-    disk.replace_file(&names::topic_file(dir, name), topic_file::encode(entries)).await?;
+    disk.replace_file(&names::topic_file(dir, name), topic.encode()).await?;
+    disk.sync_dir(dir).await
+}
+
+/// The topic is deleted once this has succeeded.
+pub(super) async fn mark_deleted(
+    disk: &Disk,
+    dir: &Path,
+    name: &str,
+    topic: &StoredTopic,
+) -> Result<()> {
+    disk.replace_file(&names::deleted_topic_file(dir, name), topic.encode()).await?;
+    disk.sync_dir(dir).await
+}
+
+pub(super) async fn remove_deleted(
+    disk: &Disk,
+    dir: &Path,
+    name: &str,
+    topic: &StoredTopic,
+) -> Result<()> {
+    // A killed process may not have synced the mark of deletion.
     disk.sync_dir(dir).await?;
-    Ok(StoredTopic { config, partitions })
+    disk.remove(&names::topic_file(dir, name)).await?;
+    for &number in topic.partitions.keys() {
+        disk.remove_tree(&names::partition_dir(dir, name, number)).await?;
+    }
+    disk.sync_dir(dir).await
+}
+
+/// Durably, or it would delete the next topic of this name.
+pub(super) async fn unmark_deleted(disk: &Disk, dir: &Path, name: &str) -> Result<()> {
+    disk.remove(&names::deleted_topic_file(dir, name)).await?;
+    disk.sync_dir(dir).await
 }
 
 async fn create_partition(disk: &Disk, dir: &Path) -> Result<Contents> {

@@ -6,15 +6,18 @@ use std::sync::Arc;
 
 use super::catalog::{Catalog, OpenTopic};
 use super::startup::{Launch, Threads};
-use super::{EngineConfig, OpenReport, Stats, Topic, TopicConfig, Wait};
+use super::{
+    Consumer, ConsumerConfig, EngineConfig, Group, OpenReport, Stats, Topic, TopicConfig, Wait,
+};
 use crate::error::{Error, Result};
+use crate::format::names::{self, OFFSETS_TOPIC};
 
-/// A data directory, open for writing. Clones are cheap and share it.
+/// An open data directory. Clones are cheap and share it.
 ///
-/// Every [`Topic`], [`Partition`](crate::Partition), [`Producer`](crate::Producer) and
-/// [`Reader`](crate::Reader) keeps the engine open too. Dropping the last of them does what
-/// [`close`](Self::close) does, but blocks the thread until it is done and only logs any error.
-/// In async code, call `close` first.
+/// Every [`Topic`], [`Partition`](crate::Partition), [`Producer`](crate::Producer),
+/// [`Reader`](crate::Reader), [`Consumer`] and [`Group`] keeps the engine open too. Dropping the
+/// last of them does what [`close`](Self::close) does, but blocks the thread until it is done and
+/// only logs any error. In async code, call `close` first.
 #[derive(Clone)]
 pub struct Engine(Arc<Shared>);
 
@@ -27,8 +30,9 @@ struct Shared {
 impl Engine {
     /// Opens `dir`, creating it if need be, and recovers its topics. It blocks until that is done.
     ///
-    /// A Kafka broker's log directory opens too, with default settings for its topics. A partition
-    /// that cannot be recovered does not fail the call; [`report`](Self::report) names it.
+    /// A Kafka broker's log directory opens too, with default settings for its topics but no
+    /// retention. A partition that cannot be recovered does not fail the call;
+    /// [`report`](Self::report) names it.
     ///
     /// # Errors
     /// - [`Error::InvalidSetting`] if `config` is impossible on this host.
@@ -41,11 +45,29 @@ impl Engine {
         Launch::on_threads(dir.as_ref(), &config)?.open().wait()
     }
 
+    /// Opens `dir` for reading. It changes no byte and takes no lock, so it works on a read-only
+    /// copy, and can follow a writer in another process. It blocks until done.
+    ///
+    /// The topics and partitions are those there are now. Each partition is looked at again when a
+    /// reader seeks or reaches its end, and at least four times a second while one waits. **Such a reader may see records that are not yet
+    /// acknowledged**, which a power cut or a failed write can still take back. It never sees part
+    /// of a batch. All changes fail with [`Error::ReadOnly`].
+    ///
+    /// # Errors
+    /// As for [`open`](Self::open), but for `Locked`.
+    pub fn open_read_only(dir: impl AsRef<Path>, config: EngineConfig) -> Result<Self> {
+        Launch::on_threads(dir.as_ref(), &config)?.open_read_only().wait()
+    }
+
+    pub(super) fn catalog(&self) -> &Arc<Catalog> {
+        &self.0.catalog
+    }
+
     pub(super) fn new(catalog: Arc<Catalog>, report: OpenReport, threads: Threads) -> Self {
         Self(Arc::new(Shared { catalog, report, _threads: threads }))
     }
 
-    fn handle(&self, topic: Arc<OpenTopic>) -> Topic {
+    pub(super) fn handle(&self, topic: Arc<OpenTopic>) -> Topic {
         Topic { engine: self.clone(), open: topic }
     }
 
@@ -55,7 +77,18 @@ impl Engine {
     /// [`Error::InvalidTopicName`], [`Error::InvalidSetting`] and [`Error::TopicExists`] change
     /// nothing. After [`Error::Io`] the call can be repeated.
     pub async fn create_topic(&self, name: &str, config: TopicConfig) -> Result<Topic> {
-        Ok(self.handle(self.0.catalog.create(name, config).await?))
+        let invalid =
+            |rule: &str| Error::InvalidTopicName { name: name.into(), reason: rule.into() };
+        names::check_topic(name).map_err(invalid)?;
+        if name.replace('.', "_") == OFFSETS_TOPIC {
+            return Err(invalid("the engine keeps committed offsets under that name"));
+        }
+        config.check_for_use()?;
+        let name = name.to_owned();
+        let created = self
+            .catalog()
+            .on_shard(async move |disk, catalog| catalog.create(disk, &name, config).await);
+        Ok(self.handle(created.await?))
     }
 
     /// The topic of this name, created with `config` if there is none. One that exists keeps its
@@ -75,14 +108,52 @@ impl Engine {
     /// # Errors
     /// [`Error::UnknownTopic`].
     pub fn topic(&self, name: &str) -> Result<Topic> {
-        let topic =
-            self.0.catalog.get(name).ok_or_else(|| Error::UnknownTopic { name: name.into() })?;
-        Ok(self.handle(topic))
+        Ok(self.handle(self.0.catalog.find(name)?))
     }
 
     /// Every topic, by name.
     pub fn topics(&self) -> Vec<Topic> {
-        self.0.catalog.all().into_iter().map(|topic| self.handle(topic)).collect()
+        let topics = self.0.catalog.all().into_iter().filter(|topic| topic.name != OFFSETS_TOPIC);
+        topics.map(|topic| self.handle(topic)).collect()
+    }
+
+    /// Deletes a topic, its records and the offsets committed for it, durably. Its handles fail
+    /// with [`Error::UnknownTopic`] from then on, even if the name is used again. If the future is
+    /// dropped, the deletion may still go ahead.
+    ///
+    /// # Errors
+    /// [`Error::UnknownTopic`]. After [`Error::Io`] the topic is unusable, the next open finds it
+    /// whole or not at all, and the call can be repeated.
+    pub async fn delete_topic(&self, name: &str) -> Result<()> {
+        let name = name.to_owned();
+        self.catalog()
+            .on_janitor(async move |disk, catalog| catalog.delete(disk, &name).await)
+            .await
+    }
+
+    /// A consumer of these topics. It joins its group at once, and leaves when it is dropped.
+    ///
+    /// # Errors
+    /// [`Error::UnknownTopic`], or [`Error::InvalidSetting`] for a bad group name or an assignor
+    /// that is not the other members'.
+    pub async fn consumer(&self, topics: &[&str], config: ConsumerConfig) -> Result<Consumer> {
+        Consumer::join(self, topics, config).await
+    }
+
+    /// The group of this name, which exists by having members or committed offsets.
+    ///
+    /// # Errors
+    /// [`Error::InvalidSetting`] unless the name has 1 to 255 bytes.
+    pub fn group(&self, name: &str) -> Result<Group> {
+        Group::named(self, name)
+    }
+
+    /// Every group that has members or committed offsets, by name.
+    ///
+    /// # Errors
+    /// Whatever keeps the committed offsets from being read.
+    pub async fn groups(&self) -> Result<Vec<Group>> {
+        Group::all(self).await
     }
 
     /// How the engine is running, and what opening it found and did.
@@ -106,13 +177,15 @@ impl Engine {
     /// all the same, and the next open recovers it.
     pub async fn close(&self) -> Result<()> {
         let shards = &self.0.catalog.shards;
-        shards.iter().for_each(|shard| shard.remote.stop());
-        for shard in shards {
-            shard.remote.stopped().await;
-            shard.trim_if_quiet();
+        let remotes =
+            || shards.iter().map(|shard| &shard.remote).chain([&self.0.catalog.janitor.remote]);
+        remotes().for_each(|remote| remote.stop());
+        for remote in remotes().collect::<Vec<_>>() {
+            remote.stopped().await;
         }
+        shards.iter().for_each(|shard| shard.trim_if_quiet());
         tracing::info!(dir = %self.0.catalog.dir.display(), "engine closed");
-        if shards.iter().any(|shard| shard.remote.has_failed()) {
+        if remotes().any(|remote| remote.has_failed()) {
             return Err(Error::ShardFailed);
         }
         shards.iter().find_map(|shard| shard.close_failure.get().cloned()).map_or(Ok(()), Err)

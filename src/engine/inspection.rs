@@ -8,14 +8,13 @@ use super::{Engine, EngineConfig, Wait};
 use crate::error::Result;
 use crate::format::names;
 use crate::io::Disk;
-use crate::partition::{self, Finding, Inspection, RecoveryEvent};
+use crate::partition::{self, Finding, Inspection, LogSettings, RecoveryEvent};
 
 /// Reads every batch, index and offset sequence in a data directory, and says what is wrong. It
 /// blocks until done.
 ///
 /// It changes no byte and takes no lock, so it works beside a running writer and on a read-only
-/// copy. A compressed batch is checked by its checksum alone. Of `config`, only the back end
-/// matters.
+/// copy. Of `config`, only the back end matters.
 ///
 /// # Errors
 /// Damage is not an error: see [`Inspection::is_sound`]. The call fails only if the directory
@@ -57,7 +56,7 @@ impl Launch {
         let mut report = self.remotes[0].run(mend).await?;
 
         // Opening and closing rebuilds the indexes.
-        let engine: Engine = self.open_claimed().await?;
+        let engine: Engine = self.open_topics().await?;
         let closed = engine.close().await;
         let is_listed = |report: &Inspection, dir: &Path| {
             report
@@ -87,15 +86,21 @@ impl Launch {
 async fn inspect(
     disk: &Disk,
     dir: &Path,
-    each_partition: impl AsyncFn(&Disk, &Path, &mut Inspection),
+    each_partition: impl AsyncFn(&Disk, &Path, &LogSettings, &mut Inspection),
 ) -> Result<Inspection> {
     directory::has_format_file(disk, dir).await?;
     let (mut report, mut events) = (Inspection::default(), Vec::new());
-    let topics = directory::find_topics(disk, dir, &mut events).await?;
+    let (topics, _) = directory::find_topics(disk, dir, &mut events).await?;
     report.note_events(events);
-    for (name, StoredTopic { partitions, .. }) in topics {
+    for (name, StoredTopic { partitions, config }) in topics {
         for number in partitions.into_keys() {
-            each_partition(disk, &names::partition_dir(dir, &name, number), &mut report).await;
+            each_partition(
+                disk,
+                &names::partition_dir(dir, &name, number),
+                &config.log,
+                &mut report,
+            )
+            .await;
         }
     }
     Ok(report)

@@ -1,10 +1,15 @@
-//! What callers hold: the engine, its topics and partitions, producers and readers.
+//! What callers hold: the engine, its topics and partitions, producers, readers and consumers.
 
+mod assignor;
 mod catalog;
 mod config;
+mod consumer;
 mod directory;
+mod group;
 mod handle;
 mod inspection;
+mod membership;
+mod offsets;
 mod partition;
 mod partitioner;
 mod producer;
@@ -13,13 +18,19 @@ mod reader;
 mod startup;
 mod stats;
 mod topic;
+mod topic_changes;
 mod topic_config;
+mod topic_settings;
 mod wait;
 
+pub use assignor::Assignor;
 pub use config::{EngineConfig, WriteMode};
+pub use consumer::{Consumer, ConsumerConfig, Delivery};
+pub use group::{Group, Lag};
 pub use handle::Engine;
 pub use inspection::{repair, verify};
 pub use partition::Partition;
+pub use partitioner::Partitioner;
 pub use producer::{Ack, AckLevel, Appended, Producer};
 pub use reader::{Batch, FetchedRecord, Reader, Seek};
 #[cfg(test)]

@@ -5,41 +5,51 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::catalog::Layout;
 use super::producer::{Route, append_once};
 use super::{Appended, FetchedRecord, Producer, Reader, Seek, Topic};
 use crate::error::{Error, Result};
 use crate::format::record::Record;
-use crate::partition::{Append, Cursor, Log};
+use crate::partition::{Append, Cursor, Custody, Log};
 
 /// One ordered log. Clones are cheap and share it.
 #[derive(Clone)]
 pub struct Partition {
-    pub(super) topic: Topic,
-    pub(super) slot: usize,
+    topic: Topic,
+    slot: usize,
+    index: u32,
+    pub(super) log: Arc<Log>,
 }
 
 impl Partition {
-    pub(super) fn log(&self) -> &Arc<Log> {
-        &self.topic.open.partitions[self.slot].1
+    pub(super) fn new(topic: Topic, layout: &Layout, slot: usize) -> Self {
+        let (index, log) = layout.partitions[slot].clone();
+        Self { topic, slot, index, log }
+    }
+
+    /// The topic that it belongs to.
+    pub fn topic(&self) -> &Topic {
+        &self.topic
     }
 
     /// Its number within the topic.
     pub fn index(&self) -> u32 {
-        self.topic.open.partitions[self.slot].0
+        self.index
     }
 
     /// Its directory.
     pub fn path(&self) -> &Path {
-        &self.log().dir
+        &self.log.dir
     }
 
-    /// From the first offset to the one after the last acknowledged record.
+    /// From the first offset to the one after the last acknowledged record. In a read-only engine
+    /// they are as of the last seek, or the last read at the end.
     ///
     /// # Errors
     /// Why the partition could not be recovered, if it could not. A closed one still answers.
     pub fn offsets(&self) -> Result<Range<u64>> {
-        match self.log().check_readable() {
-            Ok(()) | Err(Error::Closed | Error::ShardFailed) => Ok(self.log().offsets()),
+        match self.log.check_readable() {
+            Ok(()) | Err(Error::Closed | Error::ShardFailed) => Ok(self.log.offsets()),
             Err(error) => Err(error),
         }
     }
@@ -50,7 +60,8 @@ impl Partition {
     /// # Errors
     /// As for [`Producer::send`] and [`Ack`](crate::Ack).
     pub async fn append(&self, record: Record<'_>) -> Result<Appended> {
-        append_once(&self.topic.open, self.slot, &Append::single(&record, self.topic.host())?).await
+        let layout = self.topic.open.layout.load_full();
+        append_once(&layout, self.slot, Append::single(&record, layout.host())?).await
     }
 
     /// Appends the records as one batch, and resolves once it is synced. Whatever happens, a
@@ -59,8 +70,17 @@ impl Partition {
     /// # Errors
     /// As for [`Producer::send_batch`] and [`Ack`](crate::Ack).
     pub async fn append_batch(&self, records: &[Record<'_>]) -> Result<Appended> {
-        append_once(&self.topic.open, self.slot, &Append::records(records, self.topic.host())?)
-            .await
+        let layout = self.topic.open.layout.load_full();
+        append_once(&layout, self.slot, Append::records(records, layout.host())?).await
+    }
+
+    /// Like [`append_batch`](Self::append_batch), but only if the first record gets this offset. Of
+    /// several callers who race for one offset, one wins.
+    ///
+    /// # Errors
+    /// As for [`Producer::send_at`] and [`Ack`](crate::Ack).
+    pub async fn append_at(&self, offset: u64, records: &[Record<'_>]) -> Result<Appended> {
+        self.producer().send_at(offset, records).await?.await
     }
 
     /// A producer that sends everything to this partition.
@@ -74,7 +94,7 @@ impl Partition {
     /// Whatever kept one of those records from being synced. An earlier failure is reported here,
     /// once, unless the [`Ack`](crate::Ack) of every append that it failed has reported it.
     pub async fn flush(&self) -> Result<()> {
-        self.log().flush(None).await
+        self.log.flush(None).await
     }
 
     /// A reader that starts at `from`.
@@ -82,22 +102,89 @@ impl Partition {
     /// # Errors
     /// As for [`Reader::seek`].
     pub async fn reader(&self, from: Seek) -> Result<Reader> {
-        Ok(Reader::new(self.clone(), from.cursor(self.log()).await?))
+        Ok(Reader::new(self.clone(), from.cursor(&self.log).await?))
     }
 
-    /// The record at `offset`, or `None` if that offset is a gap. Gaps come only from
-    /// [`repair`](crate::repair), and from Kafka's compaction and transactions.
+    /// The record at `offset`, or `None` if that offset is a gap. Gaps come only from compaction,
+    /// [`repair`](crate::repair) and Kafka's transactions.
     ///
     /// # Errors
     /// [`Error::OffsetOutOfRange`] unless `offset` is in [`offsets`](Self::offsets), and otherwise
     /// as for [`Reader::next`].
     pub async fn fetch(&self, offset: u64) -> Result<Option<FetchedRecord>> {
-        let valid = self.log().offsets();
-        let mut cursor = Cursor::at_offset(self.log(), offset)?;
-        if !valid.contains(&offset) {
-            return Err(Error::OffsetOutOfRange { path: self.path().into(), offset, valid });
+        self.log.refresh().await?;
+        let mut cursor = Cursor::at(&self.log, |_, _| offset)?;
+        if offset >= self.log.end_offset() {
+            return Err(self.log.out_of_range(offset));
         }
         Ok(cursor.next().await?.and_then(|batch| FetchedRecord::first_of(batch, offset)))
+    }
+
+    /// Drops the records below `offset`, durably. It may be the end of the log, and one at or below
+    /// the start changes nothing. Space is freed by whole segments. If the future is dropped, it may
+    /// still go ahead.
+    ///
+    /// # Errors
+    /// [`Error::OffsetOutOfRange`] above the end. After [`Error::Io`] it may or may not have happened,
+    /// and can be repeated.
+    pub async fn truncate_before(&self, offset: u64) -> Result<()> {
+        let (log, catalog) = (Arc::clone(&self.log), self.topic.engine.catalog());
+        catalog
+            .on_janitor(async move |disk, _| {
+                Custody::take(disk, &log).await?.drop_head(offset).await
+            })
+            .await
+    }
+
+    /// Drops the records from `offset` on, durably. **Their offsets are used again.** If the future
+    /// is dropped, it may still go ahead.
+    ///
+    /// Groups' committed offsets above `offset` are lowered to it. Readers that are past it fail with
+    /// [`Error::Truncated`] until they seek. Appends admitted before this call are stored first, and
+    /// so dropped too; one that races with it is dropped, fails with that error, or follows the cut.
+    ///
+    /// It does not undo compaction: a key whose only remaining record is dropped has none.
+    ///
+    /// # Errors
+    /// [`Error::OffsetOutOfRange`] below the start or above the end. After [`Error::Fenced`] the next
+    /// open finds the log cut or whole. After any other error it is whole, though committed offsets
+    /// may have been lowered.
+    pub async fn truncate_from(&self, offset: u64) -> Result<()> {
+        let (log, topic, index) = (Arc::clone(&self.log), self.topic.name().to_owned(), self.index);
+        let truncated = self.topic.engine.catalog().on_janitor(async move |disk, catalog| {
+            let custody = Custody::take(disk, &log).await?;
+            if offset < log.offsets().start {
+                return Err(log.out_of_range(offset));
+            }
+            // Held throughout, so that no commit can come between.
+            let mut ledger = catalog.ledger().await?;
+            ledger
+                .amend(|key, committed| {
+                    (key.topic == topic && key.partition == index && committed > offset)
+                        .then_some(Some(offset))
+                })
+                .await?;
+            custody.truncate(offset).await
+        });
+        truncated.await
+    }
+
+    /// Runs retention and compaction now, as far as the topic's settings allow, and at full speed.
+    /// A compacted partition is rolled first, and compacted however little of it is dirty. If the
+    /// future is dropped, the work goes on.
+    ///
+    /// # Errors
+    /// Whatever stopped either. The log is whole, and the call can be repeated.
+    pub async fn maintain(&self) -> Result<()> {
+        let (log, catalog) = (Arc::clone(&self.log), self.topic.engine.catalog());
+        catalog
+            .on_janitor(async move |disk, catalog| catalog.janitor.maintain(disk, &log).await)
+            .await
+    }
+
+    /// Why retention or compaction failed here, until it next succeeds. Appends and reads go on.
+    pub fn maintenance_error(&self) -> Option<Error> {
+        self.log.maintenance_error()
     }
 }
 

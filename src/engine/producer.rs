@@ -2,17 +2,20 @@
 
 use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 
 use super::Topic;
-use super::catalog::OpenTopic;
-use super::partitioner::{self, Sticky};
+use super::catalog::Layout;
+use super::partitioner::{self, Rule, Sticky};
 use super::topic::flush_all;
 use crate::error::{Error, Result};
 use crate::format::NO_TIMESTAMP;
-use crate::format::batch::{BatchHeader, Measured};
+use crate::format::batch::Measured;
+use crate::format::codec::Compression;
 use crate::format::record::Record;
-use crate::partition::{Append, Lane, Log, Ticket};
+use crate::partition::{Append, Lane, Ticket};
 
 /// What an acknowledgement promises.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -78,39 +81,18 @@ impl fmt::Debug for Ack {
 /// How a producer finds the slot of an append's partition.
 pub(super) enum Route {
     Fixed(usize),
-    Chosen(Sticky),
-}
-
-impl Route {
-    /// The slot that the keys agree on, or the sticky one if they are all null.
-    #[inline]
-    pub fn choose<'a>(
-        topic: &OpenTopic,
-        sticky: &Sticky,
-        keys: impl IntoIterator<Item = Option<&'a [u8]>>,
-        len: usize,
-    ) -> Result<usize> {
-        let mut wanted =
-            keys.into_iter().flatten().map(|key| partitioner::by_key(key, topic.config.partitions));
-        let Some(partition) = wanted.next() else {
-            return Ok(sticky.next(len, topic.partitions.len()));
-        };
-        if wanted.any(|other| other != partition) {
-            let reason = "a batch goes to one partition, and its keys belong to several; use a partition's producer";
-            return Err(Error::invalid_record(reason));
-        }
-        topic.slot_of(partition)
-    }
+    Chosen(Rule, Sticky),
 }
 
 /// A synced append that is in no producer's order.
 pub(super) async fn append_once(
-    topic: &OpenTopic,
+    layout: &Layout,
     slot: usize,
-    append: &Append<'_>,
+    mut append: Append<'_>,
 ) -> Result<Appended> {
-    let (partition, log) = &topic.partitions[slot];
-    Ack { partition: *partition, ticket: log.admit(append, true, &mut Lane::default()).await? }
+    append.conform(&layout.config.log, Compression::None)?;
+    let (partition, log) = &layout.partitions[slot];
+    Ack { partition: *partition, ticket: log.admit(&append, true, &mut Lane::default()).await? }
         .await
 }
 
@@ -128,43 +110,43 @@ pub(super) async fn append_once(
 /// nothing is admitted. It does not otherwise yield to the executor.
 pub struct Producer {
     topic: Topic,
+    layout: Arc<Layout>,
     route: Route,
     level: AckLevel,
+    compression: Compression,
     /// By slot, unless the route is fixed.
     lanes: Vec<Lane>,
 }
 
-/// An append's destination, with what is needed to admit it.
-struct Target<'a> {
-    partition: u32,
-    log: &'a Log,
-    lane: &'a mut Lane,
-    sync: bool,
-}
-
-impl Target<'_> {
-    #[inline]
-    async fn admit(self, append: &Append<'_>) -> Result<Ack> {
-        Ok(Ack {
-            partition: self.partition,
-            ticket: self.log.admit(append, self.sync, self.lane).await?,
-        })
-    }
-
-    #[inline]
-    fn try_admit(self, append: &Append<'_>) -> Result<Ack> {
-        Ok(Ack {
-            partition: self.partition,
-            ticket: self.log.try_admit(append, self.sync, self.lane)?,
-        })
-    }
-}
-
 impl Producer {
     pub(super) fn new(topic: Topic, route: Route) -> Self {
-        let count = if matches!(route, Route::Fixed(_)) { 1 } else { topic.open.partitions.len() };
-        let lanes = (0..count).map(|_| Lane::default()).collect();
-        Self { topic, route, level: AckLevel::Synced, lanes }
+        let (layout, compression) = (topic.open.layout.load_full(), Compression::None);
+        let mut producer =
+            Self { topic, layout, route, level: AckLevel::Synced, compression, lanes: Vec::new() };
+        producer.fit_lanes();
+        producer
+    }
+
+    fn fit_lanes(&mut self) {
+        let count =
+            if matches!(self.route, Route::Fixed(_)) { 1 } else { self.layout.partitions.len() };
+        self.lanes.resize_with(count, Lane::default);
+    }
+
+    #[inline]
+    fn layout(&mut self) -> &Layout {
+        if self.layout.is_outdated.load(Ordering::Acquire) {
+            self.layout = self.topic.open.layout.load_full();
+            self.fit_lanes();
+        }
+        &self.layout
+    }
+
+    /// Compresses later appends, on the caller's thread, unless the topic's `compression.type`
+    /// says otherwise. Each is compressed by itself, so use [`send_batch`](Self::send_batch).
+    #[must_use]
+    pub fn compression(self, compression: Compression) -> Self {
+        Self { compression, ..self }
     }
 
     /// Sets what later acknowledgements promise. The default is [`AckLevel::Synced`].
@@ -179,58 +161,80 @@ impl Producer {
     /// The usual fate of a pipelined record, kept clear of errors and waits so that it runs in
     /// registers. With `None`, nothing has changed and the general path takes over.
     fn join_open_batch(&mut self, record: &Record<'_>) -> Option<Ack> {
-        let timestamp = record.timestamp.unwrap_or_else(|| self.topic.host().wall_clock());
+        let (layout, settings) = (&*self.layout, &self.layout.config.log);
+        if layout.is_outdated.load(Ordering::Relaxed)
+            || settings.compression.unwrap_or(self.compression) != Compression::None
+            || (record.key.is_none() && settings.compacts())
+        {
+            return None;
+        }
+        let timestamp = record.timestamp.unwrap_or_else(|| layout.host().wall_clock());
         let measured = (timestamp >= NO_TIMESTAMP).then(|| Measured::new(record, timestamp))?;
-        let topic = &self.topic.open;
-        let (slot, lane) = match (&mut self.route, record.key) {
-            (Route::Fixed(slot), _) => (*slot, Some(0)),
-            (Route::Chosen(sticky), None) => (sticky.current(topic.partitions.len()), None),
-            (Route::Chosen(_), Some(key)) => {
-                (topic.slot_of(partitioner::by_key(key, topic.config.partitions)).ok()?, None)
+        let (slot, lane, sticky) = match (&mut self.route, record.key) {
+            (Route::Fixed(slot), _) => (*slot, Some(0), None),
+            (Route::Chosen(Rule::KeyHash, _), Some(key)) => (
+                layout.slot_of(partitioner::by_key(key, layout.config.partitions)).ok()?,
+                None,
+                None,
+            ),
+            (Route::Chosen(Rule::KeyHash | Rule::Sticky, sticky), _) => {
+                (sticky.current(layout.partitions.len()), None, Some(sticky))
             }
+            (Route::Chosen(..), _) => return None,
         };
-        let (partition, log) = &topic.partitions[slot];
+        let (partition, log) = &layout.partitions[slot];
         let lane = &mut self.lanes[lane.unwrap_or(slot)];
         let ticket = log.try_join(&measured, self.level == AckLevel::Synced, lane)?;
-        if let (Route::Chosen(sticky), None) = (&mut self.route, record.key) {
+        if let Some(sticky) = sticky {
             sticky.count(measured.fields_len());
         }
         Some(Ack { partition: *partition, ticket })
     }
 
+    /// Makes the append ready, and gives its slot and lane.
     #[inline]
-    fn target<'k>(
-        &mut self,
-        keys: impl IntoIterator<Item = Option<&'k [u8]>>,
-        append: &Append<'_>,
-    ) -> Result<Target<'_>> {
-        let (slot, lane) = match &self.route {
+    fn prepare(&self, append: &mut Append<'_>) -> Result<(usize, usize)> {
+        let place = match &self.route {
             Route::Fixed(slot) => (*slot, 0),
-            Route::Chosen(sticky) => Route::choose(&self.topic.open, sticky, keys, append.len)
-                .map(|slot| (slot, slot))?,
+            Route::Chosen(rule, sticky) => {
+                rule.choose(&self.layout, sticky, append).map(|slot| (slot, slot))?
+            }
         };
-        let (partition, log) = &self.topic.open.partitions[slot];
-        Ok(Target {
-            partition: *partition,
-            log,
-            lane: &mut self.lanes[lane],
-            sync: self.level == AckLevel::Synced,
-        })
+        append.conform(&self.layout.config.log, self.compression).map(|()| place)
+    }
+
+    #[inline]
+    async fn admit(&mut self, mut append: Append<'_>) -> Result<Ack> {
+        let (slot, lane) = self.prepare(&mut append)?;
+        let (partition, log) = &self.layout.partitions[slot];
+        let ticket =
+            log.admit(&append, self.level == AckLevel::Synced, &mut self.lanes[lane]).await?;
+        Ok(Ack { partition: *partition, ticket })
+    }
+
+    #[inline]
+    fn try_admit(&mut self, mut append: Append<'_>) -> Result<Ack> {
+        let (slot, lane) = self.prepare(&mut append)?;
+        let (partition, log) = &self.layout.partitions[slot];
+        let ticket =
+            log.try_admit(&append, self.level == AckLevel::Synced, &mut self.lanes[lane])?;
+        Ok(Ack { partition: *partition, ticket })
     }
 
     /// Admits one record, which may share a batch with others.
     ///
     /// # Errors
     /// None of them stores the record.
-    /// - [`Error::TooLarge`] or [`Error::InvalidTimestamp`] for the record itself.
+    /// - [`Error::TooLarge`] or [`Error::InvalidTimestamp`] for the record itself, and
+    ///   [`Error::InvalidRecord`] if it has no key and the topic is compacted.
     /// - [`Error::EarlierAppendFailed`], [`Error::Fenced`] or [`Error::Closed`].
     #[inline]
     pub async fn send(&mut self, record: Record<'_>) -> Result<Ack> {
         if let Some(ack) = self.join_open_batch(&record) {
             return Ok(ack);
         }
-        let append = Append::single(&record, self.topic.host())?;
-        self.target([record.key], &append)?.admit(&append).await
+        let append = Append::single(&record, self.layout().host())?;
+        self.admit(append).await
     }
 
     /// Like [`send`](Self::send), but never waits.
@@ -242,8 +246,8 @@ impl Producer {
         if let Some(ack) = self.join_open_batch(&record) {
             return Ok(ack);
         }
-        let append = Append::single(&record, self.topic.host())?;
-        self.target([record.key], &append)?.try_admit(&append)
+        let append = Append::single(&record, self.layout().host())?;
+        self.try_admit(append)
     }
 
     /// Admits the records as one batch, which is stored whole or not at all.
@@ -252,9 +256,8 @@ impl Producer {
     /// As for [`send`](Self::send), and [`Error::InvalidRecord`] if there are no records, or if
     /// this is a topic's producer and their keys belong to different partitions.
     pub async fn send_batch(&mut self, records: &[Record<'_>]) -> Result<Ack> {
-        let append = Append::records(records, self.topic.host())?;
-        let target = self.target(records.iter().map(|record| record.key), &append)?;
-        target.admit(&append).await
+        let append = Append::records(records, self.layout().host())?;
+        self.admit(append).await
     }
 
     /// Like [`send_batch`](Self::send_batch), but never waits.
@@ -262,22 +265,35 @@ impl Producer {
     /// # Errors
     /// Also [`Error::BudgetFull`].
     pub fn try_send_batch(&mut self, records: &[Record<'_>]) -> Result<Ack> {
-        let append = Append::records(records, self.topic.host())?;
-        self.target(records.iter().map(|record| record.key), &append)?.try_admit(&append)
+        let append = Append::records(records, self.layout().host())?;
+        self.try_admit(append)
     }
 
-    /// Admits one uncompressed batch in Kafka's message format 2, without re-encoding its records.
-    /// The log sets its base offset, leader epoch and largest timestamp.
+    /// Admits one batch in Kafka's message format 2, without re-encoding its records. It keeps its
+    /// codec unless the topic has another. The log sets its base offset, leader epoch and largest
+    /// timestamp.
     ///
     /// # Errors
     /// As for [`send_batch`](Self::send_batch), with [`Error::InvalidRecord`] also for a batch that
-    /// is malformed, compressed or transactional.
+    /// is malformed or transactional or whose codec is not built in, and [`Error::ExpandsTooFar`].
     pub async fn send_encoded(&mut self, batch: &[u8]) -> Result<Ack> {
-        let append = Append::encoded(batch)?;
-        let records =
-            BatchHeader::parse(batch).into_iter().flat_map(|header| header.records(batch));
-        let target = self.target(records.map(|record| record.key), &append)?;
-        target.admit(&append).await
+        let append = Append::encoded(batch, self.layout().config.log.max_uncompressed_bytes)?;
+        self.admit(append).await
+    }
+
+    /// Like [`send_batch`](Self::send_batch), but only if the first record gets this offset. Appends
+    /// that are admitted and not yet acknowledged count, so such sends can be pipelined.
+    ///
+    /// # Errors
+    /// Also [`Error::UnexpectedOffset`], which gives the offset that is next, and
+    /// [`Error::InvalidRecord`] unless this is a partition's producer.
+    pub async fn send_at(&mut self, offset: u64, records: &[Record<'_>]) -> Result<Ack> {
+        if !matches!(self.route, Route::Fixed(_)) {
+            return Err(Error::invalid_record("an offset is one partition's; use its producer"));
+        }
+        let mut append = Append::records(records, self.layout().host())?;
+        append.expected_offset = Some(offset);
+        self.admit(append).await
     }
 
     /// Resolves once everything that this producer has sent is synced.
@@ -286,7 +302,7 @@ impl Producer {
     /// Whatever kept one of those records from being synced.
     pub async fn flush(&mut self) -> Result<()> {
         let first_slot = if let Route::Fixed(slot) = self.route { slot } else { 0 };
-        let lanes = self.topic.open.partitions[first_slot..].iter().zip(&self.lanes);
+        let lanes = self.layout.partitions[first_slot..].iter().zip(&self.lanes);
         let flushes = lanes.map(|((_, log), lane)| log.flush(Some(lane))).collect();
         flush_all(flushes).await
     }

@@ -10,7 +10,7 @@ use crate::partition::Mapping;
 type Setter = fn(EngineConfig, &str) -> Option<EngineConfig>;
 
 /// Each name, the values that it takes, and how to apply one in lower case.
-const SETTINGS: [(&str, &str, Setter); 11] = [
+const SETTINGS: [(&str, &str, Setter); 15] = [
     ("backend", "auto, uring or syscall", |config, value| {
         Some(config.backend(value.parse().ok()?))
     }),
@@ -44,11 +44,24 @@ const SETTINGS: [(&str, &str, Setter); 11] = [
     ("quiet.after.ms", "a number of milliseconds", |config, value| {
         Some(config.quiet_after(Duration::from_millis(value.parse().ok()?)))
     }),
+    ("log.retention.check.interval.ms", "a number of milliseconds", |config, value| {
+        Some(config.retention_check_interval(Duration::from_millis(value.parse().ok()?)))
+    }),
+    ("log.cleaner.backoff.ms", "a number of milliseconds", |config, value| {
+        Some(config.cleaner_backoff(Duration::from_millis(value.parse().ok()?)))
+    }),
+    ("log.cleaner.dedupe.buffer.size", "a number of bytes", |config, value| {
+        Some(config.cleaner_buffer_bytes(value.parse().ok()?))
+    }),
+    ("log.cleaner.io.max.bytes.per.second", "a number of bytes", |config, value| {
+        Some(config.cleaner_bytes_per_second(value.parse().ok()?))
+    }),
 ];
 
 impl EngineConfig {
     /// Changes a setting by its name: `backend`, `write.mode`, `shards`, `cpus`, `pin`, `spin.us`,
-    /// `memory.budget`, `merge.bytes`, `mapping`, `max.open.files` or `quiet.after.ms`.
+    /// `memory.budget`, `merge.bytes`, `mapping`, `max.open.files`, `quiet.after.ms`, or one of
+    /// the `log.` names that the setters give.
     ///
     /// # Errors
     /// [`Error::UnknownSetting`], or [`Error::InvalidSetting`] for a value of the wrong kind.
@@ -91,7 +104,9 @@ mod tests {
     fn every_name_does_what_its_setter_does_however_the_file_was_saved() {
         let profile = "\u{feff}# All of them\r\nbackend=syscall\r\n\r\n  write.mode = Buffered \r\nshards=3\n\
             cpus=4, 6\npin=FALSE\nspin.us=7\nmemory.budget=8\nmerge.bytes=9\nmapping=all\n\
-            max.open.files=10\nquiet.after.ms=11";
+            max.open.files=10\nquiet.after.ms=11\nlog.retention.check.interval.ms=12\n\
+            log.cleaner.backoff.ms=13\nlog.cleaner.dedupe.buffer.size=14\n\
+            log.cleaner.io.max.bytes.per.second=15";
         let expected = EngineConfig::default()
             .backend(Backend::Syscall)
             .write_mode(WriteMode::Buffered)
@@ -103,7 +118,11 @@ mod tests {
             .merge_bytes(9)
             .mapping(Mapping::All)
             .max_open_files(10)
-            .quiet_after(Duration::from_millis(11));
+            .quiet_after(Duration::from_millis(11))
+            .retention_check_interval(Duration::from_millis(12))
+            .cleaner_backoff(Duration::from_millis(13))
+            .cleaner_buffer_bytes(14)
+            .cleaner_bytes_per_second(15);
         assert_eq!(
             format!("{:?}", profile.parse::<EngineConfig>().unwrap()),
             format!("{expected:?}")

@@ -28,10 +28,11 @@ pub enum Seek {
 
 impl Seek {
     pub(super) async fn cursor(self, log: &Arc<Log>) -> Result<Cursor> {
+        log.refresh().await?;
         match self {
-            Self::Earliest => Cursor::at_offset(log, log.offsets().start),
-            Self::Latest => Cursor::at_offset(log, log.offsets().end),
-            Self::Offset(offset) => Cursor::at_offset(log, offset),
+            Self::Earliest => Cursor::at(log, |start, _| start),
+            Self::Latest => Cursor::at(log, |_, end| end),
+            Self::Offset(offset) => Cursor::at(log, |_, _| offset),
             Self::Timestamp(timestamp) => Cursor::at_timestamp(log, timestamp).await,
         }
     }
@@ -51,12 +52,23 @@ impl Reader {
         Self { cursor, partition }
     }
 
+    /// Whether it skips ahead when retention or [`Partition::truncate_before`] overtakes it. By
+    /// default it fails instead.
+    #[must_use]
+    pub fn skip_deleted(mut self, skips: bool) -> Self {
+        self.cursor.skips_deleted = skips;
+        self
+    }
+
     /// The next batch, or `None` at the end of the log. A later call may find more.
     ///
     /// # Errors
     /// - [`Corrupt`](crate::Error::Corrupt) or [`MissingOffsets`](crate::Error::MissingOffsets) at
     ///   damage, which is never skipped unless the caller seeks past it.
-    /// - [`Unsupported`](crate::Error::Unsupported) at a compressed batch.
+    /// - [`OffsetOutOfRange`](crate::Error::OffsetOutOfRange) if its next record has been deleted, or
+    ///   [`Truncated`](crate::Error::Truncated) if its last has been, until it seeks.
+    /// - [`Unsupported`](crate::Error::Unsupported) at a codec that is not built in, or
+    ///   [`ExpandsTooFar`](crate::Error::ExpandsTooFar).
     /// - [`Io`](crate::Error::Io) or [`Closed`](crate::Error::Closed).
     #[inline]
     pub async fn next(&mut self) -> Result<Option<Batch>> {
@@ -84,13 +96,15 @@ impl Reader {
     /// [`OffsetOutOfRange`](crate::Error::OffsetOutOfRange),
     /// [`InvalidTimestamp`](crate::Error::InvalidTimestamp), or as for [`next`](Self::next).
     pub async fn seek(&mut self, to: Seek) -> Result<()> {
-        self.cursor = to.cursor(self.partition.log()).await?;
+        let skips_deleted = self.cursor.skips_deleted;
+        self.cursor = to.cursor(&self.partition.log).await?;
+        self.cursor.skips_deleted = skips_deleted;
         Ok(())
     }
 
     /// The offset that reading goes on from.
     pub fn position(&self) -> u64 {
-        self.cursor.next_offset()
+        self.cursor.position.offset
     }
 }
 
@@ -107,7 +121,7 @@ impl fmt::Debug for Reader {
 ///
 /// It holds on to the bytes of the read that found it, and never holds up appends.
 #[derive(Clone)]
-pub struct Batch(StoredBatch);
+pub struct Batch(pub(super) StoredBatch);
 
 impl Batch {
     /// The records from the reader's position on: at least one. They borrow from the batch.
@@ -116,10 +130,10 @@ impl Batch {
         self.0.records()
     }
 
-    /// The whole batch as stored, in Kafka's message format 2, with any records before the
-    /// reader's position.
+    /// The whole batch as stored, in Kafka's message format 2: still compressed, and with any
+    /// records before the reader's position.
     pub fn as_bytes(&self) -> &Bytes {
-        &self.0.bytes
+        self.0.as_stored()
     }
 
     /// The offset after this batch.
@@ -142,7 +156,7 @@ impl fmt::Debug for Batch {
         let offsets = self.0.header.base_offset..self.next_offset();
         f.debug_struct("Batch")
             .field("offsets", &offsets)
-            .field("len", &self.0.bytes.len())
+            .field("len", &self.as_bytes().len())
             .finish()
     }
 }

@@ -3,13 +3,14 @@
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::catalog::Catalog;
 use super::config::Shares;
 use super::{Engine, EngineConfig, WriteMode, directory};
 use crate::error::{Error, Operation, Result};
 use crate::io::{Host, Remote, os};
-use crate::partition::{RecoveryEvent, Resources, SegmentCache};
+use crate::partition::{Janitor, Mapping, RecoveryEvent, Resources, SegmentCache};
 use crate::shard::{Backend, ShardThread, ThreadOptions};
 
 /// How an engine is running, and what opening it found and did.
@@ -45,6 +46,7 @@ impl Drop for Threads {
 pub(crate) struct Launch {
     pub(super) dir: PathBuf,
     pub(super) remotes: Vec<Arc<Remote>>,
+    janitor: Arc<Remote>,
     host: Arc<dyn Host>,
     shares: Shares,
     report: OpenReport,
@@ -65,7 +67,8 @@ impl Launch {
         let start_all = |backend| -> Result<Vec<_>> {
             let start = |(index, &cpu)| {
                 let options = ThreadOptions {
-                    index,
+                    name: format!("uringlog-{index}"),
+                    is_background: false,
                     backend,
                     cpu,
                     worker_cpus: allowed_cpus.clone(),
@@ -77,7 +80,7 @@ impl Launch {
         };
         let backend = if config.backend == Backend::Auto { Backend::Uring } else { config.backend };
         let mut report = OpenReport { backend, ..OpenReport::default() };
-        let threads = match start_all(backend) {
+        let mut threads = match start_all(backend) {
             Err(Error::BackendUnavailable { reason }) if config.backend == Backend::Auto => {
                 report.fallbacks.push(reason);
                 report.backend = Backend::Syscall;
@@ -92,7 +95,19 @@ impl Launch {
                 .push("the host refused to pin some shards, so they run on any CPU".into());
         }
         let remotes = threads.iter().map(|thread| Arc::clone(&thread.remote)).collect();
-        Ok(Self { dir, remotes, host, shares, report, threads: Threads(threads) })
+        // Kernel workers would not take on its priority, so it has no ring.
+        let options = ThreadOptions {
+            name: "uringlog-clean".into(),
+            is_background: true,
+            backend: Backend::Syscall,
+            cpu: None,
+            worker_cpus: allowed_cpus,
+            spin: Duration::ZERO,
+        };
+        let thread = ShardThread::start(Arc::clone(&host), options)?;
+        let janitor = Arc::clone(&thread.remote);
+        threads.push(thread);
+        Ok(Self { dir, remotes, janitor, host, shares, report, threads: Threads(threads) })
     }
 
     /// With shards that the caller steps.
@@ -102,11 +117,13 @@ impl Launch {
         config: &EngineConfig,
         host: Arc<dyn Host>,
         remotes: Vec<Arc<Remote>>,
+        janitor: Arc<Remote>,
     ) -> Self {
         let shares = config.shares(remotes.len(), 1024).expect("a possible configuration");
         Self {
             dir: dir.into(),
             remotes,
+            janitor,
             host,
             shares,
             report: OpenReport::default(),
@@ -116,7 +133,14 @@ impl Launch {
 
     pub async fn open(self) -> Result<Engine> {
         self.claim().await?;
-        self.open_claimed().await
+        self.open_topics().await
+    }
+
+    pub async fn open_read_only(mut self) -> Result<Engine> {
+        let options = &mut self.shares.each_shard;
+        // The writer may shorten any file.
+        (options.is_read_only, options.direct, options.mapping) = (true, false, Mapping::Off);
+        self.open_topics().await
     }
 
     /// Takes the directory's lock, which is released when the last shard ends.
@@ -124,25 +148,33 @@ impl Launch {
         let dir = self.dir.clone();
         let lock =
             self.remotes[0].run(async move |disk| directory::claim(&disk, &dir).await).await?;
-        for remote in &self.remotes {
+        for remote in self.remotes.iter().chain([&self.janitor]) {
             let lock = lock.clone();
             remote.run(async move |disk| disk.hold(lock).await).await?;
         }
         Ok(())
     }
 
-    pub(super) async fn open_claimed(self) -> Result<Engine> {
-        let Self { dir, remotes, host, mut shares, mut report, threads } = self;
+    /// Unless it is read-only, the directory has been claimed.
+    pub(super) async fn open_topics(self) -> Result<Engine> {
+        let is_read_only = self.shares.each_shard.is_read_only;
+        let Self { dir, remotes, janitor, host, mut shares, mut report, threads } = self;
         let (path, wants_direct) = (dir.clone(), shares.each_shard.direct);
         let survey = async move |disk| {
             let mut events = Vec::new();
+            if is_read_only {
+                directory::has_format_file(&disk, &path).await?;
+            }
             let topics = directory::find_topics(&disk, &path, &mut events).await?;
-            directory::establish(&disk, &path).await?;
+            if !is_read_only {
+                directory::establish(&disk, &path).await?;
+            }
             let direct = wants_direct && directory::supports_direct_writes(&disk, &path).await?;
             Ok((topics, events, direct))
         };
-        let topics;
-        (topics, report.recovery, shares.each_shard.direct) = remotes[0].run(survey).await?;
+        let (topics, deleted);
+        ((topics, deleted), report.recovery, shares.each_shard.direct) =
+            remotes[0].run(survey).await?;
         report.write_mode =
             if shares.each_shard.direct { WriteMode::Direct } else { WriteMode::Buffered };
         if wants_direct && !shares.each_shard.direct {
@@ -155,11 +187,19 @@ impl Launch {
         let resources = |remote| {
             Resources::new(Arc::clone(&host), remote, shares.each_shard, Arc::clone(&cache))
         };
-        let catalog = Catalog::new(dir, remotes.into_iter().map(resources).collect());
+        let shards = remotes.into_iter().map(resources).collect();
+        let catalog = Catalog::new(dir, shards, Janitor::new(janitor, shares.janitor), deleted);
         let opening: Vec<_> =
             topics.into_iter().map(|(name, stored)| catalog.open(name, stored)).collect();
         for topic in opening {
             report.recovery.extend(topic.await?.1);
+        }
+        if !is_read_only {
+            let tended = Arc::clone(&catalog);
+            catalog.janitor.remote.spawn(async move |disk| {
+                tended.finish_deletions(&disk).await;
+                tended.janitor.run(&disk, || tended.logs()).await
+            });
         }
 
         report.fallbacks.iter().for_each(|reason| tracing::warn!(reason, "falling back"));

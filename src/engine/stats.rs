@@ -22,6 +22,13 @@ pub struct Stats {
     pub syncs: u64,
     /// Segments started by a roll.
     pub rolls: u64,
+    /// Segments removed from the head of a log.
+    pub segments_deleted: u64,
+    /// Passes of compaction completed.
+    pub compactions: u64,
+    /// Runs of retention or compaction that failed.
+    /// [`Partition::maintenance_error`](crate::Partition::maintenance_error) says why.
+    pub maintenance_failures: u64,
     /// Records admitted and not yet acknowledged.
     pub queue_depth: u64,
     /// The most that `memory_used` can be.
@@ -46,18 +53,20 @@ impl Stats {
             let counters = shard.counters().clone();
             total.add(&counters);
         }
-        let topics = catalog.all();
-        let logs = || topics.iter().flat_map(|topic| &topic.partitions).map(|(_, log)| log);
+        let logs = catalog.logs();
         Self {
             records: total.records,
             bytes: total.bytes,
             writes: total.writes,
             syncs: total.syncs,
             rolls: total.rolls,
-            queue_depth: logs().map(|log| log.queue_depth()).sum(),
+            segments_deleted: total.segments_deleted,
+            compactions: total.compactions,
+            maintenance_failures: total.maintenance_failures,
+            queue_depth: logs.iter().map(|log| log.queue_depth()).sum(),
             memory_budget: catalog.shards.iter().map(|shard| shard.options.memory_budget).sum(),
             memory_used: catalog.shards.iter().map(|shard| shard.memory_used()).sum(),
-            index_memory: logs().map(|log| log.index_memory()).sum::<usize>()
+            index_memory: logs.iter().map(|log| log.index_memory()).sum::<usize>()
                 + catalog.shards[0].cache.index_memory(),
             append_latency: Latencies(total.append_latency),
             sync_latency: Latencies(total.sync_latency),

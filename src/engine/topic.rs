@@ -4,17 +4,16 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::catalog::OpenTopic;
+use super::partitioner::Rule;
 use super::producer::{Route, append_once};
-use super::{Appended, Engine, Partition, Producer, TopicConfig};
+use super::{Appended, Engine, Partition, Partitioner, Producer, TopicConfig};
 use crate::error::Result;
 use crate::format::record::Record;
-use crate::io::Host;
 use crate::partition::Append;
 
 /// A named set of partitions. Clones are cheap and share it.
 #[derive(Clone)]
 pub struct Topic {
-    #[expect(dead_code, reason = "held so that the engine stays open")]
     pub(super) engine: Engine,
     pub(super) open: Arc<OpenTopic>,
 }
@@ -27,12 +26,28 @@ impl Topic {
 
     /// The topic's settings.
     pub fn config(&self) -> TopicConfig {
-        self.open.config.clone()
+        self.open.layout.load().config.clone()
+    }
+
+    /// Replaces the topic's settings, durably and while it is in use. Start from
+    /// [`config`](Self::config). A higher partition count adds partitions, which moves most keys
+    /// to another. If the future is dropped, the change may still go ahead.
+    ///
+    /// # Errors
+    /// [`InvalidSetting`](crate::Error::InvalidSetting), as for a lower partition count, changes
+    /// nothing. After [`Io`](crate::Error::Io) the next open may find the old settings or the new,
+    /// and the call can be repeated.
+    pub async fn reconfigure(&self, config: TopicConfig) -> Result<()> {
+        config.check_for_use()?;
+        let (topic, catalog) = (Arc::clone(&self.open), self.engine.catalog());
+        catalog
+            .on_shard(async move |disk, catalog| catalog.reconfigure(disk, &topic, config).await)
+            .await
     }
 
     /// The number of partitions, which are numbered from 0.
     pub fn partition_count(&self) -> u32 {
-        self.open.config.partitions
+        self.open.layout.load().config.partitions
     }
 
     /// One partition.
@@ -40,13 +55,15 @@ impl Topic {
     /// # Errors
     /// [`Error::UnknownPartition`](crate::Error::UnknownPartition).
     pub fn partition(&self, index: u32) -> Result<Partition> {
-        Ok(Partition { topic: self.clone(), slot: self.open.slot_of(index)? })
+        let layout = self.open.layout.load();
+        Ok(Partition::new(self.clone(), &layout, layout.slot_of(index)?))
     }
 
     /// The partitions, in order. A directory from a Kafka broker may hold only some.
     pub fn partitions(&self) -> Vec<Partition> {
-        (0..self.open.partitions.len())
-            .map(|slot| Partition { topic: self.clone(), slot })
+        let layout = self.open.layout.load();
+        (0..layout.partitions.len())
+            .map(|slot| Partition::new(self.clone(), &layout, slot))
             .collect()
     }
 
@@ -61,14 +78,33 @@ impl Topic {
     /// # Errors
     /// As for [`Producer::send`] and [`Ack`](crate::Ack).
     pub async fn append(&self, record: Record<'_>) -> Result<Appended> {
-        let append = Append::single(&record, self.host())?;
-        let slot = Route::choose(&self.open, &self.open.sticky, [record.key], append.len)?;
-        append_once(&self.open, slot, &append).await
+        let layout = self.open.layout.load_full();
+        let append = Append::single(&record, layout.host())?;
+        let slot = Rule::KeyHash.choose(&layout, &self.open.sticky, &append)?;
+        append_once(&layout, slot, append).await
     }
 
     /// A producer that chooses partitions as [`append`](Self::append) does.
     pub fn producer(&self) -> Producer {
-        Producer::new(self.clone(), Route::Chosen(self.open.sticky.fork()))
+        self.producer_with(Partitioner::key_hash())
+    }
+
+    /// A producer that chooses partitions in another way. A send to one that the topic does not
+    /// have fails with [`UnknownPartition`](crate::Error::UnknownPartition).
+    pub fn producer_with(&self, partitioner: Partitioner) -> Producer {
+        Producer::new(self.clone(), Route::Chosen(partitioner.0, self.open.sticky.fork()))
+    }
+
+    /// Does [`Partition::maintain`] for each partition.
+    ///
+    /// # Errors
+    /// The first partition's that fails. The others are still done.
+    pub async fn maintain(&self) -> Result<()> {
+        let mut outcome = Ok(());
+        for partition in self.partitions() {
+            outcome = outcome.and(partition.maintain().await);
+        }
+        outcome
     }
 
     /// Resolves once everything admitted to any partition so far is synced.
@@ -77,12 +113,8 @@ impl Topic {
     /// Whatever kept one of those records from being synced. An earlier failure is reported here,
     /// once, unless the [`Ack`](crate::Ack) of every append that it failed has reported it.
     pub async fn flush(&self) -> Result<()> {
-        flush_all(self.open.partitions.iter().map(|(_, log)| log.flush(None)).collect()).await
-    }
-
-    #[inline]
-    pub(super) fn host(&self) -> &dyn Host {
-        &*self.open.partitions[0].1.resources.host
+        let flushes = self.open.layout.load().logs().map(|log| log.flush(None)).collect();
+        flush_all(flushes).await
     }
 }
 

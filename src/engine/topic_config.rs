@@ -1,55 +1,12 @@
 //! A topic's settings, by typed setters and by Kafka's names.
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use super::topic_settings::{self, LONG};
 use crate::error::{Error, Result};
+use crate::format::codec::Compression;
 use crate::format::names::MAX_PARTITIONS;
-use crate::partition::{LogSettings, TimestampType};
-
-const INT: u64 = i32::MAX as u64;
-const LONG: u64 = i64::MAX as u64;
-/// Room for a batch header and a small record.
-const SMALLEST_BATCH_LIMIT: u64 = 128;
-
-struct Number {
-    name: &'static str,
-    range: RangeInclusive<u64>,
-    field: fn(&mut LogSettings) -> &mut u64,
-}
-
-const fn number(
-    name: &'static str,
-    range: RangeInclusive<u64>,
-    field: fn(&mut LogSettings) -> &mut u64,
-) -> Number {
-    Number { name, range, field }
-}
-
-static NUMBERS: [Number; 9] = [
-    number("segment.bytes", SMALLEST_BATCH_LIMIT..=INT, |s| &mut s.segment_bytes),
-    number("segment.ms", 1..=LONG, |s| &mut s.segment_ms),
-    number("segment.jitter.ms", 0..=LONG, |s| &mut s.segment_jitter_ms),
-    // One time entry, and the closing one.
-    number("segment.index.bytes", 24..=INT, |s| &mut s.segment_index_bytes),
-    number("index.interval.bytes", 0..=INT, |s| &mut s.index_interval_bytes),
-    number("index.interval.ms", 0..=LONG, |s| &mut s.index_interval_ms),
-    number("max.message.bytes", SMALLEST_BATCH_LIMIT..=INT, |s| &mut s.max_message_bytes),
-    number("flush.messages", 1..=LONG, |s| &mut s.flush_messages),
-    number("flush.ms", 0..=LONG, |s| &mut s.flush_ms),
-];
-const TIMESTAMP_TYPE: &str = "message.timestamp.type";
-const PREALLOCATE: &str = "preallocate";
-
-impl Number {
-    fn check(&self, given: impl std::fmt::Display, parsed: Option<u64>) -> Result<u64> {
-        parsed.filter(|value| self.range.contains(value)).ok_or_else(|| {
-            let expected =
-                format!("a whole number from {} to {}", self.range.start(), self.range.end());
-            Error::invalid_setting(self.name, given, expected)
-        })
-    }
-}
+use crate::partition::{CleanupPolicy, LogSettings, TimestampType, UNLIMITED};
 
 /// Rounds up, so that a short time does not become zero, which can mean "off".
 fn millis(duration: Duration) -> u64 {
@@ -60,7 +17,7 @@ fn millis(duration: Duration) -> u64 {
 ///
 /// Defaults are Kafka's, except for [`flush_interval`](Self::flush_interval) and
 /// [`preallocate`](Self::preallocate). Values from the typed setters are checked when the topic is
-/// created.
+/// created or reconfigured.
 ///
 /// ```
 /// use uringlog::TopicConfig;
@@ -157,29 +114,67 @@ impl TopicConfig {
         self.with(|log| log.preallocate = preallocate)
     }
 
+    /// `compression.type`: the codec of every batch, whatever its producer chose. The default is
+    /// `producer`, which leaves the choice to them and which [`set`](Self::set) can restore.
+    pub fn compression(self, codec: Compression) -> Self {
+        self.with(|log| log.compression = Some(codec))
+    }
+
+    /// `max.uncompressed.bytes`: the most that a compressed batch may expand to, when it is appended
+    /// or read. The default is 32 MiB. Kafka has no such setting.
+    pub fn max_uncompressed_bytes(self, bytes: u64) -> Self {
+        self.with(|log| log.max_uncompressed_bytes = bytes)
+    }
+
+    /// `cleanup.policy`. The default is [`CleanupPolicy::Delete`].
+    pub fn cleanup_policy(self, policy: CleanupPolicy) -> Self {
+        self.with(|log| log.cleanup_policy = policy)
+    }
+
+    /// `retention.ms`: a segment is deleted once its newest timestamp is older than this. The default
+    /// is 7 days, and `None` is for ever.
+    ///
+    /// **Records that are appended with old timestamps expire at once.** To back-fill, raise this
+    /// first, or use [`TimestampType::LogAppendTime`].
+    pub fn retention(self, age: Option<Duration>) -> Self {
+        self.with(|log| log.retention_ms = age.map_or(UNLIMITED, millis))
+    }
+
+    /// `retention.bytes`: the oldest segment is deleted while its partition would be at least this
+    /// large without it. The default, `None`, is no limit.
+    pub fn retention_bytes(self, bytes: Option<u64>) -> Self {
+        self.with(|log| log.retention_bytes = bytes.map_or(UNLIMITED, |bytes| bytes.min(LONG)))
+    }
+
+    /// `delete.retention.ms`: how long a tombstone stays after compaction first meets it. The default
+    /// is a day.
+    pub fn tombstone_retention(self, age: Duration) -> Self {
+        self.with(|log| log.delete_retention_ms = millis(age))
+    }
+
+    /// `min.cleanable.dirty.ratio`: a partition is compacted once more than this share of its sealed
+    /// bytes has never been. The default is 0.5.
+    pub fn min_cleanable_dirty_ratio(self, ratio: f64) -> Self {
+        self.with(|log| log.min_dirty_share = topic_settings::share(ratio))
+    }
+
+    /// `min.compaction.lag.ms`: records younger than this are not compacted. The default is zero.
+    pub fn min_compaction_lag(self, lag: Duration) -> Self {
+        self.with(|log| log.min_compaction_lag_ms = millis(lag))
+    }
+
+    /// `max.compaction.lag.ms`: a record this old has its segment rolled and compacted, whatever the
+    /// ratio. By default there is no limit.
+    pub fn max_compaction_lag(self, lag: Duration) -> Self {
+        self.with(|log| log.max_compaction_lag_ms = millis(lag))
+    }
+
     /// Changes a setting by its Kafka name.
     ///
     /// # Errors
     /// [`Error::UnknownSetting`] or [`Error::InvalidSetting`].
     pub fn set(mut self, name: &str, value: &str) -> Result<Self> {
-        let word = value.trim().to_ascii_lowercase();
-        match (name, word.as_str()) {
-            (TIMESTAMP_TYPE, "createtime") => Ok(self.timestamp_type(TimestampType::CreateTime)),
-            (TIMESTAMP_TYPE, "logappendtime") => {
-                Ok(self.timestamp_type(TimestampType::LogAppendTime))
-            }
-            (TIMESTAMP_TYPE, _) => {
-                Err(Error::invalid_setting(TIMESTAMP_TYPE, value, "CreateTime or LogAppendTime"))
-            }
-            (PREALLOCATE, "true" | "false") => Ok(self.preallocate(word == "true")),
-            (PREALLOCATE, _) => Err(Error::invalid_setting(PREALLOCATE, value, "true or false")),
-            _ => {
-                let number = NUMBERS.iter().find(|number| number.name == name);
-                let number = number.ok_or_else(|| Error::UnknownSetting { name: name.into() })?;
-                *(number.field)(&mut self.log) = number.check(value, word.parse().ok())?;
-                Ok(self)
-            }
-        }
+        topic_settings::set(&mut self.log, name, value).map(|()| self)
     }
 
     /// A setting's value by its Kafka name, or `None` if there is no such setting.
@@ -189,17 +184,7 @@ impl TopicConfig {
 
     /// Every setting's Kafka name and value.
     pub fn settings(&self) -> impl Iterator<Item = (&'static str, String)> + use<> {
-        let mut log = self.log.clone();
-        let timestamp_type = match log.timestamp_type {
-            TimestampType::CreateTime => "CreateTime",
-            TimestampType::LogAppendTime => "LogAppendTime",
-        };
-        let others =
-            [(TIMESTAMP_TYPE, timestamp_type.into()), (PREALLOCATE, log.preallocate.to_string())];
-        NUMBERS
-            .iter()
-            .map(move |number| (number.name, (number.field)(&mut log).to_string()))
-            .chain(others)
+        topic_settings::list(self.log.clone()).into_iter()
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -210,10 +195,17 @@ impl TopicConfig {
                 format!("1 to {MAX_PARTITIONS}"),
             ));
         }
-        let mut log = self.log.clone();
-        NUMBERS.iter().try_for_each(|number| {
-            let value = *(number.field)(&mut log);
-            number.check(value, Some(value)).map(drop)
-        })
+        topic_settings::check(self.log.clone())
+    }
+
+    /// A stored topic may name a codec that this build lacks, but a new setting may not.
+    pub(super) fn check_for_use(&self) -> Result<()> {
+        match self.log.compression.filter(|codec| !codec.is_built_in()) {
+            Some(codec) => {
+                let expected = "a codec whose cargo feature this build has";
+                Err(Error::invalid_setting("compression.type", codec, expected))
+            }
+            None => self.check(),
+        }
     }
 }

@@ -15,21 +15,21 @@ const LENGTH: usize = 8;
 const LEADER_EPOCH: usize = 12;
 const MAGIC: usize = 16;
 const CRC: usize = 17;
-const ATTRIBUTES: usize = 21;
+pub(super) const ATTRIBUTES: usize = 21;
 const LAST_OFFSET_DELTA: usize = 23;
-const BASE_TIMESTAMP: usize = 27;
+pub(super) const BASE_TIMESTAMP: usize = 27;
 const MAX_TIMESTAMP: usize = 35;
 const PRODUCER_FIELDS: Range<usize> = 43..57;
-const RECORD_COUNT: usize = 57;
+pub(super) const RECORD_COUNT: usize = 57;
 
 /// The checksum covers the batch from here to its end.
 pub const CHECKSUMMED_FROM: usize = ATTRIBUTES;
 
-const CODEC_MASK: u16 = 0b111;
+pub(super) const CODEC_MASK: u16 = 0b111;
 const LOG_APPEND_TIME: u16 = 1 << 3;
 const TRANSACTIONAL: u16 = 1 << 4;
 const CONTROL: u16 = 1 << 5;
-const DELETE_HORIZON: u16 = 1 << 6;
+pub(super) const DELETE_HORIZON: u16 = 1 << 6;
 
 /// The smallest length field that message formats 0 and 1 can have.
 const SMALLEST_OLD_LENGTH: i32 = 14;
@@ -68,8 +68,8 @@ pub struct BatchHeader {
     pub crc: u32,
     pub max_timestamp: i64,
     pub record_count: u32,
-    base_timestamp: i64,
-    attributes: u16,
+    pub(super) base_timestamp: i64,
+    pub(super) attributes: u16,
 }
 
 impl BatchHeader {
@@ -113,11 +113,18 @@ impl BatchHeader {
         u64::from(self.record_count) == self.next_offset() - self.base_offset
     }
 
-    /// The name of the compression codec, if there is one.
-    pub fn codec(&self) -> Option<&'static str> {
-        const NAMES: [&str; 4] = ["gzip", "snappy", "lz4", "zstd"];
-        let index = usize::from(self.attributes & CODEC_MASK).checked_sub(1)?;
-        Some(NAMES.get(index).unwrap_or(&"an unknown codec"))
+    #[inline]
+    pub fn is_compressed(&self) -> bool {
+        self.attributes & CODEC_MASK != 0
+    }
+
+    pub fn is_transactional(&self) -> bool {
+        self.attributes & (TRANSACTIONAL | CONTROL) != 0
+    }
+
+    /// The time from which compaction may drop the batch's tombstones, once it has set one.
+    pub fn delete_horizon(&self) -> Option<i64> {
+        (self.attributes & DELETE_HORIZON != 0).then_some(self.base_timestamp)
     }
 
     pub fn is_control(&self) -> bool {
@@ -215,7 +222,7 @@ pub fn old_message_checksum(bytes: &[u8]) -> Option<(u32, Range<u64>)> {
     Some((u32::from_be_bytes(field(bytes, LEADER_EPOCH)), MAGIC as u64..len))
 }
 
-fn put(batch: &mut [u8], at: usize, bytes: &[u8]) {
+pub(super) fn put(batch: &mut [u8], at: usize, bytes: &[u8]) {
     batch[at..at + bytes.len()].copy_from_slice(bytes);
 }
 
@@ -223,6 +230,22 @@ fn put(batch: &mut [u8], at: usize, bytes: &[u8]) {
 pub fn set_base_offset(batch: &mut [u8], base_offset: u64) {
     put(batch, BASE_OFFSET, &base_offset.to_be_bytes());
     put(batch, LEADER_EPOCH, &0i32.to_be_bytes());
+}
+
+/// `batch` is exactly one batch.
+pub(super) fn set_length(batch: &mut [u8]) {
+    put(batch, LENGTH, &((batch.len() - LEADER_EPOCH) as i32).to_be_bytes());
+}
+
+/// Makes a whole batch take up `offsets`, which start where it does and are at most 2^31.
+pub fn set_offsets(batch: &mut [u8], offsets: Range<u64>) {
+    put(batch, LAST_OFFSET_DELTA, &((offsets.end - offsets.start - 1) as i32).to_be_bytes());
+    set_checksum(batch);
+}
+
+/// Whether its last offset also stands for a producer's sequence number.
+pub fn has_producer(batch: &[u8]) -> bool {
+    i64::from_be_bytes(field(batch, PRODUCER_FIELDS.start)) >= 0
 }
 
 /// Leaves the checksum stale.
@@ -246,8 +269,7 @@ pub fn set_checksum(batch: &mut [u8]) {
 pub fn without_records(offsets: Range<u64>) -> Vec<u8> {
     let mut batch = vec![0; HEADER_LEN];
     BatchBuilder::EMPTY.finish(&mut batch, offsets.start);
-    put(&mut batch, LAST_OFFSET_DELTA, &((offsets.end - offsets.start - 1) as i32).to_be_bytes());
-    set_checksum(&mut batch);
+    set_offsets(&mut batch, offsets);
     batch
 }
 
@@ -262,6 +284,10 @@ impl<'a> Measured<'a> {
     #[inline]
     pub fn new(record: &'a Record<'a>, timestamp: i64) -> Self {
         Self { record, timestamp, fields_len: record.fields_len() }
+    }
+
+    pub fn record(&self) -> &'a Record<'a> {
+        self.record
     }
 
     pub fn fields_len(&self) -> usize {
@@ -327,7 +353,7 @@ impl BatchBuilder {
     /// Writes the header, all but its checksum.
     pub fn finish(&self, batch: &mut [u8], base_offset: u64) {
         set_base_offset(batch, base_offset);
-        put(batch, LENGTH, &((self.len - LEADER_EPOCH) as i32).to_be_bytes());
+        set_length(&mut batch[..self.len]);
         batch[MAGIC] = 2;
         put(batch, ATTRIBUTES, &0u16.to_be_bytes());
         put(batch, LAST_OFFSET_DELTA, &(self.count - 1).to_be_bytes());

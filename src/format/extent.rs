@@ -2,7 +2,7 @@
 
 use super::NO_TIMESTAMP;
 use super::batch::BatchHeader;
-use super::index::{OFFSET_ENTRY_LEN, OffsetEntry, TIME_ENTRY_LEN, TimeEntry};
+use super::index::{Indexes, OFFSET_ENTRY_LEN, OffsetEntry, TIME_ENTRY_LEN, TimeEntry};
 
 /// Index entries hold positions and relative offsets as signed 32-bit numbers.
 pub const MAX_RELATIVE: u64 = i32::MAX as u64;
@@ -104,6 +104,27 @@ impl Extent {
         self.end.position += batch.len as u64;
         self.end.offset = batch.next_offset();
         entries
+    }
+
+    /// The prefix as it was just after the batch of `entry`, which has `batch_len` bytes.
+    pub fn as_of(&self, indexes: Indexes<'_>, entry: OffsetEntry, batch_len: u64) -> Self {
+        let (offsets, mut times) = indexes.entries();
+        times.retain(|time| time.offset <= entry.offset);
+        // With each offset entry, the time index was brought up to the largest timestamp.
+        let largest = times.last().copied().unwrap_or(Self::empty(self.end.segment).largest);
+        Self {
+            end: LogPoint {
+                position: entry.position + batch_len,
+                offset: entry.offset + 1,
+                ..self.end
+            },
+            first_timestamp: self.first_timestamp,
+            largest,
+            offset_entries: offsets.partition_point(|other| other.offset <= entry.offset) as u32,
+            time_entries: times.len() as u32,
+            last_indexed_timestamp: largest.timestamp,
+            bytes_since_entry: batch_len,
+        }
     }
 
     fn entry_is_due(&self, rule: IndexRule) -> bool {

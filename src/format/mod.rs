@@ -2,11 +2,14 @@
 
 pub(crate) mod batch;
 pub(crate) mod checkpoint;
+pub(crate) mod codec;
+pub(crate) mod commit;
 pub(crate) mod extent;
 pub(crate) mod index;
 pub(crate) mod index_audit;
 pub(crate) mod names;
 pub(crate) mod record;
+pub(crate) mod rewrite;
 pub(crate) mod topic_file;
 mod varint;
 

@@ -6,11 +6,18 @@ pub const LOCK_FILE: &str = ".lock";
 pub const FORMAT_FILE: &str = "uringlog.format";
 pub const MARK_FILE: &str = "uringlog.mark";
 pub const SPARE_FILE: &str = "uringlog.spare";
+pub const COMPACTED_FILE: &str = "uringlog.compacted";
+pub const SHORTENED_FILE: &str = "uringlog.shortened";
+pub const TRUNCATION_FILE: &str = "uringlog.truncation";
+
+/// Holds the groups' committed offsets. It is not Kafka's name, which a broker's directory has.
+pub const OFFSETS_TOPIC: &str = "__uringlog_offsets";
 
 /// With the longest topic name, a sixth digit would overflow a 255-byte file name.
 pub const MAX_PARTITIONS: u32 = 100_000;
 const MAX_TOPIC_LEN: usize = 249;
 const TOPIC_SUFFIX: &str = ".topic";
+const DELETED_TOPIC_SUFFIX: &str = ".gone";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SegmentFile {
@@ -33,16 +40,38 @@ impl SegmentFile {
     }
 
     pub fn path(self, dir: &Path, base_offset: u64) -> PathBuf {
-        dir.join(format!("{base_offset:020}.{}", self.extension()))
+        numbered(dir, base_offset, self.extension())
     }
 
     pub fn parse(name: &str) -> Option<(u64, Self)> {
-        let (digits, extension) = name.split_once('.')?;
-        let kind = Self::ALL.into_iter().find(|kind| kind.extension() == extension)?;
-        let well_formed = digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
-        let base_offset = digits.parse::<i64>().ok().filter(|_| well_formed)?;
-        Some((base_offset as u64, kind))
+        let (base_offset, extension) = parse_numbered(name)?;
+        Some((base_offset, Self::ALL.into_iter().find(|kind| kind.extension() == extension)?))
     }
+}
+
+/// The base offset and extension of any file that belongs to a segment.
+pub fn parse_numbered(name: &str) -> Option<(u64, &str)> {
+    let (digits, extension) = name.split_once('.')?;
+    let well_formed = digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
+    Some((digits.parse::<i64>().ok().filter(|_| well_formed)? as u64, extension))
+}
+
+fn numbered(dir: &Path, base_offset: u64, extension: &str) -> PathBuf {
+    dir.join(format!("{base_offset:020}.{extension}"))
+}
+
+/// Kafka's name for a complete segment that is replacing those whose offsets it covers.
+pub fn swap_file(dir: &Path, base_offset: u64) -> PathBuf {
+    numbered(dir, base_offset, "log.swap")
+}
+
+/// What a segment may have beside its `.log`: our files, any that a crash caught being replaced,
+/// and Kafka's transaction index and producer snapshot.
+pub fn side_files(dir: &Path, base_offset: u64) -> Vec<PathBuf> {
+    let ours = SegmentFile::ALL.map(|kind| kind.path(dir, base_offset));
+    let half_written = ours.iter().map(|path| temporary(path));
+    let kafkas = ["txnindex", "snapshot"].map(|extension| numbered(dir, base_offset, extension));
+    ours[1..].iter().cloned().chain(half_written).chain(kafkas).collect()
 }
 
 /// Where the next contents of `path` are prepared. It is never longer than a topic file's name.
@@ -80,6 +109,15 @@ pub fn topic_file(dir: &Path, topic: &str) -> PathBuf {
 
 pub fn parse_topic_file(name: &str) -> Option<&str> {
     name.strip_suffix(TOPIC_SUFFIX).filter(|topic| check_topic(topic).is_ok())
+}
+
+/// What a topic's file is called while the topic is being deleted.
+pub fn deleted_topic_file(dir: &Path, topic: &str) -> PathBuf {
+    dir.join(format!("{topic}{DELETED_TOPIC_SUFFIX}"))
+}
+
+pub fn parse_deleted_topic_file(name: &str) -> Option<&str> {
+    name.strip_suffix(DELETED_TOPIC_SUFFIX).filter(|topic| check_topic(topic).is_ok())
 }
 
 pub fn partition_dir(dir: &Path, topic: &str, partition: u32) -> PathBuf {

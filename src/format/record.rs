@@ -25,7 +25,8 @@ impl<'a> Record<'a> {
         Self { value: Some(value.as_ref()), ..Self::null() }
     }
 
-    /// A record whose value is null, which is not the same as empty.
+    /// A record whose value is null, which is not the same as empty. With a key, it is a
+    /// *tombstone*: compaction removes the key's earlier records, and in time this one.
     pub fn null() -> Self {
         Self { key: None, value: None, timestamp: None, headers: &[] }
     }
@@ -144,6 +145,15 @@ impl Deltas {
     pub fn body_len(self, fields_len: usize) -> usize {
         fields_len.saturating_add(1 + varint::len(self.timestamp) + varint::len(self.offset.into()))
     }
+
+    /// Writes all of a record that comes before its fields, and gives the size of that.
+    #[inline(always)]
+    pub fn encode(self, out: &mut [u8], fields_len: usize) -> usize {
+        let at = varint::put(out, 0, self.body_len(fields_len) as i64);
+        out[at] = 0;
+        let at = varint::put(out, at + 1, self.timestamp);
+        varint::put(out, at, self.offset.into())
+    }
 }
 
 #[inline]
@@ -162,10 +172,7 @@ fn put_bytes(out: &mut [u8], at: usize, bytes: Option<&[u8]>) -> usize {
 /// Writes `record` at the start of `out`, which must have room.
 #[inline(always)]
 pub(super) fn encode(out: &mut [u8], record: &Record<'_>, deltas: Deltas, fields_len: usize) {
-    let mut at = varint::put(out, 0, deltas.body_len(fields_len) as i64);
-    out[at] = 0;
-    at = varint::put(out, at + 1, deltas.timestamp);
-    at = varint::put(out, at, deltas.offset.into());
+    let mut at = deltas.encode(out, fields_len);
     at = put_bytes(out, at, record.key);
     at = put_bytes(out, at, record.value);
     at = varint::put(out, at, record.headers.len() as i64);
@@ -178,6 +185,8 @@ pub(super) fn encode(out: &mut [u8], record: &Record<'_>, deltas: Deltas, fields
 /// A record's fields as stored.
 pub(super) struct Decoded<'a> {
     pub deltas: Deltas,
+    /// All that follows the deltas, still encoded.
+    pub fields: &'a [u8],
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
     header_count: i32,
@@ -216,6 +225,7 @@ pub(super) fn decode<'a>(input: &mut &'a [u8]) -> Option<Decoded<'a>> {
     let offset = varint::take_i32(&mut body)?;
     Some(Decoded {
         deltas: Deltas { offset, timestamp },
+        fields: body,
         key: take_bytes(&mut body)?,
         value: take_bytes(&mut body)?,
         header_count: varint::take_i32(&mut body)?,

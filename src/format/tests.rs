@@ -139,7 +139,18 @@ fn varints_have_kafkas_encoding() {
 
 fn mark(sequence: u64) -> Mark {
     let durable = LogPoint { segment: 10, position: 100 * sequence, offset: 10 + sequence };
-    Mark { sequence, durable, segment_created: 5, start_offset: 3, gapless_from: 4 }
+    let rest = Mark::first(durable, 5);
+    Mark {
+        sequence,
+        start_offset: 3,
+        gapless_from: 4,
+        clean_below: 6,
+        truncations: 7,
+        last_cut: 8,
+        rewritten_below: 9,
+        created: 1,
+        ..rest
+    }
 }
 
 #[test]

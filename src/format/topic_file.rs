@@ -6,8 +6,8 @@
 use super::FORMAT_VERSION;
 use super::checkpoint::Unreadable;
 
-/// Far above any file that we write.
-pub const MAX_LEN: usize = 64 * 1024;
+/// Room for a topic's settings and the number of every partition.
+pub const MAX_LEN: usize = 640 * 1024;
 
 fn checksum_line(body: &str) -> String {
     format!("crc32c={:08x}\n", crc32c::crc32c(body.as_bytes()))

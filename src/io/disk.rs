@@ -68,6 +68,10 @@ impl Disk {
         Self { salvages: true, ..self.clone() }
     }
 
+    pub fn strict(&self) -> Self {
+        Self { salvages: false, ..self.clone() }
+    }
+
     pub fn host(&self) -> &dyn Host {
         &*self.reactor.host
     }
@@ -77,7 +81,7 @@ impl Disk {
     }
 
     pub async fn sleep(&self, duration: Duration) {
-        let (deadline, mut timer) = (self.host().now() + duration, self.timer());
+        let (deadline, mut timer) = (self.host().now().saturating_add(duration), self.timer());
         poll_fn(|cx| {
             if self.host().now() >= deadline {
                 return Poll::Ready(());
@@ -97,7 +101,10 @@ impl Disk {
     }
 
     pub async fn open(&self, path: &Path, mode: OpenMode) -> Result<File> {
-        reply!(self, Op::Open { path: path.into(), mode }, Reply::File)
+        let opened: Result<File> = reply!(self, Op::Open { path: path.into(), mode }, Reply::File);
+        let mut file = opened?;
+        file.reads_whole_blocks = mode == OpenMode::ReadDirect;
+        Ok(file)
     }
 
     /// Opens a file for the length of `work`, which must open no other.
@@ -155,14 +162,47 @@ impl Disk {
             // Memory is reserved only as the file proves to be that long.
             let len =
                 (range.end - position).min(LARGEST_FIRST_READ.max(buffer.len() as u64)) as usize;
-            let (op, reply) =
-                self.submit(Op::Read { file: file.clone(), position, len, buffer }).await;
-            let (Op::Read { buffer: filled, .. }, Reply::Count(count)) = (op, reply?) else {
-                unreachable!("a driver gave the wrong kind of reply")
+            let before = buffer.len();
+            buffer = match file.reads_whole_blocks {
+                true => self.read_blocks(file, position, len, buffer).await?,
+                false => self.read_some(file, position, len, buffer).await?,
             };
-            buffer = filled;
-            position = if count == 0 { range.end } else { position + count as u64 };
+            let count = (buffer.len() - before) as u64;
+            position = if count == 0 { range.end } else { position + count };
         }
+        Ok(buffer)
+    }
+
+    async fn read_some(
+        &self,
+        file: &File,
+        position: u64,
+        len: usize,
+        buffer: Vec<u8>,
+    ) -> Result<Vec<u8>> {
+        let (op, reply) = self.submit(Op::Read { file: file.clone(), position, len, buffer }).await;
+        let Op::Read { buffer, .. } = op else {
+            unreachable!("a driver gave back another operation")
+        };
+        reply.map(|_| buffer)
+    }
+
+    /// Like `read_some`, through memory that is aligned as the file is.
+    async fn read_blocks(
+        &self,
+        file: &File,
+        position: u64,
+        len: usize,
+        mut buffer: Vec<u8>,
+    ) -> Result<Vec<u8>> {
+        let skipped = (position % BLOCK_LEN as u64) as usize;
+        let blocks_len = (skipped + len).next_multiple_of(BLOCK_LEN);
+        let mut blocks = Vec::<u8>::with_capacity(blocks_len + BLOCK_LEN);
+        let padding = blocks.as_ptr().addr().wrapping_neg() % BLOCK_LEN;
+        blocks.resize(padding, 0);
+        let blocks = self.read_some(file, position - skipped as u64, blocks_len, blocks).await?;
+        let read = blocks.get(padding + skipped..).unwrap_or_default();
+        buffer.extend_from_slice(&read[..len.min(read.len())]);
         Ok(buffer)
     }
 
@@ -292,6 +332,10 @@ impl Disk {
         self.run(Op::Truncate { file: file.clone(), len }).await
     }
 
+    pub async fn set_modified(&self, file: &File, modified: i64) -> Result<()> {
+        self.run(Op::SetModified { file: file.clone(), modified }).await
+    }
+
     pub async fn advise(&self, file: &File, advice: Advice) -> Result<()> {
         self.run(Op::Advise { file: file.clone(), advice }).await
     }
@@ -316,6 +360,12 @@ impl Disk {
     /// Removes the file if there is one.
     pub async fn remove(&self, path: &Path) -> Result<()> {
         if_found(self.run(Op::Unlink { path: path.into() }).await).map(drop)
+    }
+
+    /// Removes the directory, and all in it, if there is one.
+    pub async fn remove_tree(&self, path: &Path) -> Result<()> {
+        let _descriptor = self.brief_descriptors.acquire(1).await;
+        if_found(self.run(Op::RemoveTree { path: path.into() }).await).map(drop)
     }
 
     /// Creates the directory unless the name is taken.

@@ -16,11 +16,12 @@ use crate::error::{Error, Operation};
 pub(crate) struct File {
     handle: Arc<dyn Any + Send + Sync>,
     path: Arc<Path>,
+    pub(super) reads_whole_blocks: bool,
 }
 
 impl File {
     pub fn new(handle: impl Any + Send + Sync, path: &Path) -> Self {
-        Self { handle: Arc::new(handle), path: path.into() }
+        Self { handle: Arc::new(handle), path: path.into(), reads_whole_blocks: false }
     }
 
     /// The back end's own handle, as given to `new`.
@@ -30,6 +31,10 @@ impl File {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub fn is_read_directly(&self) -> bool {
+        self.reads_whole_blocks
     }
 
     /// The same file, going by another name in errors.
@@ -43,6 +48,8 @@ pub(crate) enum OpenMode {
     Read,
     /// For reading, with the kernel's read-ahead off.
     ReadRandom,
+    /// For reading past the page cache, where the file system can. Only `Disk::read` may read it.
+    ReadDirect,
     /// An existing file. Fails with `InvalidInput` if it cannot be written directly in blocks.
     Write {
         direct: bool,
@@ -107,6 +114,11 @@ pub(crate) enum Op {
         file: File,
         len: u64,
     },
+    /// Sets the time of the last change, in milliseconds since 1970.
+    SetModified {
+        file: File,
+        modified: i64,
+    },
     Advise {
         file: File,
         advice: Advice,
@@ -120,6 +132,10 @@ pub(crate) enum Op {
         to: PathBuf,
     },
     Unlink {
+        path: PathBuf,
+    },
+    /// Removes a directory and all in it, following no link.
+    RemoveTree {
         path: PathBuf,
     },
     MakeDir {
@@ -161,12 +177,14 @@ impl Op {
                 (Operation::Read, file.path())
             }
             Self::Stat { path } => (Operation::Read, &**path),
-            Self::Write { file, .. } => (Operation::Write, file.path()),
+            Self::Write { file, .. } | Self::SetModified { file, .. } => {
+                (Operation::Write, file.path())
+            }
             Self::SyncData { file } | Self::SyncDir { dir: file } => (Operation::Sync, file.path()),
             Self::Allocate { file, .. } => (Operation::Allocate, file.path()),
             Self::Truncate { file, .. } => (Operation::Truncate, file.path()),
             Self::Rename { from, .. } => (Operation::Rename, &**from),
-            Self::Unlink { path } => (Operation::Remove, &**path),
+            Self::Unlink { path } | Self::RemoveTree { path } => (Operation::Remove, &**path),
             Self::List { path } => (Operation::List, &**path),
             Self::Lock { path } => (Operation::Lock, &**path),
             Self::Hold { lock } => (Operation::Lock, lock.path()),

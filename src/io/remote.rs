@@ -78,6 +78,10 @@ impl Remote {
         self.running.close();
     }
 
+    pub fn is_stopping(&self) -> bool {
+        self.mailbox.is_closed()
+    }
+
     /// Resolves once `stop` has been called.
     pub async fn stopping(&self) {
         let _closed = self.running.reach(1).await;

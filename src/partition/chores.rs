@@ -3,7 +3,6 @@
 //! One chore runs at a time and sealing goes first, so the mark enters a segment only after the one
 //! before it is trimmed.
 
-use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -12,7 +11,6 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
 use super::Log;
-use super::mark::MarkFile;
 use super::pipeline::Head;
 use super::roll::{self, unless_sync_failed};
 use super::segment::Segment;
@@ -30,7 +28,6 @@ const CHECKPOINT_RATIO: u64 = 64;
 pub(super) struct Chores {
     log: Arc<Log>,
     disk: Disk,
-    mark: Rc<MarkFile>,
     running: Option<LocalBoxFuture<'static, Result<()>>>,
     to_seal: Option<(Arc<Segment>, SegmentWriter)>,
     is_sealing: bool,
@@ -40,12 +37,11 @@ pub(super) struct Chores {
 }
 
 impl Chores {
-    pub fn new(log: &Arc<Log>, disk: &Disk, mark: &Rc<MarkFile>, checkpointed_len: u64) -> Self {
-        let (log, disk, mark) = (Arc::clone(log), disk.clone(), Rc::clone(mark));
+    pub fn new(log: &Arc<Log>, disk: &Disk, checkpointed_len: u64) -> Self {
+        let (log, disk) = (Arc::clone(log), disk.clone());
         Self {
             log,
             disk,
-            mark,
             running: None,
             to_seal: None,
             is_sealing: false,
@@ -84,7 +80,7 @@ impl Chores {
     /// Starts whatever is due, and says whether there was anything. `writer` is the head's.
     pub fn start(&mut self, now: Duration, head: &Head, writer: &SegmentWriter) -> bool {
         let durable = writer.synced;
-        if durable.end == self.mark.durable() {
+        if durable.end == self.log.mark.get().durable {
             self.mark_deadline = None;
             return false;
         }
@@ -100,14 +96,14 @@ impl Chores {
                 self.checkpointed_len = durable.end.position;
                 (Arc::clone(&head.segment), Arc::clone(&writer.live))
             });
-        let (log, disk, mark) = (Arc::clone(&self.log), self.disk.clone(), Rc::clone(&self.mark));
+        let (log, disk) = (Arc::clone(&self.log), self.disk.clone());
         let (to_seal, created) = (self.to_seal.take(), head.lifetime.created);
         (self.is_sealing, self.mark_deadline) = (to_seal.is_some(), None);
         self.running = Some(Box::pin(async move {
             if let Some((segment, writer)) = to_seal {
                 roll::seal(&disk, &log, &writer.file, &segment, &writer.live).await?;
             }
-            unless_sync_failed(mark.advance(&disk, durable.end, created).await)?;
+            unless_sync_failed(log.mark.advance(&disk, durable.end, created).await)?;
             if let Some((segment, live)) = checkpoint {
                 unless_sync_failed(
                     roll::store_indexes(&disk, &log, &segment, &live, durable).await,

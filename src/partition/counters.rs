@@ -14,6 +14,9 @@ pub(crate) struct Counters {
     pub syncs: u64,
     pub synced_records: u64,
     pub rolls: u64,
+    pub segments_deleted: u64,
+    pub compactions: u64,
+    pub maintenance_failures: u64,
     /// Both in nanoseconds.
     pub append_latency: Histogram<u64>,
     pub sync_latency: Histogram<u64>,
@@ -30,6 +33,9 @@ impl Default for Counters {
             syncs: 0,
             synced_records: 0,
             rolls: 0,
+            segments_deleted: 0,
+            compactions: 0,
+            maintenance_failures: 0,
             append_latency: histogram.clone(),
             sync_latency: histogram,
         }
@@ -56,6 +62,9 @@ impl Counters {
         self.syncs += other.syncs;
         self.synced_records += other.synced_records;
         self.rolls += other.rolls;
+        self.segments_deleted += other.segments_deleted;
+        self.compactions += other.compactions;
+        self.maintenance_failures += other.maintenance_failures;
         self.append_latency += &other.append_latency;
         self.sync_latency += &other.sync_latency;
     }

@@ -12,9 +12,9 @@ use super::Log;
 use super::segment::Segment;
 use super::walk::{Bounds, Step, Walk};
 use crate::error::{Error, Result};
-
+use crate::format::batch::BatchHeader;
 use crate::format::checkpoint::Summary;
-use crate::format::extent::Extent;
+use crate::format::extent::{Extent, IndexRule};
 use crate::format::index::TIME_ENTRY_LEN;
 use crate::format::names::SegmentFile;
 use crate::io::{Disk, File};
@@ -39,6 +39,15 @@ impl IndexContents {
         Self { extent: Extent::empty(base_offset), offsets: Vec::new(), times: Vec::new() }
     }
 
+    /// Extends them over `batch`, for which the extent's `can_index` holds.
+    pub fn add(&mut self, batch: &BatchHeader, rule: IndexRule) {
+        let base_offset = self.extent.end.segment;
+        if let Some(entries) = self.extent.add(batch, rule) {
+            self.offsets.extend(entries.offset.encode(base_offset));
+            self.times.extend(entries.time.into_iter().flat_map(|time| time.encode(base_offset)));
+        }
+    }
+
     fn summary(&self, gapless_from: u64) -> Summary {
         let (offset_index_crc, time_index_crc) =
             (crc32c::crc32c(&self.offsets), crc32c::crc32c(&self.times));
@@ -53,7 +62,7 @@ impl IndexContents {
     /// Replaces the three files. The log must be durable as far as the extent reaches, because
     /// recovery takes a summary as proof of that.
     pub async fn store(&self, disk: &Disk, log: &Log) -> Result<()> {
-        let stored = self.replace_files(disk, &log.dir, log.gaps.gapless_from).await;
+        let stored = self.replace_files(disk, &log.dir, log.gaps().gapless_from).await;
         if stored.is_err() {
             // Kafka trusts stale indexes, but like the next open here, it rebuilds a missing one.
             let _ = disk
@@ -123,9 +132,9 @@ pub(super) async fn load(
     segment: &Segment,
     file: &File,
     file_len: u64,
+    summary: Option<Summary>,
 ) -> Result<Loaded> {
-    let base_offset = segment.base_offset;
-    let summary = read_summary(disk, &log.dir, base_offset).await?;
+    let (base_offset, rule) = (segment.base_offset, log.settings().index_rule());
     let stored = match summary {
         Some(summary) => read_stored(disk, &log.dir, summary).await?,
         None => None,
@@ -133,23 +142,15 @@ pub(super) async fn load(
     let contents = IndexContents::empty(base_offset);
     let mut loaded = stored.unwrap_or(Loaded { contents, is_stored: false, damage: None });
 
-    let IndexContents { extent, offsets, times } = &mut loaded.contents;
-    let mut walk =
-        Walk::new(disk, file, extent.end, Bounds::new(segment, file_len, summary, log.gaps));
+    let bounds = Bounds::new(segment, file_len, summary, log.gaps());
+    let mut walk = Walk::new(disk, file, loaded.contents.extent.end, bounds);
     while let Some(step) = walk.next().await? {
         loaded.is_stored = false;
         match step {
-            Step::Batch(batch) => {
-                if let Some(entries) = extent.add(&batch, log.settings.index_rule()) {
-                    offsets.extend(entries.offset.encode(base_offset));
-                    times.extend(
-                        entries.time.into_iter().flat_map(|entry| entry.encode(base_offset)),
-                    );
-                }
-            }
+            Step::Batch(batch) => loaded.contents.add(&batch, rule),
             Step::Damage(damage) => {
                 loaded.damage.get_or_insert_with(|| damage.error(file.path()));
-                extent.add_damage(walk.at);
+                loaded.contents.extent.add_damage(walk.at);
             }
         }
     }

@@ -1,25 +1,30 @@
 //! Reads a whole partition and says what is wrong with it. It changes nothing.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use super::RecoveryEvent;
 use super::index_files::{read_stored, read_summary};
 use super::log::GapRule;
 use super::recovery::{Access, Recovered, recover};
-use super::segment::Segment;
+use super::segment::{Segment, Whereabouts};
+use super::unpack::unpack;
 use super::walk::{Bounds, Damage, Step, Walk};
+use super::{LogSettings, RecoveryEvent};
 use crate::error::{Error, Result};
+use crate::format::batch::Flaw;
 use crate::format::checkpoint::{Mark, Summary};
 use crate::format::extent::LogPoint;
 use crate::format::index::TIME_ENTRY_LEN;
 use crate::format::index_audit::IndexAudit;
-use crate::format::names::{MARK_FILE, SegmentFile};
+use crate::format::names::{self, MARK_FILE, SegmentFile};
 use crate::io::{Disk, OpenMode, if_found};
 
-const VERIFY_ATTEMPTS: usize = 3;
+const VERIFY_ATTEMPTS: usize = 8;
+const SETTLING_TIME: Duration = Duration::from_millis(10);
 
 /// Something wrong that [`verify`](crate::verify) or [`repair`](crate::repair) found.
 #[derive(Clone, Debug)]
@@ -39,7 +44,7 @@ pub enum Finding {
         path: PathBuf,
     },
     /// A topic file is damaged, or a durable mark damaged or lost. Repair writes a new mark, and
-    /// moves the settings aside, which leaves the topic with the defaults.
+    /// moves the settings aside, which leaves the topic with the defaults but no retention.
     #[non_exhaustive]
     BadMetadata {
         /// The file.
@@ -150,18 +155,45 @@ pub(super) struct FaultySegment {
     pub damage: Vec<Damage>,
 }
 
-/// A running writer can change the files between two looks at them. So if the mark has moved,
-/// whatever seems wrong has to show again.
-pub(crate) async fn verify(disk: &Disk, dir: &Path, report: &mut Inspection) {
-    let read_mark = async || disk.read_file(&dir.join(MARK_FILE), Mark::FILE_LEN).await.ok();
-    let mut found = Inspection::default();
-    for _ in 0..VERIFY_ATTEMPTS {
-        let mark = read_mark().await;
+/// How one partition is read, and what earlier attempts have found to be in order.
+pub(super) struct Reading {
+    /// The most that a batch may expand to.
+    limit: u64,
+    /// By base offset and length: the end, records and bytes of sealed segments.
+    sound: BTreeMap<(u64, u64), (LogPoint, u64, u64)>,
+}
+
+impl Reading {
+    pub fn new(settings: &LogSettings) -> Self {
+        Self { limit: settings.max_uncompressed_bytes, sound: BTreeMap::new() }
+    }
+}
+
+/// A running writer can change the files between two looks at them. So whatever seems wrong has to
+/// show again, unless the directory was still.
+pub(crate) async fn verify(
+    disk: &Disk,
+    dir: &Path,
+    settings: &LogSettings,
+    report: &mut Inspection,
+) {
+    let signs_of_life = async || {
+        let mark = disk.read_file(&dir.join(MARK_FILE), Mark::FILE_LEN).await.ok();
+        (mark, disk.stat(dir).await.ok().map(|info| info.modified), disk.list(dir).await.ok())
+    };
+    let (mut found, mut reading) = (Inspection::default(), Reading::new(settings));
+    for attempt in 0..VERIFY_ATTEMPTS {
+        let before = signs_of_life().await;
         found = Inspection::default();
-        if let Err(cause) = survey(disk, dir, Access::ReadOnly, &mut found).await {
+        if let Err(cause) = survey(disk, dir, Access::ReadOnly, &mut reading, &mut found).await {
             found.findings.push(Finding::Incomplete { path: dir.into(), cause });
         }
-        if found.is_sound() || mark == read_mark().await {
+        if found.is_sound() {
+            break;
+        }
+        // A compacted segment is without its indexes for a moment.
+        disk.sleep(SETTLING_TIME * attempt as u32).await;
+        if attempt > 0 && before == signs_of_life().await {
             break;
         }
     }
@@ -176,6 +208,7 @@ pub(super) async fn survey(
     disk: &Disk,
     dir: &Path,
     access: Access,
+    reading: &mut Reading,
     report: &mut Inspection,
 ) -> Result<Option<Survey>> {
     let (disk, mut events) = (&disk.salvaging(), Vec::new());
@@ -208,7 +241,8 @@ pub(super) async fn survey(
         // A running writer may not have written the indexes of later ones yet.
         let is_sealed = segment.base_offset < recovered.mark.durable.segment;
 
-        let (end, faulty) = read_segment(disk, dir, segment, gaps, is_sealed, report).await?;
+        let (end, faulty) =
+            read_segment(disk, dir, segment, gaps, is_sealed, reading, report).await?;
         segments.extend(faulty);
         // Even where gaps are legal, a summary or the mark can show that one is not compaction's.
         let gap = end.offset..end_offset;
@@ -246,13 +280,26 @@ async fn read_segment(
     segment: &Segment,
     gaps: GapRule,
     is_sealed: bool,
+    reading: &mut Reading,
     report: &mut Inspection,
 ) -> Result<(LogPoint, Option<FaultySegment>)> {
     let base_offset = segment.base_offset;
-    let path = SegmentFile::Log.path(dir, base_offset);
-    let summary = read_summary(disk, dir, base_offset).await?;
+    let is_in_swap = *segment.files_lock.lock().await == Whereabouts::InSwap;
+    let is_sealed = is_sealed && !is_in_swap;
+    let (path, summary) = match is_in_swap {
+        true => (names::swap_file(dir, base_offset), None),
+        false => {
+            (SegmentFile::Log.path(dir, base_offset), read_summary(disk, dir, base_offset).await?)
+        }
+    };
     let file = disk.open(&path, OpenMode::Read).await?;
     let bounds = Bounds::new(segment, disk.stat(&path).await?.len, summary, gaps);
+    report.segments += 1;
+    if let Some(&(end, records, bytes)) = reading.sound.get(&(base_offset, bounds.len)) {
+        (report.records, report.bytes) = (report.records + records, report.bytes + bytes);
+        return Ok((end, None));
+    }
+    let (records_before, bytes_before, mut unreadable) = (report.records, report.bytes, None);
     let mut audit =
         if is_sealed { start_audit(disk, dir, base_offset, bounds.len).await? } else { None };
 
@@ -268,27 +315,38 @@ async fn read_segment(
         };
         let bytes = walk.at.position - batch.len as u64..walk.at.position;
         audit.iter_mut().for_each(|audit| audit.check(bytes.start, &batch));
-        if batch.codec().is_none()
-            && let Err(flaw) =
-                batch.check_records(walk.scanner.bytes_at(bytes.start, batch.len).await?)
-        {
-            damage.push(Damage { bytes, offsets: batch.base_offset..batch.next_offset(), flaw });
-        } else {
-            report.records += u64::from(batch.record_count);
-            report.bytes += batch.len as u64;
+        let stored = walk.scanner.bytes_at(bytes.start, batch.len).await?;
+        let stored = stored.get(..batch.len).ok_or_else(|| Error::MissingOffsets {
+            path: dir.into(),
+            offsets: batch.base_offset..batch.next_offset(),
+        })?;
+        match unpack(&batch, stored, reading.limit, || (path.clone(), bytes.start)) {
+            Err(Error::Corrupt { offsets, .. }) => {
+                damage.push(Damage { bytes, offsets, flaw: Flaw::BadRecords });
+                continue;
+            }
+            Err(cause) => drop(unreadable.get_or_insert(cause)),
+            Ok(_) => {}
         }
+        report.records += u64::from(batch.record_count);
+        report.bytes += batch.len as u64;
     }
-    report.segments += 1;
     report
         .findings
         .extend(damage.iter().map(|damage| Finding::Damage { cause: damage.error(&path) }));
 
     let indexes_are_sound = (!is_sealed || audit.is_some_and(|audit| audit.passes(walk.at.offset)))
-        && matches_summary(disk, dir, base_offset, summary).await?;
+        && (is_in_swap || matches_summary(disk, dir, base_offset, summary).await?);
     if damage.is_empty() && !indexes_are_sound {
         report.findings.push(Finding::BadIndexes { path });
     }
     let is_faulty = !damage.is_empty() || !indexes_are_sound;
+    if let Some(cause) = unreadable {
+        report.findings.push(Finding::Incomplete { path: dir.into(), cause });
+    } else if is_sealed && !is_faulty {
+        let (records, bytes) = (report.records - records_before, report.bytes - bytes_before);
+        reading.sound.insert((base_offset, bounds.len), (walk.at, records, bytes));
+    }
     Ok((walk.at, is_faulty.then_some(FaultySegment { base_offset, len: walk.at.position, damage })))
 }
 

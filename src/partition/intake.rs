@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Waker};
 use std::time::Duration;
@@ -51,6 +52,19 @@ pub(crate) struct Lane {
     end: u64,
 }
 
+/// Wakes the senders of failed appends when it is dropped, which must be outside any lock.
+pub(super) struct Fallout {
+    chunks: VecDeque<Chunk>,
+    failed: Arc<Generation>,
+}
+
+impl Drop for Fallout {
+    fn drop(&mut self) {
+        self.chunks.clear();
+        self.failed.wake_failed();
+    }
+}
+
 /// What the writer is ready for.
 #[derive(Clone, Copy)]
 pub(super) enum Appetite {
@@ -67,14 +81,16 @@ pub(super) enum Appetite {
 pub(super) struct Intake {
     resources: Arc<Resources>,
     dir: Arc<Path>,
-    /// The largest batch, and the setting that says so.
-    size_limit: (u64, &'static str),
-    merge_limit: usize,
+    /// A copy of the state's `size_limit`, to check without the lock.
+    largest_batch: AtomicU64,
     chunk_len: usize,
     state: Mutex<State>,
 }
 
 struct State {
+    /// The largest batch, and the setting that says so.
+    size_limit: (u64, &'static str),
+    merge_limit: usize,
     full: VecDeque<Chunk>,
     full_bytes: usize,
     open: Option<Chunk>,
@@ -117,12 +133,12 @@ impl State {
     }
 
     #[inline(always)]
-    fn try_merge(&mut self, record: &Measured<'_>, limit: usize) -> bool {
+    fn try_merge(&mut self, record: &Measured<'_>) -> bool {
         let (Some(chunk), Some((builder, _))) = (&mut self.open, &mut self.merging) else {
             return false;
         };
         let room = &mut chunk.buffer[chunk.len..];
-        let limit = limit.min(room.len());
+        let limit = self.merge_limit.min(room.len());
         // The shard read this memory last, and unlocking waits for every write to it.
         let ahead = builder.len() + PREFETCH_DISTANCE;
         let is_merged = builder.try_push(&mut room[..limit], record);
@@ -189,17 +205,15 @@ impl Intake {
         settings: &LogSettings,
         log_end: &Arc<Watermark>,
     ) -> Self {
-        let size_limit = (settings.max_message_bytes, "max.message.bytes")
-            .min((settings.segment_bytes, "segment.bytes"))
-            .min((resources.largest_batch() as u64, "memory.budget"));
-        let merge_limit = resources.options.merge_bytes.min(size_limit.0 as usize);
-        Self {
+        let merge_bytes = resources.options.merge_bytes.min(resources.largest_batch());
+        let intake = Self {
             resources: Arc::clone(resources),
             dir: Arc::clone(dir),
-            size_limit,
-            merge_limit,
-            chunk_len: merge_limit.max(SMALLEST_CHUNK),
+            largest_batch: AtomicU64::new(0),
+            chunk_len: merge_bytes.max(SMALLEST_CHUNK),
             state: Mutex::new(State {
+                size_limit: (0, ""),
+                merge_limit: 0,
                 full: VecDeque::new(),
                 full_bytes: 0,
                 open: None,
@@ -212,7 +226,19 @@ impl Intake {
                 writer: None,
                 appetite: Appetite::Nothing,
             }),
-        }
+        };
+        intake.set_limits(settings);
+        intake
+    }
+
+    pub fn set_limits(&self, settings: &LogSettings) {
+        let size_limit = (settings.max_message_bytes, "max.message.bytes")
+            .min((settings.segment_bytes, "segment.bytes"))
+            .min((self.resources.largest_batch() as u64, "memory.budget"));
+        let mut state = self.state();
+        state.size_limit = size_limit;
+        state.merge_limit = self.resources.options.merge_bytes.min(size_limit.0 as usize);
+        self.largest_batch.store(size_limit.0, Ordering::Relaxed);
     }
 
     #[inline]
@@ -239,8 +265,8 @@ impl Intake {
         lane: &mut Lane,
         reserved: &mut Option<std::io::Result<Buffer>>,
     ) -> Result<Ticket> {
-        let (limit, setting) = self.size_limit;
-        if append.len as u64 > limit {
+        if append.len as u64 > self.largest_batch.load(Ordering::Relaxed) {
+            let (limit, setting) = self.state().size_limit;
             return Err(Error::TooLarge { bytes: append.len as u64, limit, setting });
         }
         // A large batch is encoded outside the lock, and checksummed while it is in cache.
@@ -254,15 +280,16 @@ impl Intake {
 
         let mut state = self.state();
         state.check(lane, append.count)?;
+        if let Some(expected) = append.expected_offset.filter(|&at| at != state.next_offset) {
+            let path = self.dir.to_path_buf();
+            return Err(Error::UnexpectedOffset { path, expected, next: state.next_offset });
+        }
         if let Some(mut chunk) = large {
             batch::set_base_offset(&mut chunk.buffer, state.next_offset);
             state.end_chunk();
             state.open = Some(chunk);
             state.end_chunk();
-        } else if !append
-            .mergeable()
-            .is_some_and(|record| state.try_merge(record, self.merge_limit))
-        {
+        } else if !append.mergeable().is_some_and(|record| state.try_merge(record)) {
             if state.room() < append.len {
                 let chunk = self.new_chunk(self.chunk_len, reserved)?;
                 state.end_chunk();
@@ -277,7 +304,7 @@ impl Intake {
     #[inline(always)]
     pub fn try_join(&self, record: &Measured<'_>, sync: bool, lane: &mut Lane) -> Option<Ticket> {
         let mut state = self.state();
-        (state.is_open_to(lane) && state.try_merge(record, self.merge_limit))
+        (state.is_open_to(lane) && state.try_merge(record))
             .then(|| Self::issue_ticket(state, 1, sync, lane))
     }
 
@@ -340,6 +367,16 @@ impl Intake {
         }
     }
 
+    /// Resolves once the acknowledged records below `offset` are synced.
+    pub async fn sync_below(&self, offset: u64) -> Result<()> {
+        let generation = self.generation();
+        let end = offset.min(generation.acknowledged());
+        if generation.durable.get() >= end {
+            return Ok(());
+        }
+        self.flush(Some(&Lane { generation: Some(generation), end })).await
+    }
+
     /// Fails if records have been lost and no caller has been told.
     pub fn report_losses(&self) -> Result<()> {
         report_losses(&self.state().failed)
@@ -347,7 +384,7 @@ impl Intake {
 
     pub fn queue_depth(&self) -> u64 {
         let state = self.state();
-        let waiting = state.next_offset - state.generation.acknowledged();
+        let waiting = state.next_offset.saturating_sub(state.generation.acknowledged());
         if state.generation.has_failed() { 0 } else { waiting }
     }
 
@@ -402,13 +439,24 @@ impl Intake {
         self.state().refusal.get_or_insert(error);
     }
 
+    pub fn check_open(&self) -> Result<()> {
+        self.state().refusal.clone().map_or(Ok(()), Err)
+    }
+
     /// Fails every append that is not acknowledged, and gives their offsets out again.
     pub fn fail_unacknowledged(&self, failure: Failure) {
+        drop(self.start_again(failure, || ()));
+    }
+
+    /// Like `fail_unacknowledged`. `lower_end` runs once the outcome of every ticket is settled,
+    /// and before another is issued.
+    pub fn start_again(&self, failure: Failure, lower_end: impl FnOnce()) -> Fallout {
         let mut state = self.state();
         state.end_chunk();
         let chunks = std::mem::take(&mut state.full);
         let failed = Arc::clone(&state.generation);
         failed.fail(failure, state.next_offset);
+        lower_end();
         state.failed.retain(|earlier| earlier.unheard_loss().is_some());
         if state.failed.len() < MOST_FAILURES_KEPT {
             state.failed.push(Arc::clone(&failed));
@@ -417,13 +465,11 @@ impl Intake {
         }
         // A closed or fenced partition keeps its generation, so that later flushes fail too.
         if state.refusal.is_none() {
-            state.next_offset = failed.acknowledged();
             state.generation = failed.successor();
+            state.next_offset = state.generation.acknowledged();
         }
         (state.full_bytes, state.flush_to) = (0, 0);
-        drop(state);
-        drop(chunks);
-        failed.wake_failed();
+        Fallout { chunks, failed }
     }
 
     /// Gives back the room that a burst made the queue take.

@@ -40,7 +40,7 @@ fn most_new_entries(settings: &LogSettings) -> usize {
 impl LiveSegment {
     pub fn new(log: &Log, contents: &IndexContents) -> Result<Arc<Self>> {
         let buffer = |entries: &[u8], entry_len: usize| {
-            let len = entries.len() + most_new_entries(&log.settings) * entry_len;
+            let len = entries.len() + most_new_entries(&log.settings()) * entry_len;
             let mut buffer = reserve_pages(len)
                 .map_err(|cause| Error::io(Operation::Allocate, &log.dir, cause))?;
             buffer[..entries.len()].copy_from_slice(entries);
@@ -60,6 +60,13 @@ impl LiveSegment {
 
     pub fn acknowledge(&self, extent: Extent) {
         unpoisoned(self.state.write()).acknowledged = extent;
+    }
+
+    /// Always so for our own writer, which rolls in time.
+    pub fn has_room_for(&self, extent: &Extent) -> bool {
+        let state = unpoisoned(self.state.read());
+        extent.offset_index_len() <= state.offsets.len()
+            && extent.time_index_len() <= state.times.len()
     }
 
     /// Stores the entries that are the last of `extent`.

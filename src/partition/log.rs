@@ -6,10 +6,15 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, Guard};
 
+use super::custody::Keep;
+use super::follow::Follower;
 use super::intake::{Intake, Lane};
+use super::mark::MarkFile;
+use super::orders::OrderSender;
 use super::probe::CacheProbe;
+use super::recovery::Recovered;
 use super::segment::Segment;
 use super::segments::Segments;
 use super::ticket::Failure;
@@ -20,15 +25,24 @@ use crate::sync::{Watermark, unpoisoned};
 
 pub(crate) struct Log {
     pub dir: Arc<Path>,
-    pub(super) settings: LogSettings,
+    /// Replaced only between pipelines.
+    settings: ArcSwap<LogSettings>,
     pub resources: Arc<Resources>,
     pub(super) intake: Intake,
+    pub(super) orders: OrderSender,
     /// Replaced before `end` moves into a new segment.
     pub(super) segments: ArcSwap<Segments>,
-    pub(super) start_offset: u64,
+    replacing_segments: Mutex<()>,
+    /// Rises just before the snapshot of that edition is stored. So while it stays the same, all
+    /// that a reader sees belongs together.
+    edition: AtomicU64,
+    pub(super) mark: MarkFile,
+    pub(super) keep: Keep,
+    /// Present if the engine is read-only.
+    pub(super) follower: Option<Box<Follower>>,
     /// The offset after the last acknowledged record. Readers see nothing beyond it.
     pub(super) end: Arc<Watermark>,
-    pub(super) gaps: GapRule,
+    pub(super) gapless_from: AtomicU64,
     /// Readers that have caught up with the end, for whom a longer tail is kept in memory.
     pub(super) followers: AtomicUsize,
     /// Sealed segments whose index files could not be written, to try again when quiet.
@@ -39,9 +53,11 @@ pub(crate) struct Log {
     pub(super) cache_probe: CacheProbe,
     widest_batch: AtomicU64,
     unreadable: OnceLock<Error>,
+    /// Readers and the janitor can fence it too, and the writer must then acknowledge no more.
+    pub(super) fenced_by: OnceLock<Box<Error>>,
 }
 
-/// Where offsets may skip. Kafka's compacted logs have gaps; what we append has none.
+/// Where offsets may skip. Kafka's compacted logs have gaps; what we write has none.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct GapRule {
     pub gapless_from: u64,
@@ -59,31 +75,63 @@ impl Log {
         dir: Arc<Path>,
         settings: LogSettings,
         resources: Arc<Resources>,
-        segments: Vec<Arc<Segment>>,
-        offsets: Range<u64>,
-        gaps: GapRule,
+        recovered: &Recovered,
+        orders: OrderSender,
     ) -> Arc<Self> {
-        let end = Arc::new(Watermark::new(offsets.end));
+        let (mark, end) = (recovered.mark, Arc::new(Watermark::new(recovered.end.offset)));
+        let segments = Segments::new(recovered.segments.clone(), mark.start_offset);
         Arc::new(Self {
             intake: Intake::new(&resources, &dir, &settings, &end),
+            orders,
+            mark: MarkFile::new(&dir, mark, recovered.mark_is_stored),
+            keep: Keep::new(recovered.leftovers.clone()),
+            follower: resources.options.is_read_only.then(Box::default),
             dir,
-            settings,
+            settings: ArcSwap::from_pointee(settings),
             resources,
-            segments: ArcSwap::from_pointee(Segments::new(segments)),
-            start_offset: offsets.start,
+            segments: ArcSwap::from_pointee(segments),
+            replacing_segments: Mutex::default(),
+            edition: AtomicU64::new(0),
             end,
-            gaps,
+            gapless_from: AtomicU64::new(mark.gapless_from),
             followers: AtomicUsize::new(0),
             owed_indexes: Mutex::default(),
             is_settled: AtomicBool::new(false),
             cache_probe: CacheProbe::default(),
             widest_batch: AtomicU64::new(1),
             unreadable: OnceLock::new(),
+            fenced_by: OnceLock::new(),
         })
     }
 
     pub fn offsets(&self) -> Range<u64> {
-        self.start_offset..self.end.get()
+        let start = self.segments.load().start_offset;
+        start..self.end.get().max(start)
+    }
+
+    #[inline]
+    pub fn end_offset(&self) -> u64 {
+        self.end.get()
+    }
+
+    #[inline]
+    pub(super) fn settings(&self) -> Guard<Arc<LogSettings>> {
+        self.settings.load()
+    }
+
+    pub(super) fn set_settings(&self, settings: LogSettings) {
+        self.intake.set_limits(&settings);
+        self.settings.store(Arc::new(settings));
+    }
+
+    #[inline]
+    pub(super) fn gaps(&self) -> GapRule {
+        GapRule { gapless_from: self.gapless_from.load(Ordering::Relaxed) }
+    }
+
+    #[inline]
+    pub(super) fn edition(&self) -> u64 {
+        self.edition.load(Ordering::SeqCst)
     }
 
     #[inline]
@@ -111,6 +159,11 @@ impl Log {
         self.intake.flush(lane)
     }
 
+    /// Resolves once the acknowledged records below `offset` are synced.
+    pub async fn sync_below(&self, offset: u64) -> Result<()> {
+        self.intake.sync_below(offset).await
+    }
+
     /// Records admitted and not yet acknowledged.
     pub fn queue_depth(&self) -> u64 {
         self.intake.queue_depth()
@@ -125,20 +178,24 @@ impl Log {
         self.unreadable.get().is_none()
     }
 
+    pub fn is_deleted(&self) -> bool {
+        self.keep.is_deleted.load(Ordering::Relaxed)
+    }
+
     #[inline]
     pub fn check_readable(&self) -> Result<()> {
         self.unreadable.get().map_or(Ok(()), |error| Err(error.clone()))
     }
 
-    /// The most offsets that any batch read so far has spanned. Seeks size their reads by it.
+    /// The most records that any batch read so far has held. Seeks size their reads by it.
     pub(super) fn widest_batch(&self) -> u64 {
         self.widest_batch.load(Ordering::Relaxed)
     }
 
-    pub(super) fn note_batch_width(&self, offsets: u64) {
+    pub(super) fn note_batch_width(&self, records: u64) {
         // Checked first, so that readers do not pass the cache line back and forth.
-        if offsets > self.widest_batch() {
-            self.widest_batch.fetch_max(offsets, Ordering::Relaxed);
+        if records > self.widest_batch() {
+            self.widest_batch.fetch_max(records, Ordering::Relaxed);
         }
     }
 
@@ -148,10 +205,16 @@ impl Log {
 
     /// Refuses appends until the engine is reopened, and gives the error that they will get.
     pub(super) fn fence(&self, cause: Error) -> Error {
-        let error = Error::Fenced { path: self.dir.to_path_buf(), cause: Box::new(cause) };
+        let cause = self.fenced_by.get_or_init(|| cause.into()).clone();
+        let error = Error::Fenced { path: self.dir.to_path_buf(), cause };
         tracing::error!(%error, "partition fenced");
         self.intake.refuse(error.clone());
         error
+    }
+
+    /// For a sync of the directory or the mark, which may have been the only report of lost writes.
+    pub(super) fn fence_if_sync_failed(&self, result: Result<()>) -> Result<()> {
+        result.map_err(|error| if error.is_failed_sync() { self.fence(error) } else { error })
     }
 
     /// Ends all use of the partition, and lets go of its files.
@@ -165,7 +228,36 @@ impl Log {
 
     /// Adds a new last segment, or replaces the one with the same base offset.
     pub(super) fn publish(&self, segment: Arc<Segment>) {
-        self.segments.store(Arc::new(self.segments.load().with(segment)));
+        let _replacing = unpoisoned(self.replacing_segments.lock());
+        let mut draft = self.segments.load().draft();
+        draft.put(segment);
+        self.segments.store(Arc::new(draft));
+    }
+
+    /// Publishes a new edition. The files that it drops must be left alone until this returns.
+    pub(super) fn revise<T>(&self, change: impl FnOnce(&mut Segments) -> T) -> T {
+        let replacing = unpoisoned(self.replacing_segments.lock());
+        let mut draft = self.segments.load().draft();
+        draft.edition = self.edition.fetch_add(1, Ordering::SeqCst) + 1;
+        let outcome = change(&mut draft);
+        self.segments.store(Arc::new(draft));
+        drop(replacing);
+        self.end.wake_all();
+        outcome
+    }
+
+    /// The newest snapshot, even if it is being stored just now.
+    pub(super) fn newest_segments(&self) -> Arc<Segments> {
+        let _replacing = unpoisoned(self.replacing_segments.lock());
+        self.segments.load_full()
+    }
+
+    pub fn out_of_range(&self, offset: u64) -> Error {
+        Error::OffsetOutOfRange { path: self.dir.to_path_buf(), offset, valid: self.offsets() }
+    }
+
+    pub(super) fn truncated(&self, offset: u64) -> Error {
+        Error::Truncated { path: self.dir.to_path_buf(), offset }
     }
 
     pub(super) fn missing(&self, offsets: Range<u64>) -> Error {

@@ -9,7 +9,6 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -22,13 +21,12 @@ use super::index_files::IndexContents;
 use super::intake::{Appetite, Chunk};
 use super::linger::Linger;
 use super::live::LiveSegment;
-use super::mark::MarkFile;
 use super::roll::{self, Lifetime, Spare};
 use super::segment::Segment;
 use super::segment_writer::SegmentWriter;
 use super::tail::Tail;
 use super::ticket::Generation;
-use super::{Log, TimestampType};
+use super::{Log, LogSettings, TimestampType};
 use crate::error::{Error, Result};
 use crate::format::batch::{self, BatchHeader};
 use crate::format::names::SegmentFile;
@@ -55,6 +53,8 @@ pub(super) struct Ending {
     /// Nothing from this offset on was written.
     pub staged_offset: u64,
     pub fault: Option<Fault>,
+    /// Why a roll that no append needed was given up.
+    pub roll_failure: Option<Error>,
     pub last_active: Duration,
 }
 
@@ -73,6 +73,7 @@ struct Successor {
 
 pub(super) struct Pipeline {
     log: Arc<Log>,
+    settings: Arc<LogSettings>,
     disk: Disk,
     generation: Arc<Generation>,
     head: Head,
@@ -83,6 +84,7 @@ pub(super) struct Pipeline {
     rolls_often: bool,
     spare_not_before: Duration,
     roll_reason: Option<&'static str>,
+    roll_failure: Option<Error>,
     chores: Chores,
     linger: Linger,
     /// Taken from the intake and stamped, and waiting for a segment.
@@ -99,18 +101,13 @@ pub(super) struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(
-        log: &Arc<Log>,
-        disk: &Disk,
-        head: Head,
-        writer: SegmentWriter,
-        mark: &Rc<MarkFile>,
-    ) -> Self {
+    pub fn new(log: &Arc<Log>, disk: &Disk, head: Head, writer: SegmentWriter) -> Self {
         Self {
             log: Arc::clone(log),
+            settings: Arc::clone(&log.settings()),
             disk: disk.clone(),
             generation: log.intake.generation(),
-            chores: Chores::new(log, disk, mark, head.indexed_len.unwrap_or(0)),
+            chores: Chores::new(log, disk, head.indexed_len.unwrap_or(0)),
             head,
             writer,
             successor: None,
@@ -118,6 +115,7 @@ impl Pipeline {
             rolls_often: false,
             spare_not_before: Duration::ZERO,
             roll_reason: None,
+            roll_failure: None,
             linger: Linger::default(),
             incoming: VecDeque::new(),
             flush_to: 0,
@@ -128,6 +126,11 @@ impl Pipeline {
             is_stopping: false,
             fault: None,
         }
+    }
+
+    /// Has it roll before it writes anything. The head must have records.
+    pub fn roll_first(&mut self) {
+        self.roll_reason = Some(TIMER);
     }
 
     /// Runs until the partition goes quiet or fails. Once `stop` resolves, it ends as soon as all
@@ -156,6 +159,7 @@ impl Pipeline {
             live: Arc::clone(&self.writer.live),
             head: self.head,
             fault: self.fault,
+            roll_failure: self.roll_failure,
             last_active: self.last_active,
         }
     }
@@ -205,6 +209,9 @@ impl Pipeline {
         if let Err(error) = self.chores.poll(cx) {
             self.fail_for_good(error);
         }
+        if let Some(cause) = self.log.fenced_by.get() {
+            self.fail_for_good(Error::clone(cause));
+        }
     }
 
     fn acknowledge(&mut self, now: Duration) {
@@ -223,8 +230,7 @@ impl Pipeline {
         if self.writer.synced.end == self.writer.acknowledged.end {
             self.flush_deadline = None;
         } else if self.flush_to < self.writer.acknowledged.end.offset {
-            self.flush_deadline
-                .get_or_insert(now + Duration::from_millis(self.log.settings.flush_ms));
+            self.flush_deadline.get_or_insert(now + Duration::from_millis(self.settings.flush_ms));
         }
     }
 
@@ -235,9 +241,7 @@ impl Pipeline {
         let Some(Successor { writer, lifetime, .. }) = self.successor.take_if(is_ready) else {
             return false;
         };
-        let base_offset = writer.staged.end.segment;
-        let segment =
-            Segment::stored(base_offset..base_offset, None).to_live(Arc::clone(&writer.live));
+        let segment = Segment::live(Arc::clone(&writer.live));
         self.log.publish(Arc::clone(&segment));
         self.log.resources.counters().rolls += 1;
         let old_head =
@@ -267,7 +271,7 @@ impl Pipeline {
         let already = self.incoming.len();
         let flush_to = self.log.intake.take(appetite, max_bytes, &mut self.incoming, cx);
         self.flush_to = self.flush_to.max(flush_to);
-        let uses_our_clock = self.log.settings.timestamp_type == TimestampType::LogAppendTime;
+        let uses_our_clock = self.settings.timestamp_type == TimestampType::LogAppendTime;
         for chunk in self.incoming.range_mut(already..) {
             stamp(chunk, uses_our_clock.then(|| self.disk.host().wall_clock()));
         }
@@ -304,7 +308,8 @@ impl Pipeline {
         };
         let mut fitted = 0;
         while let Ok(batch) = BatchHeader::parse(&chunk.buffer[fitted..chunk.len]) {
-            self.roll_reason = roll::reason_to_roll(&self.log, &writer.staged, lifetime, &batch);
+            self.roll_reason =
+                roll::reason_to_roll(&self.settings, &writer.staged, lifetime, &batch);
             if self.roll_reason.is_some() {
                 break;
             }
@@ -320,7 +325,7 @@ impl Pipeline {
         }
         let end = writer.staged.end.offset;
         let unsynced = end - self.last_sync_point.max(writer.synced.end.offset);
-        chunk.needs_sync |= unsynced >= self.log.settings.flush_messages;
+        chunk.needs_sync |= unsynced >= self.settings.flush_messages;
         if chunk.needs_sync {
             self.last_sync_point = end;
         }
@@ -335,7 +340,7 @@ impl Pipeline {
         let len = self.writer.staged.end.position;
         let is_due = self.roll_reason.is_some();
         let Some(spare) = &mut self.spare else {
-            let is_near = self.rolls_often || len >= self.log.settings.segment_bytes / 2;
+            let is_near = self.rolls_often || len >= self.settings.segment_bytes / 2;
             let start = is_due || (is_near && !self.is_stopping && now >= self.spare_not_before);
             if start {
                 self.spare = Some(maybe_done(
@@ -358,6 +363,7 @@ impl Pipeline {
             } else {
                 tracing::warn!(%error, "cannot prepare the next segment");
                 (self.roll_reason, self.spare_not_before) = (None, now + ROLL_RETRY);
+                self.roll_failure = Some(error);
             }
         }
         true

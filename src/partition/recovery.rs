@@ -1,4 +1,5 @@
-//! Works out where a partition's log ends. It changes no byte; the `Cut` that it returns does.
+//! Works out where a partition's log ends. Beyond finishing what was `Interrupted`, it changes no
+//! byte; the `Cut` that it returns does.
 //!
 //! | Found | Meaning |
 //! |---|---|
@@ -14,16 +15,18 @@ use std::{fmt, io};
 
 use super::cut::{Cut, Excess};
 use super::index_files::read_summary;
+use super::interrupted::Interrupted;
 use super::log::GapRule;
+use super::mark::StoredMark;
 use super::scanner::Scanner;
 use super::segment::Segment;
 use super::walk::{Bounds, Step, Walk, old_format};
 use crate::error::{Error, Operation, Result};
 use crate::format::batch::{BatchHeader, Flaw};
-use crate::format::checkpoint::{Mark, Unreadable};
+use crate::format::checkpoint::Mark;
 use crate::format::extent::{Extent, LogPoint};
-use crate::format::names::{MARK_FILE, SegmentFile};
-use crate::io::{Advice, Disk, OpenMode, if_found};
+use crate::format::names::{self, MARK_FILE, SegmentFile};
+use crate::io::{Advice, DirEntry, Disk, OpenMode, if_found};
 
 /// Something that opening the engine found or did.
 #[derive(Clone, Debug)]
@@ -118,22 +121,25 @@ pub(super) struct Recovered {
     pub unindexed: Vec<u64>,
     /// Segments that are known only by their summaries.
     pub vanished: Vec<u64>,
+    /// Segments below the start of the log whose files have yet to be removed.
+    pub leftovers: Vec<u64>,
+    /// Read-only, it can end where a truncation that is under way starts.
+    pub is_truncating: bool,
     /// Set if the end of the log is lost, so that there is nowhere to append.
     pub damage: Option<Error>,
 }
 
 impl Recovered {
+    /// For a partition that could not be recovered.
+    pub fn nothing() -> Self {
+        Self { segments: Vec::new(), ..Self::new_partition(0) }
+    }
+
     pub fn new_partition(segment_created: i64) -> Self {
         let end = LogPoint::start_of(0);
         Self {
             segments: vec![Segment::stored(0..0, Some(0))],
-            mark: Mark {
-                sequence: 0,
-                durable: end,
-                segment_created,
-                start_offset: 0,
-                gapless_from: 0,
-            },
+            mark: Mark::first(end, segment_created),
             mark_is_stored: false,
             end,
             segment_created,
@@ -141,9 +147,61 @@ impl Recovered {
             cut: Cut::default(),
             unindexed: Vec::new(),
             vanished: Vec::new(),
+            leftovers: Vec::new(),
+            is_truncating: false,
             damage: None,
         }
     }
+}
+
+/// The files of a partition, as they are once all work in progress is done.
+struct Listing {
+    mark: StoredMark,
+    files: BTreeSet<(u64, SegmentFile)>,
+    leftovers: Vec<u64>,
+    /// It is nothing unless the access is read-only.
+    interrupted: Interrupted,
+}
+
+fn segment_files(entries: &[DirEntry]) -> BTreeSet<(u64, SegmentFile)> {
+    entries.iter().filter_map(|entry| SegmentFile::parse(&entry.name)).collect()
+}
+
+fn log_bases(files: &BTreeSet<(u64, SegmentFile)>) -> Vec<u64> {
+    files.iter().filter(|(_, kind)| *kind == SegmentFile::Log).map(|(base, _)| *base).collect()
+}
+
+async fn list(
+    disk: &Disk,
+    dir: &Path,
+    access: Access,
+    events: &mut Vec<RecoveryEvent>,
+) -> Result<Listing> {
+    // The mark first, so that the listing has its segment even beside a running writer.
+    let mut mark = StoredMark::read(disk, dir).await?;
+    if matches!(mark, StoredMark::Damaged) {
+        events.push(RecoveryEvent::MetadataIgnored { path: dir.join(MARK_FILE) });
+    }
+    let mut entries = disk.list(dir).await?;
+    let mut interrupted = Interrupted::find(disk, dir, &entries, events).await?;
+    if access != Access::ReadOnly && !interrupted.is_nothing() {
+        let bases = log_bases(&segment_files(&entries));
+        let finishing = std::mem::take(&mut interrupted);
+        finishing.finish(&disk.strict(), dir, &bases, mark.get()).await?;
+        (mark, entries) = (StoredMark::read(disk, dir).await?, disk.list(dir).await?);
+    }
+    let mut files = segment_files(&entries);
+    files.retain(|&(base, _)| !interrupted.condemns(base));
+    files.extend(interrupted.swaps.iter().map(|swap| (swap.start, SegmentFile::Log)));
+
+    let start = mark.get().map_or(0, |mark| mark.start_offset.min(mark.durable.segment));
+    let first_base = log_bases(&files).into_iter().rfind(|&base| base <= start).unwrap_or(0);
+    files.retain(|&(base, _)| base >= first_base);
+    let numbered = entries.iter().filter_map(|entry| names::parse_numbered(&entry.name));
+    let mut leftovers: Vec<_> =
+        numbered.map(|(base, _)| base).filter(|&base| base < first_base).collect();
+    leftovers.dedup();
+    Ok(Listing { mark, files, leftovers, interrupted })
 }
 
 pub(super) async fn recover(
@@ -152,13 +210,8 @@ pub(super) async fn recover(
     access: Access,
     events: &mut Vec<RecoveryEvent>,
 ) -> Result<Recovered> {
-    // The mark first, so that the listing has its segment even beside a running writer.
-    let stored_mark = read_mark(disk, dir, events).await?;
-    let entries = disk.list(dir).await?;
-    let files: BTreeSet<_> =
-        entries.iter().filter_map(|entry| SegmentFile::parse(&entry.name)).collect();
-    let logs = files.iter().filter(|(_, kind)| *kind == SegmentFile::Log);
-    let mut bases: Vec<u64> = logs.map(|(base, _)| *base).collect();
+    let Listing { mark, files, leftovers, interrupted } = list(disk, dir, access, events).await?;
+    let (stored_mark, mut bases) = (mark.get(), log_bases(&files));
 
     let vestige = match stored_mark {
         Some(_) => None,
@@ -180,13 +233,15 @@ pub(super) async fn recover(
 
     let (mut durable, summarised) = durable_point(disk, dir, &files, stored_mark).await?;
     let mut cut = Cut::default();
+    let truncated_to = interrupted.truncation.as_ref().map(|plan| plan.kept);
+    durable = truncated_to.unwrap_or(durable);
     let mut damage = check_present(disk, dir, durable).await?;
     if let Some(&last) = bases.last().filter(|&&last| damage.is_some() && last > durable.segment) {
         // The log went on past the damage, which reads will report.
         (durable, damage) = (LogPoint::start_of(last), None);
     }
     let mut ends = Vec::new();
-    if damage.is_none() {
+    if damage.is_none() && truncated_to.is_none() {
         let unchecked = bases.partition_point(|&base| base < durable.segment);
         if stored_mark.is_none() && access != Access::ReadOnly {
             sync_adopted(disk, dir, &bases[..unchecked]).await?;
@@ -214,16 +269,16 @@ pub(super) async fn recover(
     let first_base = bases.first().copied().unwrap_or(end.offset);
     let start_offset = vestige.map_or(first_base, |(start, _)| start.min(first_base));
     let gapless_from = gapless_from.unwrap_or(end.offset);
-    let first_mark =
-        Mark { sequence: 0, durable: end, segment_created, start_offset, gapless_from };
+    let first_mark = Mark { start_offset, gapless_from, ..Mark::first(end, segment_created) };
 
     let known_len =
         |base| ends.iter().chain([&end]).find(|end| end.segment == base).map(|end| end.position);
     let end_offsets = bases.iter().skip(1).copied().chain([end.offset]);
-    let segments = bases
-        .iter()
-        .zip(end_offsets)
-        .map(|(&base, end)| Segment::stored(base..end, known_len(base)));
+    let segments =
+        bases.iter().zip(end_offsets).map(|(&base, end)| match interrupted.condemns(base) {
+            true => Segment::in_swap(base..end),
+            false => Segment::stored(base..end, known_len(base)),
+        });
     let lacks_indexes = |base| {
         [SegmentFile::OffsetIndex, SegmentFile::TimeIndex]
             .iter()
@@ -237,7 +292,7 @@ pub(super) async fn recover(
     Ok(Recovered {
         segments: segments.collect(),
         mark: stored_mark.unwrap_or(first_mark),
-        mark_is_stored: stored_mark.is_some(),
+        mark_is_stored: matches!(mark, StoredMark::Sound(_)),
         end,
         segment_created,
         indexed_len: summarised
@@ -246,25 +301,10 @@ pub(super) async fn recover(
         cut,
         unindexed: sealed.filter(|&base| base >= durable.segment || lacks_indexes(base)).collect(),
         vanished: vanished.map(|(base, _)| *base).collect(),
+        leftovers,
+        is_truncating: truncated_to.is_some(),
         damage,
     })
-}
-
-async fn read_mark(
-    disk: &Disk,
-    dir: &Path,
-    events: &mut Vec<RecoveryEvent>,
-) -> Result<Option<Mark>> {
-    let path = dir.join(MARK_FILE);
-    match disk.read_file(&path, Mark::FILE_LEN).await?.map(|bytes| Mark::decode_file(&bytes)) {
-        None => Ok(None),
-        Some(Ok(mark)) => Ok(Some(mark)),
-        Some(Err(Unreadable::NewerVersion(version))) => Err(Error::newer_format(path, version)),
-        Some(Err(Unreadable::Damaged)) => {
-            events.push(RecoveryEvent::MetadataIgnored { path });
-            Ok(None)
-        }
-    }
 }
 
 /// The start offset and `gapless_from` of a lost mark, as far as summaries still show them.
@@ -348,7 +388,8 @@ async fn scan_from(
     let mut ends: Vec<LogPoint> = Vec::new();
     for &segment in bases {
         // Reading ahead would cache the preallocated zeros, which stops them being a hole.
-        let file = disk.open(&SegmentFile::Log.path(dir, segment), OpenMode::ReadRandom).await?;
+        let mode = if syncs { OpenMode::ReadRandom } else { OpenMode::ReadDirect };
+        let file = disk.open(&SegmentFile::Log.path(dir, segment), mode).await?;
         let len = disk.stat(file.path()).await?.len;
         let mut scanner = Scanner::new(disk, &file, len);
         let mut end = match ends.last() {

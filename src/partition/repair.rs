@@ -8,8 +8,9 @@
 use std::ops::Range;
 use std::path::Path;
 
+use super::LogSettings;
 use super::cut::keep_aside;
-use super::inspect::{FaultySegment, Finding, Inspection, Survey, survey};
+use super::inspect::{FaultySegment, Finding, Inspection, Reading, Survey, survey};
 use super::mark::MarkFile;
 use super::recovery::Access;
 use crate::error::Result;
@@ -19,15 +20,25 @@ use crate::format::names::SegmentFile;
 use crate::io::{Disk, OpenMode};
 
 /// The caller holds the directory's lock, and opens the partition afterwards to index it.
-pub(crate) async fn repair(disk: &Disk, dir: &Path, report: &mut Inspection) {
-    if let Err(cause) = try_repair(disk, dir, report).await {
+pub(crate) async fn repair(
+    disk: &Disk,
+    dir: &Path,
+    settings: &LogSettings,
+    report: &mut Inspection,
+) {
+    if let Err(cause) = try_repair(disk, dir, settings, report).await {
         report.findings.push(Finding::Incomplete { path: dir.into(), cause });
     }
 }
 
-async fn try_repair(disk: &Disk, dir: &Path, report: &mut Inspection) -> Result<()> {
+async fn try_repair(
+    disk: &Disk,
+    dir: &Path,
+    settings: &LogSettings,
+    report: &mut Inspection,
+) -> Result<()> {
     let Some(Survey { mut recovered, segments, missing }) =
-        survey(disk, dir, Access::Repair, report).await?
+        survey(disk, dir, Access::Repair, &mut Reading::new(settings), report).await?
     else {
         disk.make_dir(dir).await?;
         disk.sync_dir(dir.parent().unwrap_or(dir)).await?;

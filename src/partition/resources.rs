@@ -30,6 +30,7 @@ pub enum Mapping {
 /// One shard's part of the engine's settings.
 #[derive(Clone, Copy)]
 pub(crate) struct Options {
+    pub is_read_only: bool,
     pub direct: bool,
     pub mapping: Mapping,
     pub merge_bytes: usize,

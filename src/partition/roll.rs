@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::live::LiveSegment;
 use super::segment::Segment;
-use super::{Log, preallocation};
+use super::{Log, LogSettings, preallocation};
 use crate::error::Result;
 use crate::format::batch::BatchHeader;
 use crate::format::extent::Extent;
@@ -29,14 +29,14 @@ pub(super) struct Lifetime {
 
 impl Lifetime {
     pub fn new(log: &Log, base_offset: u64, created: i64) -> Self {
-        let settings = &log.settings;
+        let settings = log.settings();
+        let max_age_ms = settings.max_segment_age_ms();
         // A hash spreads partitions as well as a draw would, and is the same after a restart.
         let name = log.dir.file_name().unwrap_or_default().as_bytes();
         let hash = crc32c::crc32c_append(crc32c::crc32c(name), &base_offset.to_be_bytes());
-        let jitter = (u128::from(hash)
-            * u128::from(settings.segment_jitter_ms.min(settings.segment_ms)))
-            >> 32;
-        Self { created, max_age_ms: (settings.segment_ms - jitter as u64) as i64 }
+        let jitter =
+            (u128::from(hash) * u128::from(settings.segment_jitter_ms.min(max_age_ms))) >> 32;
+        Self { created, max_age_ms: (max_age_ms - jitter as u64) as i64 }
     }
 
     /// How long until the timer rolls the segment, if it has records by then.
@@ -48,12 +48,11 @@ impl Lifetime {
 
 /// Kafka's rules: why `batch` must go in a new segment, if it must.
 pub(super) fn reason_to_roll(
-    log: &Log,
+    settings: &LogSettings,
     segment: &Extent,
     lifetime: Lifetime,
     batch: &BatchHeader,
 ) -> Option<&'static str> {
-    let settings = &log.settings;
     let index_slots = |entry_len: usize| settings.segment_index_bytes / entry_len as u64;
     // Where Kafka falls back on the wall clock, the timer has the same effect.
     let age = batch.max_timestamp.saturating_sub(segment.first_timestamp);
@@ -85,7 +84,7 @@ pub(super) async fn prepare_spare(disk: Disk, log: Arc<Log>, previous_len: u64) 
     // Always a new file: an old one could hold batches that were reported as not stored.
     disk.remove(&path).await?;
     let file = disk.open(&path, OpenMode::Create { direct: log.resources.options.direct }).await?;
-    let wanted = preallocation::first_step(&log.settings, previous_len);
+    let wanted = preallocation::first_step(&log.settings(), previous_len);
     let is_reserved = wanted > 0 && disk.allocate(&file, 0..wanted).await.is_ok();
     Ok(Spare { file, reserved: if is_reserved { wanted } else { 0 } })
 }

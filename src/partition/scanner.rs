@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::batch::{self, BatchHeader, CHECKSUMMED_FROM, Flaw, HEADER_LEN};
 use crate::io::{BLOCK_LEN, Disk, File};
 
@@ -90,6 +90,19 @@ impl<'a> Scanner<'a> {
             return Ok(Err(Flaw::Incomplete));
         }
         Ok(if crc == header.crc { Ok(header) } else { Err(Flaw::BadChecksum) })
+    }
+
+    /// The bytes of a batch that `batch_at` has found at `position`.
+    pub async fn whole_batch(&mut self, position: u64, batch: &BatchHeader) -> Result<&[u8]> {
+        let path = self.file.path();
+        let bytes = self.bytes_at(position, batch.len).await?;
+        // They may have been read again, and what is copied gets a new checksum.
+        batch.verify(bytes).map(|()| &bytes[..batch.len]).map_err(|flaw| Error::Corrupt {
+            path: path.into(),
+            position,
+            offsets: batch.base_offset..batch.next_offset(),
+            reason: flaw.describe(),
+        })
     }
 
     /// Gives `each` the bytes of `range` in pieces. Says whether they were all there.

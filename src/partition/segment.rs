@@ -14,17 +14,29 @@ use super::{Log, Mapping};
 use crate::error::Result;
 use crate::format::extent::{Extent, LogPoint};
 use crate::format::index::Indexes;
-use crate::format::names::SegmentFile;
-use crate::io::{Disk, File, OpenMode};
+use crate::format::names::{self, SegmentFile};
+use crate::io::{Disk, File, OpenMode, if_found};
 
 pub(super) struct Segment {
     pub base_offset: u64,
     kind: Kind,
     /// Held while reading or replacing the index files. It passes to this segment's later forms.
-    pub files_lock: Arc<Mutex<()>>,
+    pub files_lock: Arc<Mutex<Whereabouts>>,
     opened: ArcSwapOption<Opened>,
     recently_used: AtomicBool,
     largest_timestamp: OnceLock<i64>,
+    extent: OnceLock<Box<Extent>>,
+    first_file_len: OnceLock<u64>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Whereabouts {
+    #[default]
+    InPlace,
+    /// It has yet to get its `.log` name, and any index files of that name are another's.
+    InSwap,
+    /// It has left the log, and any files of its name are another's.
+    Gone,
 }
 
 enum Kind {
@@ -49,7 +61,7 @@ enum Index {
 }
 
 impl Segment {
-    fn new(base_offset: u64, kind: Kind, files_lock: Arc<Mutex<()>>) -> Arc<Self> {
+    fn new(base_offset: u64, kind: Kind, files_lock: Arc<Mutex<Whereabouts>>) -> Arc<Self> {
         Arc::new(Self {
             base_offset,
             kind,
@@ -57,11 +69,22 @@ impl Segment {
             opened: ArcSwapOption::empty(),
             recently_used: AtomicBool::new(false),
             largest_timestamp: OnceLock::new(),
+            extent: OnceLock::new(),
+            first_file_len: OnceLock::new(),
         })
     }
 
     pub fn stored(offsets: Range<u64>, len: Option<u64>) -> Arc<Self> {
         Self::new(offsets.start, Kind::Stored { len, end_offset: offsets.end }, Arc::default())
+    }
+
+    pub fn in_swap(offsets: Range<u64>) -> Arc<Self> {
+        let kind = Kind::Stored { len: None, end_offset: offsets.end };
+        Self::new(offsets.start, kind, Arc::new(Whereabouts::InSwap.into()))
+    }
+
+    pub fn live(live: Arc<LiveSegment>) -> Arc<Self> {
+        Self::new(live.acknowledged().end.segment, Kind::Live(live), Arc::default())
     }
 
     pub fn to_live(&self, live: Arc<LiveSegment>) -> Arc<Self> {
@@ -75,6 +98,12 @@ impl Segment {
 
     pub fn close_files(&self) {
         self.opened.store(None);
+    }
+
+    /// After this, nothing opens or writes its files. Reads in progress keep theirs.
+    pub async fn retire(&self) {
+        *self.files_lock.lock().await = Whereabouts::Gone;
+        self.close_files();
     }
 
     pub fn take_recently_used(&self) -> bool {
@@ -111,7 +140,7 @@ impl Segment {
     }
 
     async fn open_on_shard(self: &Arc<Self>, disk: &Disk, log: &Log) -> Result<Arc<Opened>> {
-        let _files = self.files_lock.lock().await;
+        let files = self.files_lock.lock().await;
         if let Some(opened) = self.opened.load_full() {
             return Ok(opened);
         }
@@ -119,10 +148,10 @@ impl Segment {
         log.check_readable()?;
         let opened = Arc::new(match &self.kind {
             Kind::Live(live) => {
-                let file = self.open_log_file(disk, log).await?;
+                let file = self.open_log_file(disk, log, *files).await?;
                 Opened { file, index: Index::Live(Arc::clone(live)), mapped_log: None }
             }
-            Kind::Stored { .. } => self.open_stored(disk, log).await?,
+            Kind::Stored { .. } => self.open_stored(disk, log, *files).await?,
         });
         log.check_readable()?;
         self.opened.store(Some(Arc::clone(&opened)));
@@ -132,8 +161,22 @@ impl Segment {
 
     /// The kernel's read-ahead is off: it would waste the disk on seeks, and pull in blocks that a
     /// direct write is about to change. Cursors read ahead for themselves.
-    async fn open_log_file(&self, disk: &Disk, log: &Log) -> Result<File> {
-        disk.open(&SegmentFile::Log.path(&log.dir, self.base_offset), OpenMode::ReadRandom).await
+    async fn open_log_file(&self, disk: &Disk, log: &Log, files: Whereabouts) -> Result<File> {
+        let (known_len, end_offset) = self.reach();
+        // Cached reads of a file that another process is writing would slow that down.
+        let may_be_growing = log.follower.is_some() && known_len.is_some();
+        let mode = if may_be_growing { OpenMode::ReadDirect } else { OpenMode::ReadRandom };
+        let swap = match files {
+            Whereabouts::InPlace => None,
+            Whereabouts::InSwap => {
+                if_found(disk.open(&names::swap_file(&log.dir, self.base_offset), mode).await)?
+            }
+            Whereabouts::Gone => return Err(log.missing(self.base_offset..end_offset)),
+        };
+        match swap {
+            Some(file) => Ok(file),
+            None => disk.open(&SegmentFile::Log.path(&log.dir, self.base_offset), mode).await,
+        }
     }
 
     /// Its length, unless that is its file's, and the offset that its records are below.
@@ -147,25 +190,60 @@ impl Segment {
         }
     }
 
-    async fn load(&self, disk: &Disk, log: &Log) -> Result<(File, u64, Loaded)> {
-        let file = self.open_log_file(disk, log).await?;
+    async fn load(
+        &self,
+        disk: &Disk,
+        log: &Log,
+        files: Whereabouts,
+    ) -> Result<(File, u64, Loaded)> {
+        let file = self.open_log_file(disk, log, files).await?;
         let file_len = disk.stat(file.path()).await?.len;
-        let loaded = index_files::load(disk, log, self, &file, file_len).await?;
+        // Another process may have compacted it since a reader took its place in it.
+        if log.follower.is_some()
+            && let (None, end_offset) = self.reach()
+            && *self.first_file_len.get_or_init(|| file_len) != file_len
+        {
+            return Err(log.missing(self.base_offset..end_offset));
+        }
+        let summary = match files {
+            Whereabouts::InPlace => {
+                index_files::read_summary(disk, &log.dir, self.base_offset).await?
+            }
+            _ => None,
+        };
+        let loaded = index_files::load(disk, log, self, &file, file_len, summary).await?;
         Ok((file, file_len, loaded))
     }
 
     /// The indexes of all that the segment holds, whether or not its files have them.
     pub async fn load_indexes(&self, disk: &Disk, log: &Log) -> Result<Loaded> {
-        let _files = self.files_lock.lock().await;
+        let files = self.files_lock.lock().await;
         let _load = log.resources.loads.acquire(1).await;
-        Ok(self.load(disk, log).await?.2)
+        Ok(self.load(disk, log, *files).await?.2)
+    }
+
+    /// What it holds, by its summary if it can be.
+    pub async fn extent(&self, disk: &Disk, log: &Log) -> Result<Extent> {
+        let end_offset = match (&self.kind, self.extent.get()) {
+            (Kind::Live(live), _) => return Ok(live.acknowledged()),
+            (_, Some(extent)) => return Ok(**extent),
+            (Kind::Stored { end_offset, .. }, None) => *end_offset,
+        };
+        let extent = match index_files::read_summary(disk, &log.dir, self.base_offset).await? {
+            Some(summary) if summary.extent.end.offset == end_offset => summary.extent,
+            _ => self.load_indexes(disk, log).await?.contents.extent,
+        };
+        Ok(**self.extent.get_or_init(|| extent.into()))
     }
 
     /// Brings the index files up to date. Says whether they were not.
     pub async fn repair_indexes(&self, disk: &Disk, log: &Log) -> Result<bool> {
-        let _files = self.files_lock.lock().await;
+        let files = self.files_lock.lock().await;
+        if *files != Whereabouts::InPlace {
+            return Ok(false);
+        }
         let _load = log.resources.loads.acquire(1).await;
-        let Loaded { contents, is_stored, damage } = self.load(disk, log).await?.2;
+        let Loaded { contents, is_stored, damage } = self.load(disk, log, *files).await?.2;
         match damage {
             Some(damage) => Err(damage),
             None if is_stored => Ok(false),
@@ -173,12 +251,13 @@ impl Segment {
         }
     }
 
-    async fn open_stored(&self, disk: &Disk, log: &Log) -> Result<Opened> {
+    async fn open_stored(&self, disk: &Disk, log: &Log, files: Whereabouts) -> Result<Opened> {
         let (file, file_len, Loaded { contents, mut is_stored, damage }) =
-            self.load(disk, log).await?;
+            self.load(disk, log, files).await?;
+        let may_store = log.is_settled.load(Ordering::Relaxed) && files == Whereabouts::InPlace;
         if let Some(error) = damage {
             tracing::error!(%error, "segment is damaged");
-        } else if !is_stored && !log.is_settled.load(Ordering::Relaxed) {
+        } else if !is_stored && !may_store {
             log.owe_indexes(self.base_offset);
         } else if !is_stored {
             match contents.store(disk, log).await {
@@ -232,7 +311,7 @@ impl Segment {
             Some(summary) if summary.extent.end.offset == end_offset => summary.extent,
             _ => self.open(log).await?.extent(),
         };
-        let whole = log.gaps.allows(extent.end.offset, end_offset);
+        let whole = log.gaps().allows(extent.end.offset, end_offset);
         Ok(*self
             .largest_timestamp
             .get_or_init(|| if whole { extent.largest.timestamp } else { i64::MAX }))
@@ -262,7 +341,7 @@ impl Opened {
         }
     }
 
-    /// Reads part of the extent, and says whether that took the disk. It gives fewer bytes only
+    /// Reads part of the extent, and says whether that missed the cache. It gives fewer bytes only
     /// if the file has been cut short.
     pub async fn read(&self, range: Range<u64>, log: &Log) -> Result<(Bytes, bool)> {
         if let Some(mapped) = &self.mapped_log {
@@ -277,10 +356,13 @@ impl Opened {
             return Ok((tail.into(), false));
         }
         let mut bytes = Vec::with_capacity(file_part + tail.len());
-        log.cache_probe.attempt(|| {
-            log.resources.host.read_cached(&self.file, range.start, file_part, &mut bytes);
-            bytes.len() == file_part
-        });
+        let is_cacheable = !self.file.is_read_directly();
+        if is_cacheable {
+            log.cache_probe.attempt(|| {
+                log.resources.host.read_cached(&self.file, range.start, file_part, &mut bytes);
+                bytes.len() == file_part
+            });
+        }
         let missed = range.start + bytes.len() as u64..range.start + file_part as u64;
         let took_disk = !missed.is_empty();
         if took_disk {
@@ -294,6 +376,6 @@ impl Opened {
         if bytes.len() == file_part {
             bytes.extend_from_slice(&tail);
         }
-        Ok((bytes.into(), took_disk))
+        Ok((bytes.into(), took_disk && is_cacheable))
     }
 }

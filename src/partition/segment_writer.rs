@@ -23,7 +23,7 @@ use super::live::LiveSegment;
 use super::preallocation::Preallocation;
 use crate::error::{Error, Operation, Result};
 use crate::format::batch::BatchHeader;
-use crate::format::extent::Extent;
+use crate::format::extent::{Extent, IndexRule};
 use crate::io::{BLOCK_LEN, Buffer, Disk, File, Op, Pending, Take, WriteAll};
 
 const WRITES_IN_FLIGHT: usize = 4;
@@ -59,6 +59,7 @@ pub(super) struct SegmentWriter {
     pub live: Arc<LiveSegment>,
     /// Of positions and sizes: a block for direct writes, and otherwise 1.
     alignment: u64,
+    index_rule: IndexRule,
     space: Preallocation,
     durable_writes: DurableWrites,
 
@@ -97,7 +98,8 @@ impl SegmentWriter {
             file,
             live,
             alignment: if log.resources.options.direct { BLOCK_LEN as u64 } else { 1 },
-            space: Preallocation::new(&log.settings, position, reserved),
+            index_rule: log.settings().index_rule(),
+            space: Preallocation::new(&log.settings(), position, reserved),
             durable_writes: DurableWrites::default(),
             staged: extent,
             outbound: VecDeque::new(),
@@ -163,7 +165,7 @@ impl SegmentWriter {
 
     /// Indexes the next batch. Its bytes follow through `stage`.
     pub fn add_batch(&mut self, batch: &BatchHeader) {
-        if let Some(entries) = self.staged.add(batch, self.log.settings.index_rule()) {
+        if let Some(entries) = self.staged.add(batch, self.index_rule) {
             self.live.put_entries(&self.staged, entries);
         }
     }

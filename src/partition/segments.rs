@@ -1,6 +1,6 @@
 //! An immutable snapshot of a partition's segments, and the searches over it.
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::{Arc, RwLock};
 
 use super::Log;
@@ -8,8 +8,17 @@ use super::segment::Segment;
 use crate::error::Result;
 use crate::sync::unpoisoned;
 
+/// Beyond this, a reader that has missed them all is told of a lower cut than it need be.
+const MOST_CUTS_KEPT: usize = 64;
+
+#[derive(Default)]
 pub(super) struct Segments {
-    list: Vec<Arc<Segment>>,
+    pub list: Vec<Arc<Segment>>,
+    pub start_offset: u64,
+    /// Rises whenever records are removed or moved, which spoils every reader's place.
+    pub edition: u64,
+    /// The editions that dropped the tail, and where. Both rise.
+    cuts: Vec<(u64, u64)>,
     /// The largest timestamp in each segment and all before it, which unlike the segments' own
     /// is sorted. It grows only as far as time seeks need, since each entry can cost a read.
     running_maximum: RwLock<Vec<i64>>,
@@ -24,17 +33,45 @@ impl Deref for Segments {
 }
 
 impl Segments {
-    pub fn new(list: Vec<Arc<Segment>>) -> Self {
-        Self { list, running_maximum: RwLock::default() }
+    pub fn new(list: Vec<Arc<Segment>>, start_offset: u64) -> Self {
+        Self { list, start_offset, ..Self::default() }
     }
 
-    pub fn with(&self, segment: Arc<Segment>) -> Self {
-        let mut list = self.list.clone();
-        match list.binary_search_by_key(&segment.base_offset, |known| known.base_offset) {
-            Ok(at) => list[at] = segment,
-            Err(at) => list.insert(at, segment),
+    /// For making the next snapshot.
+    pub fn draft(&self) -> Self {
+        let (edition, cuts) = (self.edition, self.cuts.clone());
+        Self { edition, cuts, ..Self::new(self.list.clone(), self.start_offset) }
+    }
+
+    /// Adds a segment, or replaces the one with the same base offset.
+    pub fn put(&mut self, segment: Arc<Segment>) {
+        match self.list.binary_search_by_key(&segment.base_offset, |known| known.base_offset) {
+            Ok(at) => self.list[at] = segment,
+            Err(at) => self.list.insert(at, segment),
         }
-        Self::new(list)
+    }
+
+    /// Takes out those whose base offsets are in `bases`.
+    pub fn take(&mut self, bases: Range<u64>) -> Vec<Arc<Segment>> {
+        self.list.extract_if(.., |segment| bases.contains(&segment.base_offset)).collect()
+    }
+
+    /// Those that start below `offset`.
+    pub fn below(&self, offset: u64) -> &[Arc<Segment>] {
+        &self.list[..self.list.partition_point(|segment| segment.base_offset < offset)]
+    }
+
+    pub fn note_cut(&mut self, offset: u64) {
+        self.cuts.retain(|&(_, earlier)| earlier < offset);
+        self.cuts.push((self.edition, offset));
+        if self.cuts.len() > MOST_CUTS_KEPT {
+            self.cuts[0].1 = self.cuts.remove(0).1;
+        }
+    }
+
+    /// The lowest offset at which the tail has been dropped since `edition`.
+    pub fn cut_since(&self, edition: u64) -> Option<u64> {
+        self.cuts.iter().find(|&&(cut_in, _)| cut_in > edition).map(|&(_, offset)| offset)
     }
 
     /// The last segment that starts at or before `offset`, and the one after it.

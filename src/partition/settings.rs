@@ -1,6 +1,24 @@
 //! The topic settings that a partition goes by.
 
+use crate::format::codec::Compression;
 use crate::format::extent::IndexRule;
+
+/// What Kafka writes as -1.
+pub(crate) const UNLIMITED: u64 = u64::MAX;
+const DAY_MS: u64 = 24 * 60 * 60 * 1000;
+
+/// How a topic sheds old records: Kafka's `cleanup.policy`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CleanupPolicy {
+    /// Retention deletes the oldest segments.
+    #[default]
+    Delete,
+    /// Compaction keeps the newest record of each key, however old.
+    Compact,
+    /// Both.
+    CompactAndDelete,
+}
 
 /// Whose clock a record's timestamp comes from: Kafka's `message.timestamp.type`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,13 +45,24 @@ pub(crate) struct LogSettings {
     pub flush_ms: u64,
     pub timestamp_type: TimestampType,
     pub preallocate: bool,
+    /// `None` leaves it to the producer.
+    pub compression: Option<Compression>,
+    pub max_uncompressed_bytes: u64,
+    pub cleanup_policy: CleanupPolicy,
+    pub retention_ms: u64,
+    pub retention_bytes: u64,
+    pub delete_retention_ms: u64,
+    /// `min.cleanable.dirty.ratio`, times `WHOLE`.
+    pub min_dirty_share: u64,
+    pub min_compaction_lag_ms: u64,
+    pub max_compaction_lag_ms: u64,
 }
 
 impl Default for LogSettings {
     fn default() -> Self {
         Self {
             segment_bytes: 1 << 30,
-            segment_ms: 7 * 24 * 60 * 60 * 1000,
+            segment_ms: 7 * DAY_MS,
             segment_jitter_ms: 0,
             segment_index_bytes: 10 << 20,
             index_interval_bytes: 4096,
@@ -43,11 +72,35 @@ impl Default for LogSettings {
             flush_ms: 1000,
             timestamp_type: TimestampType::CreateTime,
             preallocate: true,
+            compression: None,
+            max_uncompressed_bytes: 32 << 20,
+            cleanup_policy: CleanupPolicy::Delete,
+            retention_ms: 7 * DAY_MS,
+            retention_bytes: UNLIMITED,
+            delete_retention_ms: DAY_MS,
+            min_dirty_share: Self::WHOLE / 2,
+            min_compaction_lag_ms: 0,
+            max_compaction_lag_ms: i64::MAX as u64,
         }
     }
 }
 
 impl LogSettings {
+    pub const WHOLE: u64 = 1_000_000;
+
+    pub fn deletes(&self) -> bool {
+        self.cleanup_policy != CleanupPolicy::Compact
+    }
+
+    pub fn compacts(&self) -> bool {
+        self.cleanup_policy != CleanupPolicy::Delete
+    }
+
+    /// Compaction cannot reach a record until its segment has rolled.
+    pub fn max_segment_age_ms(&self) -> u64 {
+        self.segment_ms.min(if self.compacts() { self.max_compaction_lag_ms } else { UNLIMITED })
+    }
+
     pub fn index_rule(&self) -> IndexRule {
         IndexRule { interval_bytes: self.index_interval_bytes, interval_ms: self.index_interval_ms }
     }

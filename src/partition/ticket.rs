@@ -49,7 +49,7 @@ impl Generation {
     pub fn fail(&self, failure: Failure, admitted_end: u64) {
         self.failure.get_or_init(|| {
             let end = self.log_end.get();
-            self.unheard.store(admitted_end - end, Ordering::Relaxed);
+            self.unheard.store(admitted_end.saturating_sub(end), Ordering::Relaxed);
             (failure, end)
         });
     }

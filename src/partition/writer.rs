@@ -5,139 +5,41 @@
 //! - *Paused*: the files are closed and trimmed, and the indexes are still in memory.
 //! - *Resting*: the indexes are on disk too, exactly as after a clean close.
 
-use std::future::poll_fn;
-use std::path::Path;
+use std::future::{pending, poll_fn};
 use std::pin::pin;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Poll;
 use std::time::Duration;
 
-use futures_channel::oneshot;
 use futures_lite::future::or;
+use futures_util::StreamExt;
 
 use super::cut::{Cut, Excess};
 use super::live::LiveSegment;
-use super::log::GapRule;
-use super::mark::MarkFile;
+use super::opening::impaired;
+use super::orders::{Orders, Request, decline_orders};
 use super::pipeline::{Ending, Fault, Head, Pipeline, ROLL_RETRY};
-use super::recovery::{Access, Recovered, recover};
+use super::recovery::Recovered;
 use super::roll::{self, Lifetime, unless_sync_failed};
+use super::segment::Segment;
 use super::segment_writer::SegmentWriter;
 use super::tail::Tail;
 use super::ticket::Failure;
-use super::{Log, LogSettings, RecoveryEvent, Resources};
+use super::{Log, RecoveryEvent};
 use crate::error::{Error, Result};
 use crate::format::extent::LogPoint;
 use crate::format::names::SegmentFile;
 use crate::io::{BLOCK_LEN, Disk, OpenMode};
 use crate::sync::unpoisoned;
 
-/// Recovers the partition in `dir` on its shard, and leaves its writer running there.
-///
-/// A partition that cannot be recovered opens all the same, and answers every call with the cause.
-/// One that `is_new` has just been given its empty first segment.
-pub(crate) fn open(
-    resources: &Arc<Resources>,
-    dir: Arc<Path>,
-    settings: LogSettings,
-    is_new: bool,
-) -> impl Future<Output = Result<(Arc<Log>, Vec<RecoveryEvent>)>> + Send {
-    let (opened, receiver) = oneshot::channel();
-    let shared = Arc::clone(resources);
-    resources.remote.spawn(async move |disk| {
-        let mut events = Vec::new();
-        let recovered = if is_new {
-            Ok(Recovered::new_partition(disk.host().wall_clock()))
-        } else {
-            let _load = shared.loads.acquire(1).await;
-            Box::pin(recover(&disk, &dir, Access::Open, &mut events)).await
-        };
-        let (log, writer) = match recovered {
-            Ok(recovered) => {
-                Box::pin(start(disk, shared, dir, settings, recovered, &mut events)).await
-            }
-            Err(cause) => {
-                let log =
-                    Log::new(dir, settings, shared, Vec::new(), 0..0, GapRule { gapless_from: 0 });
-                events.push(impaired(&log, &cause));
-                log.shut(cause);
-                (log, None)
-            }
-        };
-        let _shut = ShutOnDrop(Arc::clone(&log));
-        drop(opened.send(Ok((Arc::clone(&log), events))));
-        match writer {
-            Some(writer) => writer.run().await,
-            None => log.resources.remote.stopping().await,
-        }
-    });
-    resources.remote.receive(receiver)
-}
-
-fn impaired(log: &Log, cause: &Error) -> RecoveryEvent {
-    RecoveryEvent::PartitionImpaired { path: log.dir.to_path_buf(), cause: cause.clone() }
-}
-
-/// Acts on what recovery found. There is no writer if there is nowhere to append.
-async fn start(
-    disk: Disk,
-    resources: Arc<Resources>,
-    dir: Arc<Path>,
-    settings: LogSettings,
-    recovered: Recovered,
-    events: &mut Vec<RecoveryEvent>,
-) -> (Arc<Log>, Option<Writer>) {
-    let Recovered { segments, mark, end, .. } = recovered;
-    let last = segments.last().cloned();
-    let gaps = GapRule { gapless_from: mark.gapless_from };
-    let log = Log::new(dir, settings, resources, segments, mark.start_offset..end.offset, gaps);
-    let (Some(segment), None) = (last, &recovered.damage) else {
-        let cause = recovered.damage.unwrap_or_else(|| log.missing(log.offsets()));
-        events.push(impaired(&log, &cause));
-        log.fence(cause);
-        return (log, None);
-    };
-
-    let lifetime = Lifetime::new(&log, end.segment, recovered.segment_created);
-    let mut writer = Writer {
-        mark: Rc::new(MarkFile::new(&log.dir, mark, recovered.mark_is_stored)),
-        head: Head { segment, lifetime, indexed_len: recovered.indexed_len },
-        end,
-        live: None,
-        unfinished_cut: Some(recovered.cut),
-        unindexed: recovered.unindexed,
-        rest_at: Some(disk.host().now().saturating_add(log.resources.options.quiet_after)),
-        roll_not_before: Duration::ZERO,
-        fence: None,
-        log: Arc::clone(&log),
-        disk,
-    };
-    if let Err(cause) = writer.finish_cut(events).await {
-        events.push(impaired(&log, &cause));
-        writer.fail_appends(cause, 0);
-    }
-    (log, Some(writer))
-}
-
-/// However the task ends, by a close or by its shard's death, nobody is left waiting.
-struct ShutOnDrop(Arc<Log>);
-
-impl Drop for ShutOnDrop {
-    fn drop(&mut self) {
-        self.0.shut(self.0.resources.remote.why_gone());
-    }
-}
-
-struct Writer {
-    log: Arc<Log>,
-    disk: Disk,
-    mark: Rc<MarkFile>,
-    head: Head,
+pub(super) struct Writer {
+    pub log: Arc<Log>,
+    pub disk: Disk,
+    pub head: Head,
     /// Between pipelines, the log is acknowledged and durable up to here.
-    end: LogPoint,
-    live: Option<Arc<LiveSegment>>,
+    pub end: LogPoint,
+    pub live: Option<Arc<LiveSegment>>,
     unfinished_cut: Option<Cut>,
     /// Segments whose indexes are to be rebuilt, before the mark passes them.
     unindexed: Vec<u64>,
@@ -148,16 +50,51 @@ struct Writer {
 
 enum Duty {
     Write,
+    Obey(Request),
     Rest,
     Close,
 }
 
 impl Writer {
-    async fn run(mut self) {
+    pub async fn start(
+        log: &Arc<Log>,
+        disk: Disk,
+        segment: Arc<Segment>,
+        recovered: Recovered,
+        events: &mut Vec<RecoveryEvent>,
+    ) -> Self {
+        let lifetime = Lifetime::new(log, recovered.end.segment, recovered.segment_created);
+        let mut writer = Self {
+            head: Head { segment, lifetime, indexed_len: recovered.indexed_len },
+            end: recovered.end,
+            live: None,
+            unfinished_cut: Some(recovered.cut),
+            unindexed: recovered.unindexed,
+            rest_at: None,
+            roll_not_before: Duration::ZERO,
+            fence: None,
+            log: Arc::clone(log),
+            disk,
+        };
+        writer.note_activity(writer.disk.host().now());
+        if let Err(cause) = writer.finish_cut(events).await {
+            events.push(impaired(log, &cause));
+            writer.fail_appends(cause, 0);
+        }
+        writer
+    }
+
+    pub async fn run(mut self, orders: &mut Orders) {
         // The work is boxed so that a resting partition's task stays small.
-        while self.fence.is_none() {
-            match self.next_duty().await {
-                Duty::Write => Box::pin(self.write()).await,
+        while self.fence.is_none() && self.log.is_readable() {
+            let duty = self.next_duty(orders).await;
+            if let Some(cause) = self.log.fenced_by.get() {
+                self.fence(Error::clone(cause), 0);
+            }
+            match duty {
+                Duty::Write | Duty::Rest if self.fence.is_some() => {}
+                Duty::Write => Box::pin(self.write_until_ordered(orders)).await,
+                Duty::Obey(request) => Box::pin(self.obey(request)).await,
                 Duty::Rest => {
                     if let Err(error) = unless_sync_failed(Box::pin(self.rest()).await) {
                         self.fence(error, 0);
@@ -166,19 +103,28 @@ impl Writer {
                 Duty::Close => break,
             }
         }
-        self.log.resources.remote.stopping().await;
-        if let Err(error) = Box::pin(self.close()).await {
+        decline_orders(&self.log, orders).await;
+        if !self.log.is_deleted()
+            && let Err(error) = Box::pin(self.close()).await
+        {
             tracing::error!(%error, "partition did not close cleanly");
             let _first_stands = self.log.resources.close_failure.set(error);
         }
     }
 
-    async fn next_duty(&self) -> Duty {
+    pub fn note_activity(&mut self, at: Duration) {
+        self.rest_at = Some(at.saturating_add(self.log.resources.options.quiet_after));
+    }
+
+    async fn next_duty(&self, orders: &mut Orders) -> Duty {
         let mut stopping = pin!(self.log.resources.remote.stopping());
         let mut timer = self.disk.timer();
         poll_fn(|cx| {
             if stopping.as_mut().poll(cx).is_ready() {
                 return Poll::Ready(Duty::Close);
+            }
+            if let Poll::Ready(Some(request)) = orders.poll_next_unpin(cx) {
+                return Poll::Ready(Duty::Obey(request));
             }
             let (now, wall_clock) = (self.disk.host().now(), self.disk.host().wall_clock());
             let roll_at = self.roll_not_before.max(now + self.head.lifetime.remaining(wall_clock));
@@ -199,10 +145,8 @@ impl Writer {
 
     async fn close(&mut self) -> Result<()> {
         self.log.intake.refuse(Error::Closed);
-        while self.fence.is_none()
-            && poll_fn(|cx| Poll::Ready(self.log.intake.poll_queued(cx))).await
-        {
-            self.write().await;
+        while self.has_queue().await {
+            self.drain().await;
         }
         match &self.fence {
             Some(fence) => Err(fence.clone()),
@@ -210,29 +154,64 @@ impl Writer {
         }
     }
 
+    async fn has_queue(&self) -> bool {
+        self.fence.is_none() && poll_fn(|cx| Poll::Ready(self.log.intake.poll_queued(cx))).await
+    }
+
+    /// Stores or fails all that has been admitted so far.
+    pub async fn drain(&mut self) {
+        if self.has_queue().await {
+            let _told_to_appends = self.write(false, async {}).await;
+        }
+    }
+
+    async fn write_until_ordered(&mut self, orders: &mut Orders) {
+        let mut request = None;
+        let ordered = async {
+            request = orders.next().await;
+            if request.is_none() {
+                pending().await
+            }
+        };
+        let _told_to_appends = self.write(false, ordered).await;
+        if let Some(request) = request {
+            self.obey(request).await;
+        }
+    }
+
     /// Opens the files, runs a pipeline to its end, and closes them again.
-    async fn write(&mut self) {
+    pub async fn write(&mut self, rolls_first: bool, stop: impl Future<Output = ()>) -> Result<()> {
         let log = Arc::clone(&self.log);
         let (_slot, give_way) = log.resources.writers.acquire().await;
         let segment_before = self.end.segment;
-        match self.open_head().await {
+        let outcome = match self.open_head().await {
             Ok(writer) => {
-                let stop = or(log.resources.remote.stopping(), async {
-                    let _asked = give_way.await;
-                });
-                let ending = Pipeline::new(&log, &self.disk, self.head.clone(), writer, &self.mark)
-                    .run(stop)
-                    .await;
+                let asked = async { give_way.await.unwrap_or(()) };
+                let stop = or(stop, or(log.resources.remote.stopping(), asked));
+                let mut pipeline = Pipeline::new(&log, &self.disk, self.head.clone(), writer);
+                if rolls_first {
+                    pipeline.roll_first();
+                }
+                let ending = pipeline.run(stop).await;
+                let failure = match &ending.fault {
+                    Some(Fault::Passing(error) | Fault::Fatal(error)) => Some(error.clone()),
+                    None => ending.roll_failure.clone(),
+                };
                 self.pause(ending).await;
+                failure.map_or(Ok(()), Err)
             }
-            Err(error) => self.fail_appends(error, 0),
-        }
+            Err(error) => {
+                self.fail_appends(error.clone(), 0);
+                Err(error)
+            }
+        };
         // If the timer's roll failed, trying again at once would spin.
         if self.end.segment == segment_before
             && self.head.lifetime.remaining(self.disk.host().wall_clock()).is_zero()
         {
             self.roll_not_before = self.disk.host().now() + ROLL_RETRY;
         }
+        outcome
     }
 
     async fn open_head(&mut self) -> Result<SegmentWriter> {
@@ -273,18 +252,16 @@ impl Writer {
         self.check_reaches_end(loaded.contents.extent.end.position)?;
         let live = LiveSegment::new(&self.log, &loaded.contents)?;
         self.head.indexed_len = loaded.is_stored.then_some(self.end.position);
-        self.head.segment = self.head.segment.to_live(Arc::clone(&live));
-        self.log.publish(Arc::clone(&self.head.segment));
-        self.rest_at =
-            Some(self.disk.host().now().saturating_add(self.log.resources.options.quiet_after));
-        Ok(Arc::clone(self.live.insert(live)))
+        self.set_live(Arc::clone(&live));
+        self.note_activity(self.disk.host().now());
+        Ok(live)
     }
 
     /// Cuts the files back to what was acknowledged, and fails the appends that were not.
     async fn pause(&mut self, ending: Ending) {
-        let Ending { head, live, stillborn, staged_offset, fault, last_active } = ending;
+        let Ending { head, live, stillborn, staged_offset, fault, last_active, .. } = ending;
         (self.head, self.end, self.live) = (head, live.acknowledged().end, Some(live));
-        self.rest_at = Some(last_active.saturating_add(self.log.resources.options.quiet_after));
+        self.note_activity(last_active);
         let cause = match fault {
             Some(Fault::Fatal(cause)) => return self.fence(cause, staged_offset),
             Some(Fault::Passing(cause)) => Some(cause),
@@ -304,7 +281,7 @@ impl Writer {
     }
 
     /// After open there is no report to add to.
-    async fn retry_cut(&mut self) -> Result<()> {
+    pub async fn retry_cut(&mut self) -> Result<()> {
         let mut events = Vec::new();
         let finished = self.finish_cut(&mut events).await;
         events.iter().for_each(|event| tracing::warn!(%event, "recovery"));
@@ -316,7 +293,7 @@ impl Writer {
         if let Some(cut) = &mut self.unfinished_cut {
             cut.apply(&self.disk, &self.log.dir, events).await?;
             self.rebuild_indexes(events).await?;
-            self.mark.advance(&self.disk, self.end, self.head.lifetime.created).await?;
+            self.log.mark.advance(&self.disk, self.end, self.head.lifetime.created).await?;
             self.unfinished_cut = None;
             self.log.is_settled.store(true, Ordering::Relaxed);
         }
@@ -363,11 +340,21 @@ impl Writer {
             }
             self.head.indexed_len = Some(self.end.position);
         }
-        if self.live.take().is_some() {
-            self.head.segment = segment.to_stored(self.end);
-            log.publish(Arc::clone(&self.head.segment));
-        }
+        self.drop_live();
         self.write_owed_indexes().await
+    }
+
+    pub fn drop_live(&mut self) {
+        if self.live.take().is_some() {
+            self.head.segment = self.head.segment.to_stored(self.end);
+            self.log.publish(Arc::clone(&self.head.segment));
+        }
+    }
+
+    pub fn set_live(&mut self, live: Arc<LiveSegment>) {
+        self.head.segment = self.head.segment.to_live(Arc::clone(&live));
+        self.log.publish(Arc::clone(&self.head.segment));
+        self.live = Some(live);
     }
 
     async fn write_owed_indexes(&self) -> Result<()> {
@@ -391,7 +378,7 @@ impl Writer {
         self.log.intake.fail_unacknowledged(Failure { cause, in_doubt_below });
     }
 
-    fn fence(&mut self, cause: Error, in_doubt_below: u64) {
+    pub fn fence(&mut self, cause: Error, in_doubt_below: u64) {
         let error = self.log.fence(cause);
         self.log.intake.fail_unacknowledged(Failure { cause: error.clone(), in_doubt_below });
         self.fence = Some(error);

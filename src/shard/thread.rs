@@ -8,7 +8,7 @@ use std::{fmt, io};
 
 use super::Shard;
 use crate::error::{Error, Result};
-use crate::io::os::{SyscallDriver, UringDriver, pin_this_thread};
+use crate::io::os::{SyscallDriver, UringDriver, lower_this_threads_priority, pin_this_thread};
 use crate::io::{Driver, Host, Remote};
 
 /// How shards reach the disk. The files are the same either way.
@@ -46,7 +46,8 @@ impl FromStr for Backend {
 }
 
 pub(crate) struct ThreadOptions {
-    pub index: usize,
+    pub name: String,
+    pub is_background: bool,
     pub backend: Backend,
     pub cpu: Option<usize>,
     /// Where the threads that make blocking calls for this shard may run.
@@ -67,8 +68,11 @@ impl ShardThread {
     pub fn start(host: Arc<dyn Host>, options: ThreadOptions) -> Result<Self> {
         let unavailable = |reason| Error::BackendUnavailable { reason };
         let (report, started) = mpsc::channel();
-        let builder = thread::Builder::new().name(format!("uringlog-{}", options.index));
+        let builder = thread::Builder::new().name(options.name.clone());
         let spawned = builder.spawn(move || {
+            if options.is_background {
+                lower_this_threads_priority();
+            }
             let cpu = options.cpu.filter(|&cpu| pin_this_thread(cpu));
             let driver: Box<dyn Driver> = match options.backend {
                 Backend::Syscall => Box::new(SyscallDriver::new(&options.worker_cpus)),
@@ -81,7 +85,7 @@ impl ShardThread {
             drop(report.send(Ok((Arc::clone(shard.remote()), cpu))));
             while !shard.is_finished() {
                 if let Err(error) = shard.step() {
-                    return tracing::error!(shard = options.index, %error, "shard failed");
+                    return tracing::error!(shard = options.name, %error, "shard failed");
                 }
             }
         });

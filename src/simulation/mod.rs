@@ -1,7 +1,9 @@
 //! The whole engine on one thread, over a simulated disk and clock.
 
 mod clients;
+mod lifecycle;
 mod model;
 mod random;
 mod scenarios;
+mod seeds;
 mod world;

@@ -1,10 +1,6 @@
 //! Random work, faults and crashes, checked against a model.
-//!
-//! `URINGLOG_SEEDS` picks the seeds: `7` replays one, and `0..100000` runs a range.
 
 use std::cell::RefCell;
-use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::time::Duration;
 
@@ -13,11 +9,11 @@ use futures_util::FutureExt;
 use futures_util::future::{join, join_all};
 
 use super::clients::{Client, Ledger};
+use super::seeds::{self, pick};
 use super::world::World;
 use crate::format::batch::BatchHeader;
 use crate::format::extent::{Extent, IndexRule};
 use crate::format::names::SegmentFile;
-use crate::io::sim::Fault;
 use crate::{
     Engine, EngineConfig, Error, Mapping, Partition, RecoveryEvent, Result, Topic, TopicConfig,
     WriteMode,
@@ -25,10 +21,6 @@ use crate::{
 
 const TOPIC: &str = "events";
 const INDEX_RULE: IndexRule = IndexRule { interval_bytes: 300, interval_ms: 40 };
-
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.usize(..choices.len())]
-}
 
 /// The life of one data directory, through several processes.
 struct Simulation {
@@ -65,6 +57,7 @@ impl Simulation {
         let partitions = pick(rng, &[1, 1, 2, 3]);
         let topic = TopicConfig::default()
             .partitions(partitions)
+            .retention(None)
             .segment_bytes(segment_bytes)
             .segment_age(Duration::from_millis(pick(rng, &[700, 1 << 30, 1 << 30])))
             .segment_index_bytes(pick(rng, &[60, 4096, 4096]))
@@ -79,14 +72,6 @@ impl Simulation {
 
     fn pick<T: Copy>(&self, choices: &[T]) -> T {
         pick(&mut self.rng.borrow_mut(), choices)
-    }
-
-    fn set_fault_chance(&self, chance: f64) {
-        let mut machine = self.world.machine();
-        machine.map_failure_chance = 5.0 * chance;
-        machine.plan = Some(Box::new(move |op, rng| {
-            (rng.f64() < chance).then(|| Fault::random(op, rng)).flatten()
-        }));
     }
 
     async fn open(&self) -> Result<(Engine, Topic)> {
@@ -118,7 +103,7 @@ impl Simulation {
     /// One process: recover, perhaps audit, work and close.
     async fn live(&self, faulty_open: bool, audit: bool, was_closed: bool) -> Outcome {
         let fault_chance = self.pick(&[0.0, 0.0, 0.003, 0.01, 0.05]);
-        self.set_fault_chance(if faulty_open { 0.02 } else { 0.0 });
+        self.world.set_fault_chance(if faulty_open { 0.02 } else { 0.0 });
         let (engine, topic) = match self.open().await {
             Ok(opened) => opened,
             Err(Error::Io { .. }) if faulty_open => return Outcome::Failed,
@@ -146,7 +131,7 @@ impl Simulation {
             }
         }
         if audit {
-            self.set_fault_chance(0.0);
+            self.world.set_fault_chance(0.0);
             for partition in &partitions {
                 self.client(partition, false)
                     .audit()
@@ -155,7 +140,7 @@ impl Simulation {
             }
         }
 
-        self.set_fault_chance(fault_chance);
+        self.world.set_fault_chance(fault_chance);
         let expects_errors = faulty_open || fault_chance > 0.0;
         let (mut workers, mut followers) = (Vec::new(), Vec::new());
         for partition in &partitions {
@@ -269,29 +254,12 @@ impl Simulation {
     }
 }
 
-fn seeds() -> Range<u64> {
-    let Ok(given) = std::env::var("URINGLOG_SEEDS") else { return 0..1000 };
-    let number = |text: &str| text.parse().expect("URINGLOG_SEEDS is a number, or FIRST..END");
-    given.split_once("..").map_or_else(
-        || number(&given)..number(&given) + 1,
-        |(first, end)| number(first)..number(end),
-    )
-}
-
 #[test]
 fn no_fault_or_crash_breaks_a_promise() {
-    assert!(!seeds().is_empty(), "URINGLOG_SEEDS names no seed");
-    let fails =
-        |&seed: &u64| catch_unwind(AssertUnwindSafe(|| Simulation::new(seed).run())).is_err();
-    let failed: Vec<_> =
-        seeds().filter(fails).inspect(|seed| eprintln!("that was seed {seed}")).take(5).collect();
-    assert!(failed.is_empty(), "replay these with URINGLOG_SEEDS: {failed:?}");
+    seeds::run_all(|seed| Simulation::new(seed).run());
 }
 
 #[test]
 fn a_seed_replays_exactly_and_another_does_not() {
-    let traces = || (0..20).map(|seed| Simulation::new(seed).run()).collect::<Vec<_>>();
-    let first = traces();
-    assert_eq!(first, traces());
-    assert!(first.windows(2).all(|pair| pair[0] != pair[1]));
+    seeds::check_replay(|seed| Simulation::new(seed).run());
 }

@@ -13,7 +13,7 @@ use std::time::Duration;
 use crate::EngineConfig;
 use crate::engine::Launch;
 use crate::io::Host;
-use crate::io::sim::{Machine, SimDriver, SimHost, Wakeup};
+use crate::io::sim::{Fault, Machine, SimDriver, SimHost, Wakeup};
 use crate::shard::Shard;
 
 pub const DATA_DIR: &str = "/var/lib/data";
@@ -45,7 +45,7 @@ impl World {
         self.host.machine()
     }
 
-    /// Starts a process with this many shards. The last one must have been killed.
+    /// Starts a process with this many shards. Only one at a time can write.
     pub fn launch(&self, config: &EngineConfig, shards: usize) -> Launch {
         let host: Arc<dyn Host> = self.host.clone();
         let start = |_| {
@@ -55,8 +55,17 @@ impl World {
             self.shards.borrow_mut().push((shard, wakeup));
             remote
         };
-        let remotes: Vec<_> = (0..shards).map(start).collect();
-        Launch::stepped(Path::new(DATA_DIR), config, host, remotes)
+        let (remotes, janitor) = ((0..shards).map(start).collect(), start(shards));
+        Launch::stepped(Path::new(DATA_DIR), config, host, remotes, janitor)
+    }
+
+    /// Has each operation fail, or fall short, with this chance.
+    pub fn set_fault_chance(&self, chance: f64) {
+        let mut machine = self.machine();
+        machine.map_failure_chance = 5.0 * chance;
+        machine.plan = Some(Box::new(move |op, rng| {
+            (rng.f64() < chance).then(|| Fault::random(op, rng)).flatten()
+        }));
     }
 
     /// Ends the process where it stands. The page cache survives.

@@ -1,4 +1,4 @@
-//! A number that only rises, and that tasks can wait on.
+//! A number that rises, and that tasks can wait on.
 //!
 //! One watermark serves every waiter of a partition, so an acknowledgement needs no channel and
 //! no allocation. Only the waiters whose target has been reached are woken.
@@ -68,6 +68,11 @@ impl Watermark {
         if self.get() < value && self.value.fetch_max(value, Ordering::AcqRel) < value {
             self.wake_up_to(value);
         }
+    }
+
+    /// The caller rules out an `advance` at the same time.
+    pub fn lower(&self, value: u64) {
+        self.value.fetch_min(value, Ordering::AcqRel);
     }
 
     /// Fails every present and future wait for a target above the current value.

@@ -97,7 +97,10 @@ fn no_changed_bit_of_the_settings_is_believed() {
             fs::write(&path, text).unwrap();
             let engine = site.open();
             assert_eq!(ignored(&engine), std::slice::from_ref(&path), "byte {byte}");
-            assert_eq!(engine.topic(TOPIC).unwrap().config(), TopicConfig::default());
+            assert_eq!(
+                engine.topic(TOPIC).unwrap().config(),
+                TopicConfig::default().retention(None)
+            );
         }
     });
 }

@@ -50,7 +50,7 @@ fn a_newer_mark_in_either_slot_closes_its_partition_with_nothing_changed() {
         for start in [0, 4096] {
             intact.restore();
             invite_recovery(site);
-            let mut slot = intact.file(&mark_file(site))[start..][..64].to_vec();
+            let mut slot = intact.file(&mark_file(site))[start..][..104].to_vec();
             overwrite(&mut slot, 4, &2u32.to_be_bytes());
             slot.extend(crc32c::crc32c(&slot).to_be_bytes());
             write_at(&mark_file(site), start as u64, &slot);

@@ -10,9 +10,15 @@ use crate::in_repository;
 /// A name and a value.
 pub type Setting = (String, String);
 
+/// Timestamps are made up, so retention would delete the data sets.
+pub fn default_topic() -> TopicConfig {
+    TopicConfig::default().retention(None)
+}
+
 /// Later settings override earlier ones.
 pub fn configure(settings: &[Setting]) -> Result<(EngineConfig, TopicConfig)> {
-    settings.iter().try_fold(Default::default(), |(engine, topic), (name, value)| {
+    let defaults = (EngineConfig::default(), default_topic());
+    settings.iter().try_fold(defaults, |(engine, topic), (name, value)| {
         apply(engine, topic, name, value).with_context(|| format!("cannot set {name}={value}"))
     })
 }

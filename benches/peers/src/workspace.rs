@@ -6,13 +6,12 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use uringlog::TopicConfig;
 
 use crate::drivers::run_in_child;
 use crate::job::{Job, Shape, Work};
 use crate::measure::page_cache::Files;
 use crate::measure::{Figure, Sample};
-use crate::settings::configure;
+use crate::settings::{configure, default_topic};
 
 const RAMFS_MAGIC: u32 = 0x8584_58f6;
 /// Lets the device finish the discards that follow a removal.
@@ -100,7 +99,7 @@ impl Drop for Workspace {
 fn dataset_name(job: &Job, Shape { records, batch }: Shape) -> Result<String> {
     let mut name = format!("{}-{records}-records-by-{batch}", job.subject.name());
     for (setting, value) in configure(&job.settings)?.1.settings() {
-        if TopicConfig::default().get(setting).as_ref() != Some(&value) {
+        if default_topic().get(setting).as_ref() != Some(&value) {
             name += &format!("-{setting}-{value}");
         }
     }

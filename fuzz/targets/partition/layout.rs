@@ -122,8 +122,7 @@ impl Layout {
         let mut vouched_for = 0..0;
         if let Some(choice) = self.mark {
             let durable = boundaries[usize::from(choice) % boundaries.len()];
-            let mark =
-                Mark { sequence: 1, durable, segment_created: 0, start_offset, gapless_from };
+            let mark = Mark { sequence: 1, start_offset, gapless_from, ..Mark::first(durable, 0) };
             files.insert(dir.join(MARK_FILE), mark.encode_slot());
             vouched_for = gapless_from..durable.offset;
         }

@@ -53,7 +53,8 @@ impl Session<'_> {
         if call_bytes > LARGEST_CALL_BYTES || args.batch_records > MOST_RECORDS_PER_CALL {
             refuse!("--record-size and --batch-records make one call larger than any batch can be");
         }
-        let mut config = TopicConfig::default();
+        // Its timestamps are made up, and a later run reads what this one wrote.
+        let mut config = TopicConfig::default().retention(None);
         for (name, value) in &args.config {
             config = config.set(name, value)?;
         }

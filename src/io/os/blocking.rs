@@ -77,6 +77,18 @@ fn attempt(op: &mut Op) -> io::Result<Reply> {
         }
         Op::Rename { from, to } => std::fs::rename(from, to)?,
         Op::Unlink { path } => std::fs::remove_file(path)?,
+        Op::RemoveTree { path } => std::fs::remove_dir_all(path)?,
+        Op::SetModified { file, modified } => {
+            let time = |tv_sec, tv_nsec| fs::Timespec { tv_sec, tv_nsec };
+            let times = fs::Timestamps {
+                last_access: time(0, fs::UTIME_OMIT),
+                last_modification: time(
+                    modified.div_euclid(1000),
+                    (modified.rem_euclid(1000) * 1_000_000) as _,
+                ),
+            };
+            fs::futimens(descriptor(file)?, &times)?;
+        }
         Op::MakeDir { path } => std::fs::create_dir(path)?,
         // A thread in a system call keeps its process, and so the lock, alive.
         Op::Hold { .. } => {}
@@ -97,7 +109,19 @@ fn write_durably(file: BorrowedFd<'_>, bytes: &[u8], position: u64) -> io::Resul
 }
 
 fn open(path: &Path, mode: OpenMode) -> io::Result<OwnedFd> {
+    match open_strictly(path, mode) {
+        Err(error)
+            if mode == OpenMode::ReadDirect && error.kind() == io::ErrorKind::InvalidInput =>
+        {
+            open_strictly(path, OpenMode::ReadRandom)
+        }
+        opened => opened,
+    }
+}
+
+fn open_strictly(path: &Path, mode: OpenMode) -> io::Result<OwnedFd> {
     let (mut flags, direct) = match mode {
+        OpenMode::ReadDirect => (OFlags::RDONLY, true),
         OpenMode::Read | OpenMode::ReadRandom => (OFlags::RDONLY, false),
         OpenMode::Write { direct } => (OFlags::RDWR, direct),
         OpenMode::Create { direct } => (OFlags::RDWR | OFlags::CREATE | OFlags::EXCL, direct),

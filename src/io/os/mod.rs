@@ -27,6 +27,12 @@ pub(crate) fn descriptor_limit() -> usize {
     limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)
 }
 
+/// Lets other threads go first, for this thread and those that it starts.
+pub(crate) fn lower_this_threads_priority() {
+    // It only tunes.
+    let _ = rustix::process::nice(10);
+}
+
 fn descriptor(file: &File) -> io::Result<BorrowedFd<'_>> {
     file.handle::<OwnedFd>().map(AsFd::as_fd)
 }

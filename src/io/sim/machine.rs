@@ -231,8 +231,12 @@ impl Machine {
             OpenMode::Create { .. } => self.create_file(path)?,
             _ => self.resolve(path)?,
         };
-        let direct =
-            matches!(mode, OpenMode::Create { direct: true } | OpenMode::Write { direct: true });
+        let direct = matches!(
+            mode,
+            OpenMode::Create { direct: true }
+                | OpenMode::Write { direct: true }
+                | OpenMode::ReadDirect
+        );
         let handle = Handle { inode, direct, _counted: Arc::clone(&self.descriptors) };
         self.files_opened += 1;
         self.most_descriptors = self.most_descriptors.max(self.descriptors());
@@ -349,8 +353,13 @@ impl Machine {
         match op {
             Op::Open { path, mode } => return self.open(path, *mode).map(Reply::File),
             Op::Read { file, position, len, buffer } => {
-                let len =
-                    if let Some(Fault::Shorten) = fault { self.rng.usize(1..=*len) } else { *len };
+                let unit = if file.handle::<Handle>()?.direct { BLOCK_LEN } else { 1 };
+                let placement = [*position as usize, *len, buffer.as_ptr_range().end.addr()];
+                assert!(placement.iter().all(|n| n % unit == 0), "a direct read is misaligned");
+                let len = match fault {
+                    Some(Fault::Shorten) => self.rng.usize(1..=*len).next_multiple_of(unit),
+                    _ => *len,
+                };
                 return self.read(file, *position, len, buffer).map(Reply::Count);
             }
             Op::Write { file, position, buffer, range, durable } => {
@@ -411,6 +420,14 @@ impl Machine {
                 self.resolve(path)?;
                 self.change_parent(path, DirChange { unlink: Some(Self::name(path)), link: None })?;
             }
+            Op::RemoveTree { path } => {
+                for entry in self.list(path)? {
+                    let change = DirChange { unlink: Some(entry.name.clone()), link: None };
+                    self.change_parent(&path.join(entry.name), change)?;
+                }
+                self.change_parent(path, DirChange { unlink: Some(Self::name(path)), link: None })?;
+            }
+            Op::SetModified { file, modified } => self.file(inode_of(file))?.modified = *modified,
             Op::MakeDir { path } => drop(self.create(path, Inode::Dir(Journal::new()))?),
             Op::Advise { advice: Advice::Prefetch(_), .. } | Op::Hold { .. } => {}
         }

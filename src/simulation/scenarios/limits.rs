@@ -47,6 +47,18 @@ fn ten_thousand_segments_stay_within_few_descriptors_and_cost_nothing_to_open() 
     rig.run(append(&rig.open().1, 20_000..20_010)).unwrap();
     let (files, bytes) = cost_of_opening(&rig);
     assert!(files < 3 * with_two.0 && bytes < 3 * with_two.1, "{files}, {bytes}");
+
+    // Nor does retention hold up opening, with half of them to go.
+    rig.kill();
+    let (engine, partition) = rig.open();
+    rig.run(partition.topic().reconfigure(rig.topic.clone().retention_bytes(Some(3_900_000))))
+        .unwrap();
+    rig.run(engine.close()).unwrap();
+    assert!(cost_of_opening(&rig).0 <= with_two.0);
+    rig.kill();
+    let (engine, _) = rig.open();
+    rig.run(rig.sleep(Duration::from_secs(200)));
+    assert!((4_900..5_100).contains(&engine.stats().segments_deleted));
 }
 
 #[test]

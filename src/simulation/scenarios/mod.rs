@@ -1,9 +1,12 @@
 //! Particular faults at particular moments, which random work would reach only by luck.
 
+mod changes;
+mod compaction;
 mod economy;
 mod failing_disk;
 mod limits;
 mod power_cuts;
 mod repair;
+mod retention;
 mod rig;
 mod slow_disk;

@@ -2,6 +2,7 @@
 
 use std::ops::{Deref, Range};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::format::names::SegmentFile;
 use crate::io::Op;
@@ -10,6 +11,8 @@ use crate::simulation::world::{DATA_DIR, World};
 use crate::{
     Ack, Engine, EngineConfig, Partition, Producer, Record, Result, Seek, TopicConfig, WriteMode,
 };
+
+pub const HOUR: Duration = Duration::from_secs(3600);
 
 pub struct Rig {
     world: World,
@@ -140,4 +143,47 @@ impl Rig {
         assert!(numbers.iter().copied().eq(0..numbers.len() as u64), "{numbers:?}");
         numbers.len() as u64
     }
+}
+
+/// Cuts the power after each number of operations of `work`, and again during the next open.
+/// `check` is told whether the work had finished.
+pub fn cut_at_each_step(
+    prepare: impl Fn(&mut Rig),
+    work: impl AsyncFn(&Engine, &Partition),
+    check: impl Fn(&Rig, bool),
+) {
+    for operations in 0.. {
+        let mut all_finished = true;
+        for mut rig in rigs(2 * operations..2 * operations + 2) {
+            prepare(&mut rig);
+            let (engine, partition) = rig.open();
+            let finished = rig.run_for(operations, work(&engine, &partition)).is_some();
+            rig.cut_power();
+            let steps = rig.machine().rng.u64(..80);
+            rig.run_for(steps, rig.launch(&rig.config, 1).open());
+            rig.cut_power();
+            check(&rig, finished);
+            all_finished &= finished;
+        }
+        if all_finished {
+            return assert!(operations > 10);
+        }
+    }
+}
+
+pub fn file_names(rig: &Rig, dir: &Path) -> Vec<String> {
+    rig.machine().list(dir).unwrap().into_iter().map(|entry| entry.name).collect()
+}
+
+pub fn segment_count(rig: &Rig) -> usize {
+    file_names(rig, &log_dir()).iter().filter(|name| name.ends_with(".log")).count()
+}
+
+/// Each record's key, and whether it has a value.
+pub fn keys(rig: &Rig, partition: &Partition) -> Vec<(u8, bool)> {
+    let (mut reader, mut found) = (rig.run(partition.reader(Seek::Earliest)).unwrap(), Vec::new());
+    while let Some(batch) = rig.run(reader.next()).unwrap() {
+        found.extend(batch.records().map(|it| (it.key().unwrap()[0], it.value().is_some())));
+    }
+    found
 }

@@ -1,0 +1,421 @@
+//! Reading whole topics, alone or in a group.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use futures_lite::future::or;
+use futures_util::future::select_all;
+use futures_util::{Stream, stream};
+
+use super::catalog::Catalog;
+use super::membership::{Lease, Membership};
+use super::offsets::no_group;
+use super::{Assignor, Batch, Engine, Lag, Partition, Seek};
+use crate::error::{Error, Result};
+use crate::format::record::RecordRef;
+use crate::partition::{Cursor, Position};
+use crate::sync::unpoisoned;
+
+/// How a [`Consumer`] works.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ConsumerConfig {
+    group: Option<String>,
+    assignor: Assignor,
+    start: Seek,
+    skips_deleted: bool,
+}
+
+impl Default for ConsumerConfig {
+    fn default() -> Self {
+        Self { group: None, assignor: Assignor::Range, start: Seek::Earliest, skips_deleted: false }
+    }
+}
+
+impl ConsumerConfig {
+    /// `group.id`: the group that it shares partitions and committed offsets with. By default it has
+    /// none, reads every partition, and cannot commit.
+    pub fn group(self, name: &str) -> Self {
+        Self { group: Some(name.into()), ..self }
+    }
+
+    /// `partition.assignment.strategy`. The default is [`Assignor::Range`].
+    pub fn assignor(self, assignor: Assignor) -> Self {
+        Self { assignor, ..self }
+    }
+
+    /// Where it starts in a partition that has no committed offset. The default is
+    /// [`Seek::Earliest`]. Kafka's is `Latest`, which is looked up when the consumer first
+    /// polls a partition. So it misses records if that is added later, or changes hands before its
+    /// first commit.
+    pub fn start(self, start: Seek) -> Self {
+        Self { start, ..self }
+    }
+
+    /// Whether it skips ahead when records that it has not read are deleted. By default it fails
+    /// instead, until it seeks.
+    pub fn skip_deleted(self, skips_deleted: bool) -> Self {
+        Self { skips_deleted, ..self }
+    }
+}
+
+/// Reads the partitions of some topics, each in order and all in turn.
+///
+/// Delivery is at least once: whoever has a partition next, after a rebalance or a crash, goes on
+/// from its last commit. Nothing is committed unless the caller says so. A member is never timed
+/// out, and keeps its partitions until it is dropped or the group rebalances.
+///
+/// Any of its futures may be dropped without losing a record.
+///
+/// ```
+/// # use uringlog::{ConsumerConfig, Engine, EngineConfig, Record, TopicConfig};
+/// # #[tokio::main]
+/// # async fn main() -> uringlog::Result<()> {
+/// # let dir = tempfile::tempdir().unwrap();
+/// # let engine = Engine::open(dir.path(), EngineConfig::default())?;
+/// # engine.create_topic("orders", TopicConfig::default()).await?.append(Record::new("paid")).await?;
+/// let config = ConsumerConfig::default().group("billing");
+/// let mut consumer = engine.consumer(&["orders"], config).await?;
+/// while let Some(delivery) = consumer.poll().await? {
+///     for record in delivery.records() {
+///         assert_eq!(record.value(), Some(&b"paid"[..]));
+///     }
+/// }
+/// consumer.commit().await?;
+/// # engine.close().await
+/// # }
+/// ```
+pub struct Consumer {
+    claims: Vec<Claim>,
+    /// The claim to try first.
+    next: usize,
+    /// The last rebalance that `claims` reflect.
+    rebalance: u64,
+    /// For the next commit to report: a partition was lost with records read and not committed.
+    lost: Option<Error>,
+    config: ConsumerConfig,
+    membership: Membership,
+    engine: Engine,
+}
+
+struct Claim {
+    lease: Arc<Lease>,
+    /// Absent until its start has been looked up.
+    cursor: Option<Cursor>,
+    has_moved: bool,
+}
+
+impl Claim {
+    fn uncommitted(&self) -> Option<Position> {
+        let position = self.cursor.as_ref()?.position;
+        (*unpoisoned(self.lease.committed.lock()) != Some(position)).then_some(position)
+    }
+
+    fn is_ahead_of_commit(&self) -> bool {
+        let committed = unpoisoned(self.lease.committed.lock()).map(|at| at.offset);
+        self.cursor.as_ref().is_some_and(|cursor| Some(cursor.position.offset) != committed)
+    }
+
+    async fn cursor(
+        &mut self,
+        catalog: &Arc<Catalog>,
+        config: &ConsumerConfig,
+    ) -> Result<&mut Cursor> {
+        let cursor = match self.cursor.take() {
+            Some(cursor) => cursor,
+            None => Box::pin(self.start(catalog, config)).await?,
+        };
+        Ok(self.cursor.insert(cursor))
+    }
+
+    async fn start(&self, catalog: &Arc<Catalog>, config: &ConsumerConfig) -> Result<Cursor> {
+        let (lease, skips) = (Arc::clone(&self.lease), config.skips_deleted);
+        let resumed = catalog.on_shard(async move |_, catalog| {
+            let Ok(key) = lease.key() else { return Ok(None) };
+            // Held until the cursor exists, so that no truncation can come between.
+            let ledger = catalog.ledger().await?;
+            let Some(&offset) = ledger.committed().get(&key) else { return Ok(None) };
+            let cursor =
+                Cursor::at(&lease.log, |start, _| if skips { offset.max(start) } else { offset })?;
+            *unpoisoned(lease.committed.lock()) =
+                Some(cursor.position).filter(|at| at.offset == offset);
+            Ok(Some(cursor))
+        });
+        let mut cursor = match resumed.await? {
+            Some(cursor) => cursor,
+            None => config.start.cursor(&self.lease.log).await?,
+        };
+        cursor.skips_deleted = skips;
+        Ok(cursor)
+    }
+}
+
+impl Consumer {
+    pub(super) async fn join(
+        engine: &Engine,
+        topics: &[&str],
+        config: ConsumerConfig,
+    ) -> Result<Self> {
+        if let Some(name) = &config.group {
+            engine.group(name)?;
+            engine.catalog().check_writable()?;
+        }
+        let membership =
+            Membership::join(engine.catalog(), config.group.as_deref(), config.assignor, topics)?;
+        let mut consumer = Self {
+            claims: Vec::new(),
+            next: 0,
+            rebalance: 0,
+            lost: None,
+            config,
+            membership,
+            engine: engine.clone(),
+        };
+        consumer.find_starts().await;
+        Ok(consumer)
+    }
+
+    /// So that `Latest` means now. A partition that fails is tried again by the next poll.
+    async fn find_starts(&mut self) {
+        self.follow_rebalance();
+        for claim in &mut self.claims {
+            let _reported_by_poll = claim.cursor(&self.membership.catalog, &self.config).await;
+        }
+    }
+
+    fn follow_rebalance(&mut self) {
+        let latest = self.membership.rebalances.get();
+        if std::mem::replace(&mut self.rebalance, latest) == latest {
+            return;
+        }
+        let old = self.claims.drain(..).map(|claim| (Arc::as_ptr(&claim.lease), claim));
+        let mut old: BTreeMap<_, _> = old.collect();
+        let claim = |lease| {
+            old.remove(&Arc::as_ptr(&lease)).unwrap_or(Claim {
+                lease,
+                cursor: None,
+                has_moved: false,
+            })
+        };
+        self.claims = self.membership.leases().into_iter().map(claim).collect();
+        let unfinished = old.values().filter(|claim| claim.has_moved && claim.is_ahead_of_commit());
+        let first = unfinished.min_by_key(|claim| (&claim.lease.topic.name, claim.lease.partition));
+        self.lost = self.lost.take().or(first.and_then(|claim| claim.lease.check().err()));
+    }
+
+    /// Replaces the topics that it reads. A topic that is deleted later is passed over until one of
+    /// that name is created.
+    ///
+    /// # Errors
+    /// [`Error::UnknownTopic`], which changes nothing.
+    pub async fn subscribe(&mut self, topics: &[&str]) -> Result<()> {
+        self.membership.subscribe(topics)?;
+        self.find_starts().await;
+        Ok(())
+    }
+
+    /// The partitions that it has just now, by topic and number.
+    pub fn assignment(&self) -> Vec<Partition> {
+        let partition = |lease: Arc<Lease>| {
+            self.engine.handle(Arc::clone(&lease.topic)).partition(lease.partition).ok()
+        };
+        self.membership.leases().into_iter().filter_map(partition).collect()
+    }
+
+    /// The next batch of the next partition that has one, or `None` if all are at their ends.
+    ///
+    /// # Errors
+    /// As for [`Reader::next`](crate::Reader::next). The error is one partition's, and the next call
+    /// starts with the others.
+    pub async fn poll(&mut self) -> Result<Option<Delivery>> {
+        let catalog = Arc::clone(&self.membership.catalog);
+        loop {
+            self.follow_rebalance();
+            for _ in 0..self.claims.len() {
+                let at = self.next % self.claims.len();
+                let claim = &mut self.claims[at];
+                let read = async {
+                    let cursor = claim.cursor(&catalog, &self.config).await?;
+                    let batch = match cursor.next_in_window() {
+                        None => cursor.next().await?,
+                        read_already => read_already,
+                    };
+                    Ok(batch.map(|batch| (Batch(batch), cursor.position)))
+                };
+                let read: Result<_> = read.await;
+                self.next = at + 1;
+                if claim.lease.check().is_ok()
+                    && let Some((batch, end)) = read?
+                {
+                    claim.has_moved = true;
+                    return Ok(Some(Delivery {
+                        batch,
+                        end,
+                        lease: Arc::clone(&claim.lease),
+                        catalog,
+                    }));
+                }
+            }
+            if catalog.shards[0].remote.is_stopping() {
+                return Err(catalog.shards[0].remote.why_gone());
+            }
+            if self.rebalance == self.membership.rebalances.get() {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// Like [`poll`](Self::poll), but sleeps until there is a batch.
+    ///
+    /// # Errors
+    /// As for `poll`. Closing the engine ends the wait with [`Error::Closed`].
+    pub async fn poll_or_wait(&mut self) -> Result<Delivery> {
+        loop {
+            if let Some(delivery) = self.poll().await? {
+                return Ok(delivery);
+            }
+            let held = self.claims.iter().filter(|claim| claim.lease.check().is_ok());
+            let waits: Vec<_> =
+                held.filter_map(|claim| Some(Box::pin(claim.cursor.as_ref()?.wait()))).collect();
+            let grown = async {
+                match waits.is_empty() {
+                    true => self.membership.catalog.shards[0].remote.stopping().await,
+                    false => drop(select_all(waits).await),
+                }
+            };
+            or(grown, async { drop(self.membership.rebalances.reach(self.rebalance + 1).await) })
+                .await;
+        }
+    }
+
+    /// What [`poll_or_wait`](Self::poll_or_wait) gives, until the engine closes. Commit through
+    /// [`Delivery::commit`]. An error repeats until its cause is dealt with.
+    pub fn stream(&mut self) -> impl Stream<Item = Result<Delivery>> + Send + Unpin {
+        Box::pin(stream::unfold(self, async |consumer| match consumer.poll_or_wait().await {
+            Err(Error::Closed) => None,
+            item => Some((item, consumer)),
+        }))
+    }
+
+    /// The [`stream`](Self::stream) as an iterator that blocks. Do not use it in async code.
+    pub fn iter(&mut self) -> impl Iterator<Item = Result<Delivery>> + Send {
+        futures_lite::stream::block_on(self.stream())
+    }
+
+    /// Moves within one of its partitions, and gives the new position. It lasts until the partition
+    /// changes hands, unless it is committed.
+    ///
+    /// # Errors
+    /// [`Error::NotAssigned`], or as for [`Reader::seek`](crate::Reader::seek).
+    pub async fn seek(&mut self, topic: &str, partition: u32, to: Seek) -> Result<u64> {
+        self.follow_rebalance();
+        let claim = self
+            .claims
+            .iter_mut()
+            .find(|it| it.lease.topic.name == topic && it.lease.partition == partition);
+        let claim = claim.ok_or_else(|| Error::NotAssigned { topic: topic.into(), partition })?;
+        let cursor = claim.cursor.insert(to.cursor(&claim.lease.log).await?);
+        (cursor.skips_deleted, claim.has_moved) = (self.config.skips_deleted, true);
+        Ok(cursor.position.offset)
+    }
+
+    /// Durably records that all it has been given is dealt with. Those records are synced first. If
+    /// the future is dropped, the commit may still go ahead.
+    ///
+    /// # Errors
+    /// - [`Error::NotAssigned`] if it has lost a partition with records read and not committed, or
+    ///   [`Error::Truncated`] if some of those are gone. Its other partitions are committed.
+    /// - [`Error::InvalidSetting`] if it has no group.
+    /// - As for an [`Ack`](crate::Ack).
+    pub async fn commit(&mut self) -> Result<()> {
+        if self.config.group.is_none() {
+            return Err(no_group());
+        }
+        self.follow_rebalance();
+        let uncommitted = |claim: &Claim| Some((Arc::clone(&claim.lease), claim.uncommitted()?));
+        commit(&self.membership.catalog, self.claims.iter().filter_map(uncommitted).collect())
+            .await?;
+        self.lost.take().map_or(Ok(()), Err)
+    }
+
+    /// Its position in each of its partitions, by topic and number.
+    ///
+    /// # Errors
+    /// Whatever keeps a partition's start from being found.
+    pub async fn lag(&mut self) -> Result<Vec<Lag>> {
+        self.follow_rebalance();
+        let mut lags = Vec::new();
+        for claim in &mut self.claims {
+            let offset =
+                claim.cursor(&self.membership.catalog, &self.config).await?.position.offset;
+            let Lease { topic, partition, log, .. } = &*claim.lease;
+            lags.push(Lag::of(&topic.name, *partition, log, offset).await?);
+        }
+        Ok(lags)
+    }
+}
+
+async fn commit(catalog: &Arc<Catalog>, positions: Vec<(Arc<Lease>, Position)>) -> Result<()> {
+    if positions.is_empty() {
+        return Ok(());
+    }
+    catalog.on_shard(async move |disk, catalog| catalog.commit(disk, positions).await).await
+}
+
+impl fmt::Debug for Consumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consumer").field("config", &self.config).finish_non_exhaustive()
+    }
+}
+
+/// A batch that a [`Consumer`] was given, and where it is from.
+#[derive(Clone)]
+pub struct Delivery {
+    batch: Batch,
+    end: Position,
+    lease: Arc<Lease>,
+    catalog: Arc<Catalog>,
+}
+
+impl Delivery {
+    /// The topic's name.
+    pub fn topic(&self) -> &str {
+        &self.lease.topic.name
+    }
+
+    /// The partition's number.
+    pub fn partition(&self) -> u32 {
+        self.lease.partition
+    }
+
+    /// The batch.
+    pub fn batch(&self) -> &Batch {
+        &self.batch
+    }
+
+    /// Its records: at least one.
+    #[inline]
+    pub fn records(&self) -> impl Iterator<Item = RecordRef<'_>> {
+        self.batch.records()
+    }
+
+    /// Commits this batch **and all before it** in its partition.
+    ///
+    /// # Errors
+    /// As for [`Consumer::commit`]. It is `NotAssigned` too once the consumer has been dropped.
+    pub async fn commit(&self) -> Result<()> {
+        self.lease.key()?;
+        commit(&self.catalog, vec![(Arc::clone(&self.lease), self.end)]).await
+    }
+}
+
+impl fmt::Debug for Delivery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Delivery")
+            .field("topic", &self.topic())
+            .field("partition", &self.partition())
+            .field("batch", &self.batch)
+            .finish()
+    }
+}

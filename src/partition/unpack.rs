@@ -1,0 +1,63 @@
+//! Gets at the records of a stored batch, and says where it is if that fails.
+
+use std::borrow::Cow;
+use std::path::PathBuf;
+
+use crate::error::{Error, Result};
+use crate::format::batch::{self, BatchHeader, Flaw};
+use crate::format::codec::{self, CodecFault, Compression};
+
+/// A batch's uncompressed form, with its records checked.
+pub(super) struct Unpacked<'a> {
+    pub header: BatchHeader,
+    pub plain: Cow<'a, [u8]>,
+}
+
+/// `stored` is one batch that has passed its checksum. `place` gives its file and position.
+#[inline]
+pub(super) fn unpack<'a>(
+    header: &BatchHeader,
+    stored: &'a [u8],
+    limit: u64,
+    place: impl FnOnce() -> (PathBuf, u64),
+) -> Result<Unpacked<'a>> {
+    let expanded = match header.is_compressed() {
+        true => codec::plain_form(header, stored, limit),
+        false => Ok((*header, stored.into())),
+    };
+    let checked = expanded.and_then(|(header, plain)| {
+        header.check_records(&plain).map_err(|_| CodecFault::Malformed)?;
+        Ok(Unpacked { header, plain })
+    });
+    checked.map_err(|fault| explain(fault, header, limit, place()))
+}
+
+/// The stored form of what is left of the batch `original`, in the same codec. A delete horizon can
+/// grow it past `limit`, and then it could be read only if it is not compressed.
+pub(super) fn repack(original: &BatchHeader, plain: &[u8], limit: u64) -> Vec<u8> {
+    let codec = Compression::of(original).ok().filter(|_| plain.len() as u64 <= limit);
+    let packed = codec.and_then(|codec| codec::compress(plain, codec).ok());
+    let mut stored = packed.unwrap_or_else(|| plain.to_vec());
+    batch::set_checksum(&mut stored);
+    stored
+}
+
+#[cold]
+fn explain(
+    fault: CodecFault,
+    header: &BatchHeader,
+    limit: u64,
+    (path, position): (PathBuf, u64),
+) -> Error {
+    let offsets = header.base_offset..header.next_offset();
+    let codec = match fault {
+        CodecFault::Malformed => {
+            return Error::Corrupt { path, position, offsets, reason: Flaw::BadRecords.describe() };
+        }
+        CodecFault::TooLarge => return Error::ExpandsTooFar { path, offsets, limit },
+        CodecFault::NotBuiltIn(codec) => codec.to_string(),
+        CodecFault::Unknown => "an unknown codec".into(),
+    };
+    let what = format!("compression with {codec} (at offset {})", offsets.start);
+    Error::Unsupported { path, what }
+}

@@ -1,0 +1,14 @@
+//! A log's life after the append: compression, retention, compaction, truncation and consumers.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod compaction;
+mod compression;
+mod consumers;
+mod kit;
+mod partitioners;
+mod read_only;
+mod retention;
+mod topic_changes;
+mod truncation;
