@@ -203,6 +203,16 @@ pub enum Error {
         name: String,
     },
 
+    /// A Kafka broker's directory is not ready for an export. Nothing in it has changed.
+    #[error("cannot export to {path}: {reason}")]
+    #[non_exhaustive]
+    CannotExport {
+        /// The broker's log directory, or a partition in it.
+        path: PathBuf,
+        /// What is wrong, and its cure.
+        reason: String,
+    },
+
     /// The engine was opened read-only.
     #[error("the engine is open read-only")]
     ReadOnly,

@@ -64,14 +64,16 @@ mod simulation;
 mod sync;
 
 pub use engine::{
-    Ack, AckLevel, Appended, Assignor, Batch, Consumer, ConsumerConfig, Delivery, Engine,
+    Ack, AckLevel, Appended, Assignor, Batch, Consumer, ConsumerConfig, Delivery, Dumped, Engine,
     EngineConfig, FetchedRecord, Group, Lag, Latencies, OpenReport, Partition, Partitioner,
-    Producer, Reader, Seek, Stats, Topic, TopicConfig, Wait, WriteMode, repair, verify,
+    Producer, Reader, Seek, Stats, Topic, TopicConfig, Wait, WriteMode, dump, repair, verify,
 };
 pub use error::{Error, Operation, Result};
 pub use format::codec::Compression;
 pub use format::record::{Header, Record, RecordRef};
-pub use partition::{CleanupPolicy, Finding, Inspection, Mapping, RecoveryEvent, TimestampType};
+pub use partition::{
+    CleanupPolicy, Finding, Inspection, Isolation, Mapping, RecoveryEvent, TimestampType,
+};
 pub use shard::Backend;
 
 #[cfg(doctest)]

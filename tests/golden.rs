@@ -10,9 +10,11 @@ use std::time::{Duration, Instant};
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
-use uringlog::{Engine, EngineConfig, Error, Finding, Partition, Record, Seek, TopicConfig, Wait};
+use uringlog::{
+    Engine, EngineConfig, Error, Finding, Isolation, Partition, Record, Seek, TopicConfig, Wait,
+};
 
-use support::disk::{self, Segment};
+use support::disk::{self, Segment, copy_tree};
 use support::encode::{at, overwrite};
 use support::entry::{Entry, append_batches, drain, fetch, first_offset, reader};
 use support::site::{Site, close, on_every_setup, topic};
@@ -33,16 +35,11 @@ const REPRODUCIBLE: &[&str] = &[
 /// Appends alone give these cases' batches, but not their segments or indexes.
 const SAME_BATCHES: &[&str] = &["follower-appends", "restarted", "timestamps-some-missing"];
 
-const NOT_FROM_ZERO: &[&str] = &["broker-files", "large-offsets"];
-
-const COMPRESSED: &[&str] =
-    &["codec-gzip", "codec-lz4", "codec-snappy", "codec-zstd", "log-append-time"];
-
-const COMPACTED: &[&str] = &["compacted", "compacted-bulk-index"];
-
-fn readable_cases() -> impl Iterator<Item = Case> {
-    let names = [REPRODUCIBLE, SAME_BATCHES, NOT_FROM_ZERO, COMPRESSED, COMPACTED].concat();
-    names.into_iter().map(Case::load)
+fn all_cases() -> impl Iterator<Item = Case> {
+    let mut names = disk::file_names(&golden_file(""));
+    names.retain(|name| golden_file(name).is_dir());
+    assert!(names.len() > 25);
+    names.into_iter().map(|name| Case::load(name.leak()))
 }
 
 fn golden_file(name: &str) -> PathBuf {
@@ -74,19 +71,6 @@ fn parse_record(json: &Value) -> (u64, Entry) {
         headers: headers.collect(),
     };
     (json["offset"].as_u64().unwrap(), entry)
-}
-
-/// Copies contents only: the originals may be read-only.
-fn copy_tree(from: &Path, to: &Path) {
-    fs::create_dir_all(to).unwrap();
-    for name in disk::file_names(from) {
-        let (from, to) = (from.join(&name), to.join(&name));
-        if from.is_dir() {
-            copy_tree(&from, &to);
-        } else {
-            fs::write(to, fs::read(from).unwrap()).unwrap();
-        }
-    }
 }
 
 struct Case {
@@ -218,7 +202,7 @@ impl Case {
 #[ignore = "needs ../shared/kafka-golden"]
 fn kafkas_directories_give_their_records() {
     on_every_setup(|site| {
-        for case in readable_cases() {
+        for case in all_cases() {
             let (_engine, partition) = case.open(site);
             let offsets = case.number("log_start_offset")..case.number("log_end_offset");
             assert_eq!(partition.offsets().unwrap(), offsets, "{}", case.name);
@@ -239,7 +223,7 @@ fn kafkas_directories_give_their_records() {
 #[ignore = "needs ../shared/kafka-golden"]
 fn lookups_answer_as_kafka_does() {
     on_every_setup(|site| {
-        for case in readable_cases() {
+        for case in all_cases() {
             let (_engine, partition) = case.open(site);
             for lookup in &case.lookups {
                 case.check_lookup(&partition, lookup);
@@ -251,13 +235,14 @@ fn lookups_answer_as_kafka_does() {
 #[test]
 #[ignore = "needs ../shared/kafka-golden"]
 fn kafkas_directories_can_be_read_in_place() {
-    for case in readable_cases().chain([Case::load("leftover-files")]) {
+    for case in all_cases() {
         let before = disk::fingerprint(&case.dir);
         let engine = Engine::open_read_only(&case.dir, EngineConfig::default()).unwrap();
         let topic = engine.topic(case.topic()).unwrap();
         let partition = topic.partition(case.number("partition") as u32).unwrap();
         let read = drain(&mut reader(&partition, Seek::Earliest));
         assert!(read == Vec::from_iter(case.records.clone()), "{}", case.name);
+        case.lookups.iter().for_each(|lookup| case.check_lookup(&partition, lookup));
         close(&engine);
         assert_eq!(disk::fingerprint(&case.dir), before);
     }
@@ -291,7 +276,10 @@ fn our_codecs_start_as_kafkas_do() {
 fn rebuilt_indexes_equal_kafkas_byte_for_byte() {
     on_every_setup(|site| {
         let mut compared = 0;
-        for case in readable_cases() {
+        // The tests' own parser knows only whole batches of format 2.
+        let is_whole =
+            |case: &Case| !case.name.starts_with("legacy") && !case.name.starts_with("unclean");
+        for case in all_cases().filter(is_whole) {
             let site = site.beside(case.name);
             let dir = site.vacant_log_dir(case.settings());
             let kafkas = case.segments();
@@ -310,7 +298,7 @@ fn rebuilt_indexes_equal_kafkas_byte_for_byte() {
                 }
             }
         }
-        assert_eq!(compared, 57);
+        assert_eq!(compared, 63);
     });
 }
 
@@ -369,22 +357,118 @@ fn keys_go_to_the_partitions_that_kafka_chooses() {
 #[test]
 #[ignore = "needs ../shared/kafka-golden"]
 fn verify_finds_only_what_is_wrong_in_kafkas_directories() {
-    let mut cases = disk::file_names(&golden_file(""));
-    cases.retain(|name| golden_file(name).is_dir());
-    assert!(cases.len() > 25);
-    for name in cases {
-        let report = uringlog::verify(golden_file(&name), EngineConfig::default()).unwrap();
-        let is_expected = match name.as_str() {
+    for Case { name, dir, .. } in all_cases() {
+        let report = uringlog::verify(dir, EngineConfig::default()).unwrap();
+        let is_expected = match name {
             "unclean-bad-crc" => matches!(report.findings[..], [Finding::Damage { .. }]),
             "unclean-torn-batch" => {
                 matches!(report.findings[..], [Finding::UnfinishedWrite { .. }])
             }
-            _ if name.starts_with("legacy-") => matches!(
-                report.findings[..],
-                [Finding::Incomplete { cause: Error::Unsupported { .. }, .. }]
-            ),
             _ => report.findings.is_empty() && report.records > 0,
         };
         assert!(is_expected, "{name}: {report:?}");
     }
+}
+
+#[test]
+#[ignore = "needs ../shared/kafka-golden"]
+fn a_committed_reader_is_shown_what_kafkas_transaction_indexes_allow() {
+    on_every_setup(|site| {
+        let case = Case::load("transactions");
+        let (aborted, stable) = (
+            case.config["aborted_transactions"].as_array().unwrap(),
+            case.number("last_stable_offset"),
+        );
+        let mut expected = case.records.clone();
+        expected.split_off(&stable);
+        for batch in case.segments().iter().flat_map(Segment::batches) {
+            let producer = i64::from_be_bytes(batch.bytes[43..51].try_into().unwrap());
+            let covers = |it: &Value| {
+                let offsets =
+                    it["first_offset"].as_u64().unwrap()..it["last_offset"].as_u64().unwrap();
+                it["producer_id"] == producer && offsets.contains(&batch.offsets.start)
+            };
+            expected.retain(|offset, _| {
+                !(batch.offsets.contains(offset) && aborted.iter().any(covers))
+            });
+        }
+        assert!(expected.len() < case.records.len() - 50);
+        let (_engine, partition) = case.open(site);
+        for from in (0..stable).step_by(7) {
+            let mut reader = reader(&partition, Seek::Offset(from)).isolation(Isolation::Committed);
+            assert!(
+                drain(&mut reader) == Vec::from_iter(expected.clone().split_off(&from)),
+                "from {from}"
+            );
+            assert_eq!(reader.position(), stable);
+            assert!(
+                drain(&mut reader.isolation(Isolation::Uncommitted))
+                    == Vec::from_iter(case.records.clone().split_off(&stable))
+            );
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs ../shared/kafka-golden"]
+fn old_messages_survive_compaction_and_a_truncation_at_any_offset() {
+    on_every_setup(|site| {
+        let case = Case::load("legacy-upgraded");
+        let (_engine, partition) = case.open(site);
+        let mut expected = case.records.clone();
+        for end in (100..case.number("log_end_offset")).rev().step_by(3) {
+            partition.truncate_from(end).wait().unwrap();
+            expected.split_off(&end);
+            assert!(
+                drain(&mut reader(&partition, Seek::Earliest)) == Vec::from_iter(expected.clone()),
+                "at {end}"
+            );
+        }
+        let topic = partition.topic();
+        topic.reconfigure(topic.config().set("cleanup.policy", "compact").unwrap()).wait().unwrap();
+        partition.maintain().wait().unwrap();
+        let newest =
+            BTreeMap::from_iter(expected.iter().map(|(offset, it)| (it.key.clone(), *offset)));
+        expected.retain(|offset, it| it.key.is_some() && newest[&it.key] == *offset);
+        assert!(
+            !expected.is_empty()
+                && drain(&mut reader(&partition, Seek::Earliest)) == Vec::from_iter(expected)
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs ../shared/kafka-golden"]
+fn damage_among_old_messages_costs_only_the_messages_that_it_touches() {
+    on_every_setup(|site| {
+        let case = Case::load("legacy-magic1");
+        let log = fs::read(disk::segment_file(&case.partition_dir(), 0, "log")).unwrap();
+        let field = |at: usize, len| {
+            log[at..at + len].iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte))
+        };
+        // Where each message starts, and the first offset in it.
+        let next =
+            |&(at, _): &(usize, u64)| Some((at + 12 + field(at + 8, 4) as usize, field(at, 8) + 1));
+        let messages = Vec::from_iter(std::iter::successors(Some((0, 0)), next).take(12));
+        for window in messages[1..].windows(3) {
+            let ((from, first_lost), (to, first_kept)) = (window[0], window[2]);
+            let site = site.beside(&from.to_string());
+            copy_tree(&case.dir, &site.dir);
+            disk::damage(
+                &disk::segment_file(&site.dir.join("v1-0"), 0, "log"),
+                from as u64..to as u64,
+            );
+            uringlog::repair(&site.dir, site.config()).unwrap();
+            let partition = site.open().topic("v1").unwrap().partition(0).unwrap();
+            let kept = case
+                .records
+                .clone()
+                .into_iter()
+                .filter(|(it, _)| !(first_lost..first_kept).contains(it));
+            assert!(
+                drain(&mut reader(&partition, Seek::Earliest)) == Vec::from_iter(kept),
+                "at {from}"
+            );
+        }
+    });
 }

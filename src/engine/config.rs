@@ -79,6 +79,7 @@ impl Default for EngineConfig {
             max_open_files: None,
             quiet_after: Duration::from_secs(30),
             janitor: JanitorOptions {
+                is_on: true,
                 retention_interval: Duration::from_secs(5 * 60),
                 cleaner_backoff: Duration::from_secs(15),
                 key_map_bytes: 128 << 20,
@@ -160,6 +161,13 @@ impl EngineConfig {
     /// memory. The next append then takes a little longer. The default is 30 seconds.
     pub fn quiet_after(self, quiet_after: Duration) -> Self {
         Self { quiet_after, ..self }
+    }
+
+    /// Whether retention and compaction run by themselves, as they do by default. If not, they run
+    /// only in [`Partition::maintain`](crate::Partition::maintain).
+    pub fn background_maintenance(mut self, is_on: bool) -> Self {
+        self.janitor.is_on = is_on;
+        self
     }
 
     /// `log.retention.check.interval.ms`: how often retention runs. The default is 5 minutes, and the

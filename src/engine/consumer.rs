@@ -14,7 +14,7 @@ use super::offsets::no_group;
 use super::{Assignor, Batch, Engine, Lag, Partition, Seek};
 use crate::error::{Error, Result};
 use crate::format::record::RecordRef;
-use crate::partition::{Cursor, Position};
+use crate::partition::{Cursor, Isolation, Manner, Position};
 use crate::sync::unpoisoned;
 
 /// How a [`Consumer`] works.
@@ -24,12 +24,17 @@ pub struct ConsumerConfig {
     group: Option<String>,
     assignor: Assignor,
     start: Seek,
-    skips_deleted: bool,
+    manner: Manner,
 }
 
 impl Default for ConsumerConfig {
     fn default() -> Self {
-        Self { group: None, assignor: Assignor::Range, start: Seek::Earliest, skips_deleted: false }
+        Self {
+            group: None,
+            assignor: Assignor::Range,
+            start: Seek::Earliest,
+            manner: Manner::default(),
+        }
     }
 }
 
@@ -56,7 +61,12 @@ impl ConsumerConfig {
     /// Whether it skips ahead when records that it has not read are deleted. By default it fails
     /// instead, until it seeks.
     pub fn skip_deleted(self, skips_deleted: bool) -> Self {
-        Self { skips_deleted, ..self }
+        Self { manner: Manner { skips_deleted, ..self.manner }, ..self }
+    }
+
+    /// `isolation.level`. The default is [`Isolation::Uncommitted`].
+    pub fn isolation(self, isolation: Isolation) -> Self {
+        Self { manner: Manner { isolation, ..self.manner }, ..self }
     }
 }
 
@@ -130,7 +140,7 @@ impl Claim {
     }
 
     async fn start(&self, catalog: &Arc<Catalog>, config: &ConsumerConfig) -> Result<Cursor> {
-        let (lease, skips) = (Arc::clone(&self.lease), config.skips_deleted);
+        let (lease, skips) = (Arc::clone(&self.lease), config.manner.skips_deleted);
         let resumed = catalog.on_shard(async move |_, catalog| {
             let Ok(key) = lease.key() else { return Ok(None) };
             // Held until the cursor exists, so that no truncation can come between.
@@ -146,7 +156,7 @@ impl Claim {
             Some(cursor) => cursor,
             None => config.start.cursor(&self.lease.log).await?,
         };
-        cursor.skips_deleted = skips;
+        cursor.manner = config.manner;
         Ok(cursor)
     }
 }
@@ -316,7 +326,7 @@ impl Consumer {
             .find(|it| it.lease.topic.name == topic && it.lease.partition == partition);
         let claim = claim.ok_or_else(|| Error::NotAssigned { topic: topic.into(), partition })?;
         let cursor = claim.cursor.insert(to.cursor(&claim.lease.log).await?);
-        (cursor.skips_deleted, claim.has_moved) = (self.config.skips_deleted, true);
+        (cursor.manner, claim.has_moved) = (self.config.manner, true);
         Ok(cursor.position.offset)
     }
 

@@ -106,7 +106,7 @@ impl Partition {
     }
 
     /// The record at `offset`, or `None` if that offset is a gap. Gaps come only from compaction,
-    /// [`repair`](crate::repair) and Kafka's transactions.
+    /// [`repair`](crate::repair) and Kafka's transaction markers.
     ///
     /// # Errors
     /// [`Error::OffsetOutOfRange`] unless `offset` is in [`offsets`](Self::offsets), and otherwise

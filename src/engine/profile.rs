@@ -10,7 +10,7 @@ use crate::partition::Mapping;
 type Setter = fn(EngineConfig, &str) -> Option<EngineConfig>;
 
 /// Each name, the values that it takes, and how to apply one in lower case.
-const SETTINGS: [(&str, &str, Setter); 15] = [
+const SETTINGS: [(&str, &str, Setter); 16] = [
     ("backend", "auto, uring or syscall", |config, value| {
         Some(config.backend(value.parse().ok()?))
     }),
@@ -44,6 +44,9 @@ const SETTINGS: [(&str, &str, Setter); 15] = [
     ("quiet.after.ms", "a number of milliseconds", |config, value| {
         Some(config.quiet_after(Duration::from_millis(value.parse().ok()?)))
     }),
+    ("background.maintenance", "true or false", |config, value| {
+        Some(config.background_maintenance(value.parse().ok()?))
+    }),
     ("log.retention.check.interval.ms", "a number of milliseconds", |config, value| {
         Some(config.retention_check_interval(Duration::from_millis(value.parse().ok()?)))
     }),
@@ -60,8 +63,8 @@ const SETTINGS: [(&str, &str, Setter); 15] = [
 
 impl EngineConfig {
     /// Changes a setting by its name: `backend`, `write.mode`, `shards`, `cpus`, `pin`, `spin.us`,
-    /// `memory.budget`, `merge.bytes`, `mapping`, `max.open.files`, `quiet.after.ms`, or one of
-    /// the `log.` names that the setters give.
+    /// `memory.budget`, `merge.bytes`, `mapping`, `max.open.files`, `quiet.after.ms`,
+    /// `background.maintenance`, or one of the `log.` names that the setters give.
     ///
     /// # Errors
     /// [`Error::UnknownSetting`], or [`Error::InvalidSetting`] for a value of the wrong kind.
@@ -106,7 +109,7 @@ mod tests {
             cpus=4, 6\npin=FALSE\nspin.us=7\nmemory.budget=8\nmerge.bytes=9\nmapping=all\n\
             max.open.files=10\nquiet.after.ms=11\nlog.retention.check.interval.ms=12\n\
             log.cleaner.backoff.ms=13\nlog.cleaner.dedupe.buffer.size=14\n\
-            log.cleaner.io.max.bytes.per.second=15";
+            log.cleaner.io.max.bytes.per.second=15\nbackground.maintenance=false";
         let expected = EngineConfig::default()
             .backend(Backend::Syscall)
             .write_mode(WriteMode::Buffered)
@@ -122,7 +125,8 @@ mod tests {
             .retention_check_interval(Duration::from_millis(12))
             .cleaner_backoff(Duration::from_millis(13))
             .cleaner_buffer_bytes(14)
-            .cleaner_bytes_per_second(15);
+            .cleaner_bytes_per_second(15)
+            .background_maintenance(false);
         assert_eq!(
             format!("{:?}", profile.parse::<EngineConfig>().unwrap()),
             format!("{expected:?}")

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::Partition;
 use crate::error::Result;
 use crate::format::record::{Header, RecordRef, decode_headers};
-use crate::partition::{Cursor, Log, StoredBatch, TimestampType};
+use crate::partition::{Cursor, Isolation, Log, StoredBatch, TimestampType};
 
 /// Where a reader starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +56,14 @@ impl Reader {
     /// default it fails instead.
     #[must_use]
     pub fn skip_deleted(mut self, skips: bool) -> Self {
-        self.cursor.skips_deleted = skips;
+        self.cursor.manner.skips_deleted = skips;
+        self
+    }
+
+    /// Which records of Kafka's transactions it reads. The default is all.
+    #[must_use]
+    pub fn isolation(mut self, isolation: Isolation) -> Self {
+        self.cursor.manner.isolation = isolation;
         self
     }
 
@@ -96,9 +103,9 @@ impl Reader {
     /// [`OffsetOutOfRange`](crate::Error::OffsetOutOfRange),
     /// [`InvalidTimestamp`](crate::Error::InvalidTimestamp), or as for [`next`](Self::next).
     pub async fn seek(&mut self, to: Seek) -> Result<()> {
-        let skips_deleted = self.cursor.skips_deleted;
+        let manner = self.cursor.manner;
         self.cursor = to.cursor(&self.partition.log).await?;
-        self.cursor.skips_deleted = skips_deleted;
+        self.cursor.manner = manner;
         Ok(())
     }
 
@@ -131,7 +138,7 @@ impl Batch {
     }
 
     /// The whole batch as stored, in Kafka's message format 2: still compressed, and with any
-    /// records before the reader's position.
+    /// records before the reader's position. An older format is converted.
     pub fn as_bytes(&self) -> &Bytes {
         self.0.as_stored()
     }

@@ -1,15 +1,17 @@
 //! A topic's handle.
 
 use std::fmt;
+use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::catalog::OpenTopic;
-use super::partitioner::Rule;
+use super::partitioner::{self, Rule};
 use super::producer::{Route, append_once};
 use super::{Appended, Engine, Partition, Partitioner, Producer, TopicConfig};
 use crate::error::Result;
 use crate::format::record::Record;
-use crate::partition::Append;
+use crate::partition::{Append, export};
 
 /// A named set of partitions. Clones are cheap and share it.
 #[derive(Clone)]
@@ -93,6 +95,33 @@ impl Topic {
     /// have fails with [`UnknownPartition`](crate::Error::UnknownPartition).
     pub fn producer_with(&self, partitioner: Partitioner) -> Producer {
         Producer::new(self.clone(), Route::Chosen(partitioner.0, self.open.sticky.fork()))
+    }
+
+    /// The partition that [`append`](Self::append) chooses for this key, as Kafka would.
+    pub fn partition_for_key(&self, key: &[u8]) -> u32 {
+        partitioner::by_key(key, self.partition_count())
+    }
+
+    /// Copies these partitions into the log directory of a stopped Kafka broker, and gives the offsets
+    /// copied from each. The broker must have created a topic of this name, and stored nothing in
+    /// them. Offsets, timestamps, keys and headers stay as they are, and nothing here changes.
+    ///
+    /// If the future is dropped, the work goes on.
+    ///
+    /// # Errors
+    /// [`CannotExport`](crate::Error::CannotExport) if the broker is running or not ready, or as for
+    /// [`Reader::next`](crate::Reader::next). No partition changes until all have been copied. If
+    /// [`Io`](crate::Error::Io) comes later than that, create the broker's topic again.
+    pub async fn export(
+        &self,
+        partitions: &[u32],
+        broker_dir: impl Into<PathBuf>,
+    ) -> Result<Vec<Range<u64>>> {
+        let logs = partitions.iter().map(|&index| Ok(self.partition(index)?.log));
+        let (logs, broker_dir) = (logs.collect::<Result<Vec<_>>>()?, broker_dir.into());
+        let janitor = Arc::clone(&self.engine.catalog().janitor.remote);
+        let runner = Arc::clone(&janitor);
+        janitor.run(async move |disk| export(&disk, &runner, &logs, &broker_dir).await).await
     }
 
     /// Does [`Partition::maintain`] for each partition.

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::record::{self, Deltas, Record, RecordRef};
-use super::{NO_TIMESTAMP, field, varint};
+use super::{NO_TIMESTAMP, field, legacy, varint};
 
 pub const HEADER_LEN: usize = 61;
 
@@ -23,10 +23,10 @@ const PRODUCER_FIELDS: Range<usize> = 43..57;
 pub(super) const RECORD_COUNT: usize = 57;
 
 /// The checksum covers the batch from here to its end.
-pub const CHECKSUMMED_FROM: usize = ATTRIBUTES;
+pub(super) const CHECKSUMMED_FROM: usize = ATTRIBUTES;
 
 pub(super) const CODEC_MASK: u16 = 0b111;
-const LOG_APPEND_TIME: u16 = 1 << 3;
+pub(super) const LOG_APPEND_TIME: u16 = 1 << 3;
 const TRANSACTIONAL: u16 = 1 << 4;
 const CONTROL: u16 = 1 << 5;
 pub(super) const DELETE_HORIZON: u16 = 1 << 6;
@@ -70,6 +70,8 @@ pub struct BatchHeader {
     pub record_count: u32,
     pub(super) base_timestamp: i64,
     pub(super) attributes: u16,
+    /// The message format. Below 2, see `legacy` for what the other fields mean.
+    pub magic: u8,
 }
 
 impl BatchHeader {
@@ -100,7 +102,38 @@ impl BatchHeader {
             record_count: record_count as u32,
             base_timestamp: i64::from_be_bytes(field(bytes, BASE_TIMESTAMP)),
             attributes: u16::from_be_bytes(field(bytes, ATTRIBUTES)),
+            magic,
         })
+    }
+
+    /// For what is read from a log, which may be in an old format.
+    #[inline(always)]
+    pub fn parse_stored(bytes: &[u8]) -> Result<Self, Flaw> {
+        match Self::parse(bytes) {
+            Err(Flaw::OldFormat) => legacy::parse(bytes),
+            parsed => parsed,
+        }
+    }
+
+    #[inline]
+    pub fn is_legacy(&self) -> bool {
+        self.magic < 2
+    }
+
+    /// Where the bytes that its checksum covers start.
+    #[inline]
+    pub fn checksummed_from(&self) -> usize {
+        if self.is_legacy() { MAGIC } else { CHECKSUMMED_FROM }
+    }
+
+    /// Extends its kind of checksum, which starts from zero, over more bytes.
+    #[inline]
+    pub fn extend_checksum(&self, crc: u32, bytes: &[u8]) -> u32 {
+        if self.is_legacy() {
+            legacy::extend_checksum(crc, bytes)
+        } else {
+            crc32c::crc32c_append(crc, bytes)
+        }
     }
 
     pub fn next_offset(&self) -> u64 {
@@ -143,8 +176,8 @@ impl BatchHeader {
     /// Checks the checksum of the batch at the start of `bytes`.
     #[inline]
     pub fn verify(&self, bytes: &[u8]) -> Result<(), Flaw> {
-        let covered = bytes.get(CHECKSUMMED_FROM..self.len).ok_or(Flaw::Incomplete)?;
-        if crc32c::crc32c(covered) == self.crc { Ok(()) } else { Err(Flaw::BadChecksum) }
+        let covered = bytes.get(self.checksummed_from()..self.len).ok_or(Flaw::Incomplete)?;
+        if self.extend_checksum(0, covered) == self.crc { Ok(()) } else { Err(Flaw::BadChecksum) }
     }
 
     /// Checks that an uncompressed batch is exactly its records, with rising offsets in range.
@@ -216,12 +249,6 @@ pub fn declared_len(bytes: &[u8]) -> Option<u64> {
     (length >= SMALLEST_OLD_LENGTH).then(|| length as u64 + LEADER_EPOCH as u64)
 }
 
-/// The plain CRC-32 of what looks like an old message, and the part of it that this covers.
-pub fn old_message_checksum(bytes: &[u8]) -> Option<(u32, Range<u64>)> {
-    let len = declared_len(bytes).filter(|_| BatchHeader::parse(bytes) == Err(Flaw::OldFormat))?;
-    Some((u32::from_be_bytes(field(bytes, LEADER_EPOCH)), MAGIC as u64..len))
-}
-
 pub(super) fn put(batch: &mut [u8], at: usize, bytes: &[u8]) {
     batch[at..at + bytes.len()].copy_from_slice(bytes);
 }
@@ -243,9 +270,17 @@ pub fn set_offsets(batch: &mut [u8], offsets: Range<u64>) {
     set_checksum(batch);
 }
 
-/// Whether its last offset also stands for a producer's sequence number.
-pub fn has_producer(batch: &[u8]) -> bool {
-    i64::from_be_bytes(field(batch, PRODUCER_FIELDS.start)) >= 0
+/// If it has one, its last offset also stands for that producer's sequence number.
+pub fn producer_id(batch: &[u8]) -> Option<i64> {
+    Some(i64::from_be_bytes(field(batch, PRODUCER_FIELDS.start))).filter(|&id| id >= 0)
+}
+
+/// Whether a control batch commits its producer's transaction. `None` if it does not end one.
+pub fn commits_transaction(header: &BatchHeader, plain: &[u8]) -> Option<bool> {
+    match header.records(plain).next()?.key? {
+        [_, _, 0, kind @ (0 | 1), ..] => Some(*kind == 1),
+        _ => None,
+    }
 }
 
 /// Leaves the checksum stale.

@@ -10,6 +10,7 @@ use std::io::{self, Read, Write};
 use std::str::FromStr;
 
 use super::batch::{self, ATTRIBUTES, BatchHeader, CODEC_MASK, HEADER_LEN};
+use super::legacy;
 use crate::error::Error;
 
 /// A way to compress batches. Each codec needs the cargo feature of its name, and all four are on
@@ -125,28 +126,53 @@ pub fn plain_form<'a>(
     stored: &'a [u8],
     limit: u64,
 ) -> Result<(BatchHeader, Cow<'a, [u8]>), CodecFault> {
+    if header.is_legacy() {
+        return legacy::upgrade(header, stored, limit)
+            .map(|(header, plain)| (header, plain.into()));
+    }
+    if !header.is_compressed() {
+        return Ok((*header, stored.into()));
+    }
     let (start, packed) = stored.split_at(HEADER_LEN);
     let mut out = start.to_vec();
-    match Compression::of(header)? {
-        Compression::None => return Ok((*header, stored.into())),
+    expand(Compression::of(header)?, packed, limit, &mut out)?;
+    let plain = finish(out, Compression::None);
+    Ok((BatchHeader::parse(&plain).map_err(|_| CodecFault::Malformed)?, plain.into()))
+}
+
+/// Adds to `out`, which may reach `limit` bytes.
+pub(super) fn expand(
+    codec: Compression,
+    packed: &[u8],
+    limit: u64,
+    out: &mut Vec<u8>,
+) -> Result<(), CodecFault> {
+    match codec {
+        Compression::None => read_within(packed, limit, out),
         #[cfg(feature = "gzip")]
-        Compression::Gzip => {
-            read_within(flate2::bufread::MultiGzDecoder::new(packed), limit, &mut out)?
-        }
+        Compression::Gzip => read_within(flate2::bufread::MultiGzDecoder::new(packed), limit, out),
         #[cfg(feature = "snappy")]
-        Compression::Snappy => xerial::expand(packed, limit, &mut out)?,
+        Compression::Snappy => xerial::expand(packed, limit, out),
         #[cfg(feature = "lz4")]
         Compression::Lz4 => {
             check_lz4_frame(packed)?;
-            read_within(lz4_flex::frame::FrameDecoder::new(packed), limit, &mut out)?
+            read_within(lz4_flex::frame::FrameDecoder::new(packed), limit, out)
         }
         #[cfg(feature = "zstd")]
-        Compression::Zstd => read_within(zstd::Decoder::with_buffer(packed)?, limit, &mut out)?,
+        Compression::Zstd => read_within(zstd::Decoder::with_buffer(packed)?, limit, out),
         #[allow(unreachable_patterns)]
-        codec => return Err(CodecFault::NotBuiltIn(codec)),
+        _ => Err(CodecFault::NotBuiltIn(codec)),
     }
-    let plain = finish(out, Compression::None);
-    Ok((BatchHeader::parse(&plain).map_err(|_| CodecFault::Malformed)?, plain.into()))
+}
+
+/// In message format 0, Kafka took this checksum over the wrong bytes.
+pub(super) fn mend_lz4_header(frame: &mut [u8]) {
+    const CONTENT_SIZE: u8 = 1 << 3;
+    let at = if frame.get(4).is_some_and(|flags| flags & CONTENT_SIZE != 0) { 14 } else { 6 };
+    #[cfg(feature = "lz4")]
+    if at < frame.len() {
+        frame[at] = (twox_hash::XxHash32::oneshot(0, &frame[4..at]) >> 8) as u8;
+    }
 }
 
 fn read_within(decoder: impl Read, limit: u64, out: &mut Vec<u8>) -> Result<(), CodecFault> {

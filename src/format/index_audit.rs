@@ -11,6 +11,7 @@ use super::index::{Indexes, OFFSET_ENTRY_LEN, OffsetEntry, TIME_ENTRY_LEN, TimeE
 pub struct IndexAudit {
     offsets: Peekable<std::vec::IntoIter<OffsetEntry>>,
     times: Peekable<std::vec::IntoIter<TimeEntry>>,
+    next_offset: u64,
     last_entry_offset: Option<u64>,
     last_entry_timestamp: i64,
     largest_timestamp: i64,
@@ -26,6 +27,7 @@ impl IndexAudit {
             is_sound: is_whole
                 && offsets.is_sorted_by(|a, b| a.offset < b.offset)
                 && times.is_sorted_by(|a, b| a.timestamp < b.timestamp),
+            next_offset: base_offset,
             last_entry_offset: offsets.last().map(|entry| entry.offset),
             last_entry_timestamp: times.last().map_or(NO_TIMESTAMP, |entry| entry.timestamp),
             largest_timestamp: NO_TIMESTAMP,
@@ -37,8 +39,9 @@ impl IndexAudit {
     /// Takes each batch in turn.
     pub fn check(&mut self, position: u64, batch: &BatchHeader) {
         while let Some(entry) = self.offsets.next_if(|entry| entry.position <= position) {
-            self.is_sound &= entry.position == position && entry.offset >= batch.base_offset;
+            self.is_sound &= entry.position == position && entry.offset >= self.next_offset;
         }
+        self.next_offset = batch.next_offset();
         let before = self.largest_timestamp;
         self.largest_timestamp = before.max(batch.max_timestamp);
         while let Some(entry) = self.times.next_if(|entry| entry.offset <= batch.last_offset) {

@@ -7,6 +7,8 @@ pub(crate) mod commit;
 pub(crate) mod extent;
 pub(crate) mod index;
 pub(crate) mod index_audit;
+pub(crate) mod kafka_checkpoint;
+pub(crate) mod legacy;
 pub(crate) mod names;
 pub(crate) mod record;
 pub(crate) mod rewrite;

@@ -10,12 +10,18 @@ pub const COMPACTED_FILE: &str = "uringlog.compacted";
 pub const SHORTENED_FILE: &str = "uringlog.shortened";
 pub const TRUNCATION_FILE: &str = "uringlog.truncation";
 
+/// A broker has the first two in its log directory, and the last in each partition.
+pub const KAFKA_META_FILE: &str = "meta.properties";
+pub const KAFKA_START_FILE: &str = "log-start-offset-checkpoint";
+pub const KAFKA_TOPIC_ID_FILE: &str = "partition.metadata";
+
 /// Holds the groups' committed offsets. It is not Kafka's name, which a broker's directory has.
 pub const OFFSETS_TOPIC: &str = "__uringlog_offsets";
 
 /// With the longest topic name, a sixth digit would overflow a 255-byte file name.
 pub const MAX_PARTITIONS: u32 = 100_000;
 const MAX_TOPIC_LEN: usize = 249;
+pub const EXPORTED_EXTENSION: &str = "exported";
 const TOPIC_SUFFIX: &str = ".topic";
 const DELETED_TOPIC_SUFFIX: &str = ".gone";
 
@@ -58,6 +64,11 @@ pub fn parse_numbered(name: &str) -> Option<(u64, &str)> {
 
 fn numbered(dir: &Path, base_offset: u64, extension: &str) -> PathBuf {
     dir.join(format!("{base_offset:020}.{extension}"))
+}
+
+/// A segment on its way into a broker's directory.
+pub fn exported_file(dir: &Path, base_offset: u64) -> PathBuf {
+    numbered(dir, base_offset, EXPORTED_EXTENSION)
 }
 
 /// Kafka's name for a complete segment that is replacing those whose offsets it covers.

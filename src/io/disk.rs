@@ -336,6 +336,10 @@ impl Disk {
         self.run(Op::SetModified { file: file.clone(), modified }).await
     }
 
+    pub async fn share_access(&self, file: &File, model: &Path) -> Result<()> {
+        self.run(Op::ShareAccess { file: file.clone(), model: model.into() }).await
+    }
+
     pub async fn advise(&self, file: &File, advice: Advice) -> Result<()> {
         self.run(Op::Advise { file: file.clone(), advice }).await
     }

@@ -119,6 +119,11 @@ pub(crate) enum Op {
         file: File,
         modified: i64,
     },
+    /// Gives the file the owner, group and permissions of `model`.
+    ShareAccess {
+        file: File,
+        model: PathBuf,
+    },
     Advise {
         file: File,
         advice: Advice,
@@ -177,9 +182,9 @@ impl Op {
                 (Operation::Read, file.path())
             }
             Self::Stat { path } => (Operation::Read, &**path),
-            Self::Write { file, .. } | Self::SetModified { file, .. } => {
-                (Operation::Write, file.path())
-            }
+            Self::Write { file, .. }
+            | Self::SetModified { file, .. }
+            | Self::ShareAccess { file, .. } => (Operation::Write, file.path()),
             Self::SyncData { file } | Self::SyncDir { dir: file } => (Operation::Sync, file.path()),
             Self::Allocate { file, .. } => (Operation::Allocate, file.path()),
             Self::Truncate { file, .. } => (Operation::Truncate, file.path()),

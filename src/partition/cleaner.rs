@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Log;
 use super::index_files::IndexContents;
 use super::segment::Segment;
-use super::unpack::{Unpacked, unpack};
+use super::unpack::{Unpacked, repack, unpack};
 use super::walk::{Bounds, Step, Walk};
 use crate::error::{Error, Result};
 use crate::format::batch::{self, BatchHeader};
@@ -97,7 +97,10 @@ impl<'a> Source<'a> {
             let position = walk.at.position - header.len as u64;
             let stored = walk.scanner.whole_batch(position, &header).await?;
             let unpacked = unpack(&header, stored, limit, || (file.path().into(), position))?;
-            if !visit(&header, stored, &unpacked).await? {
+            // Only format 2 can take on more offsets, so it stands in for an old message.
+            let upgraded = header.is_legacy().then(|| repack(&header, &unpacked.plain, limit));
+            let stored = upgraded.as_deref().unwrap_or(stored);
+            if !visit(&BatchHeader::parse(stored).unwrap_or(header), stored, &unpacked).await? {
                 return Ok(());
             }
             pace.spend(header.len as u64).await?;
@@ -141,7 +144,7 @@ impl<'a> Rewriter<'a> {
     fn fill_up_to(&mut self, offset: u64) -> Result<()> {
         if let Some(mut last) = self.last.take() {
             let is_short = BatchHeader::parse(&last).is_ok_and(|last| last.next_offset() < offset);
-            if is_short && !batch::has_producer(&last) {
+            if is_short && batch::producer_id(&last).is_none() {
                 batch::set_offsets(&mut last, self.indexes.extent.end.offset..offset);
             }
             self.emit(&last)?;

@@ -12,7 +12,9 @@ use futures_lite::future::or;
 
 use super::Log;
 use super::follow::Look;
-use super::scan::{Scan, StoredBatch};
+use super::scan::Scan;
+use super::transactions::{Isolation, Transactions};
+use super::unpack::StoredBatch;
 use crate::error::{Error, Result};
 
 /// How often a read-only engine lists the files again before it believes an error.
@@ -36,10 +38,19 @@ impl Position {
     }
 }
 
+/// How a cursor treats what it meets.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Manner {
+    pub skips_deleted: bool,
+    pub isolation: Isolation,
+}
+
 pub(crate) struct Cursor {
     scan: Scan,
     pub position: Position,
-    pub skips_deleted: bool,
+    pub manner: Manner,
+    /// Present once a transaction has had to be decided.
+    transactions: Option<Box<Transactions>>,
     is_following: bool,
     /// How many calls in a row have found nothing.
     looks_in_vain: u32,
@@ -64,7 +75,14 @@ impl Cursor {
             });
         }
         let (scan, position) = (Scan::new(log, offset), Position { offset, edition });
-        Ok(Self { scan, position, skips_deleted: false, is_following: false, looks_in_vain: 0 })
+        Ok(Self {
+            scan,
+            position,
+            manner: Manner::default(),
+            transactions: None,
+            is_following: false,
+            looks_in_vain: 0,
+        })
     }
 
     /// At the first record with a timestamp of at least `timestamp`, or else at the end.
@@ -99,12 +117,13 @@ impl Cursor {
         let segments = log.newest_segments();
         self.position.check(log)?;
         let offset = self.position.offset;
-        if offset < segments.start_offset && !self.skips_deleted {
+        if offset < segments.start_offset && !self.manner.skips_deleted {
             return Err(log.out_of_range(offset));
         }
         let offset = offset.max(segments.start_offset);
         self.position = Position { offset, edition: segments.edition };
         self.scan.restart_at(offset);
+        self.transactions = None;
         Ok(())
     }
 
@@ -133,11 +152,18 @@ impl Cursor {
                 self.catch_up()?;
                 looks = if self.position.offset == before { looks } else { 0 };
             }
-            let found = self.scan.next().await;
+            let found = match (self.manner.isolation, &self.transactions) {
+                (Isolation::Uncommitted, None) => self.scan.next().await,
+                _ => Box::pin(self.next_decided()).await,
+            };
             if self.is_stale() {
                 continue;
             }
-            self.position.offset = self.scan.next_offset;
+            self.position.offset =
+                match self.transactions.as_ref().and_then(|it| it.undecided.as_ref()) {
+                    Some(undecided) => undecided.from_offset,
+                    None => self.scan.next_offset,
+                };
             match found {
                 Ok(Some(batch)) => {
                     self.looks_in_vain = 0;
@@ -158,10 +184,35 @@ impl Cursor {
         Ok(None)
     }
 
+    /// Passes over aborted transactions, and stops at an open one.
+    async fn next_decided(&mut self) -> Result<Option<StoredBatch>> {
+        let transactions = self.transactions.get_or_insert_default();
+        loop {
+            if transactions.undecided.is_none() {
+                match self.scan.next().await? {
+                    Some(batch) if batch.header.is_transactional() => {
+                        transactions.undecided = Some(batch)
+                    }
+                    other => return Ok(other),
+                }
+            }
+            let is_shown = match self.manner.isolation {
+                Isolation::Uncommitted => Some(true),
+                Isolation::Committed => transactions.decide(&self.scan.log).await?,
+            };
+            match is_shown {
+                Some(true) => return Ok(transactions.undecided.take()),
+                Some(false) => transactions.undecided = None,
+                None => return Ok(None),
+            }
+        }
+    }
+
     /// What `next` would give, if that takes no read.
     #[inline]
     pub fn next_in_window(&mut self) -> Option<StoredBatch> {
-        if self.is_stale() || !self.scan.log.is_readable() {
+        let is_held_up = self.transactions.as_ref().is_some_and(|it| it.undecided.is_some());
+        if is_held_up || self.is_stale() || !self.scan.log.is_readable() {
             return None;
         }
         let batch = self.scan.next_in_window()?;
@@ -172,8 +223,9 @@ impl Cursor {
     /// Resolves when `next` may have more to say than `None`.
     pub async fn wait(&self) {
         let log = &self.scan.log;
+        let searched_to = self.transactions.as_ref().map_or(0, |it| it.searched_to());
         // If the log closes instead, `next` says why.
-        let grown = async { drop(log.end.reach(self.position.offset + 1).await) };
+        let grown = async { drop(log.end.reach(self.position.offset.max(searched_to) + 1).await) };
         // Polled second, since a new edition wakes only those who are waiting for the end.
         let revised = poll_fn(|_| if self.is_stale() { Poll::Ready(()) } else { Poll::Pending });
         or(or(grown, revised), log.time_to_look(self.looks_in_vain)).await

@@ -206,7 +206,7 @@ async fn reload(
         attempts += 1;
         events.clear();
         let _load = log.resources.loads.acquire(1).await;
-        let found = recover(disk, &log.dir, Access::ReadOnly, events).await;
+        let found = recover(disk, &log.dir, Access::Follow, events).await;
         let mark = StoredMark::read(disk, &log.dir).await?.get();
         let is_steady = |found: &Recovered| {
             found.damage.is_none()

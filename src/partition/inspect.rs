@@ -132,7 +132,7 @@ impl Inspection {
                 RecoveryEvent::StrayPartition { path } => {
                     self.findings.push(Finding::StrayPartition { path })
                 }
-                RecoveryEvent::IndexesRebuilt { .. } => {}
+                RecoveryEvent::IndexesRebuilt { .. } | RecoveryEvent::TornTailIgnored { .. } => {}
             }
         }
     }
@@ -185,7 +185,7 @@ pub(crate) async fn verify(
     for attempt in 0..VERIFY_ATTEMPTS {
         let before = signs_of_life().await;
         found = Inspection::default();
-        if let Err(cause) = survey(disk, dir, Access::ReadOnly, &mut reading, &mut found).await {
+        if let Err(cause) = survey(disk, dir, Access::Verify, &mut reading, &mut found).await {
             found.findings.push(Finding::Incomplete { path: dir.into(), cause });
         }
         if found.is_sound() {
@@ -326,9 +326,8 @@ async fn read_segment(
                 continue;
             }
             Err(cause) => drop(unreadable.get_or_insert(cause)),
-            Ok(_) => {}
+            Ok(unpacked) => report.records += u64::from(unpacked.header.record_count),
         }
-        report.records += u64::from(batch.record_count);
         report.bytes += batch.len as u64;
     }
     report

@@ -20,6 +20,8 @@ pub(super) struct Interrupted {
     pub truncation: Option<Truncation>,
     /// The offsets of each complete segment that is replacing others, in order.
     pub swaps: Vec<Range<u64>>,
+    /// Kafka's lists of aborted transactions that go with those, or went with earlier ones.
+    swapped_txn_indexes: Vec<String>,
     /// Files that were never put to use.
     scraps: Vec<String>,
 }
@@ -42,6 +44,10 @@ impl Interrupted {
                     found.swaps.push(base..end_of_swap(disk, dir, base).await?);
                     false
                 }
+                Some((base, "txnindex.swap")) if base < incomplete_from => {
+                    found.swapped_txn_indexes.push(name.clone());
+                    false
+                }
                 Some((_, kind)) => kind.ends_with(".swap") || kind.ends_with(".cleaned"),
                 None if name == TRUNCATION_FILE => {
                     found.truncation = truncation::read(disk, dir).await?;
@@ -61,7 +67,10 @@ impl Interrupted {
     }
 
     pub fn is_nothing(&self) -> bool {
-        self.truncation.is_none() && self.swaps.is_empty() && self.scraps.is_empty()
+        self.truncation.is_none()
+            && self.swaps.is_empty()
+            && self.swapped_txn_indexes.is_empty()
+            && self.scraps.is_empty()
     }
 
     /// Whether the files of this base offset are on their way out.
@@ -85,9 +94,15 @@ impl Interrupted {
             disk.sync_dir(dir).await?;
         }
         for offsets in &self.swaps {
-            let replaced: Vec<_> =
-                bases.iter().copied().filter(|base| offsets.contains(base)).collect();
+            let replaced: Vec<_> = bases
+                .iter()
+                .copied()
+                .filter(|&base| base == offsets.start || offsets.contains(&base))
+                .collect();
             swap::put_in_place(disk, dir, offsets.start, &replaced).await?;
+        }
+        for path in self.swapped_txn_indexes.iter().map(|name| dir.join(name)) {
+            disk.rename(&path, &path.with_extension("")).await?;
         }
         if let Some(plan) = &self.truncation {
             let mark = mark.map(|mark| MarkFile::new(&dir.into(), mark, false));

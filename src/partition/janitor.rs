@@ -24,6 +24,7 @@ const WAIT_AFTER_FAILURE: u32 = 20;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct JanitorOptions {
+    pub is_on: bool,
     pub retention_interval: Duration,
     pub cleaner_backoff: Duration,
     pub key_map_bytes: usize,
@@ -62,7 +63,9 @@ impl Janitor {
                 while !self.remote.is_stopping() && self.compact_dirtiest(disk, logs()).await {}
             }
         };
-        futures_util::future::join(retention, compaction).await;
+        if self.options.is_on {
+            futures_util::future::join(retention, compaction).await;
+        }
     }
 
     /// Says whether the engine is still open.

@@ -200,7 +200,10 @@ impl Log {
     }
 
     pub(super) fn owe_indexes(&self, base_offset: u64) {
-        unpoisoned(self.owed_indexes.lock()).insert(base_offset);
+        // A follower would never pay them off.
+        if self.follower.is_none() {
+            unpoisoned(self.owed_indexes.lock()).insert(base_offset);
+        }
     }
 
     /// Refuses appends until the engine is reopened, and gives the error that they will get.

@@ -9,10 +9,11 @@
 //! | No mark, as in Kafka's directories | Only the last segment may be cut. |
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::Path;
 use std::sync::Arc;
-use std::{fmt, io};
 
+use super::RecoveryEvent;
 use super::cut::{Cut, Excess};
 use super::index_files::read_summary;
 use super::interrupted::Interrupted;
@@ -20,81 +21,16 @@ use super::log::GapRule;
 use super::mark::StoredMark;
 use super::scanner::Scanner;
 use super::segment::Segment;
-use super::walk::{Bounds, Step, Walk, old_format};
+use super::walk::{Bounds, Step, Walk};
 use crate::error::{Error, Operation, Result};
-use crate::format::batch::{BatchHeader, Flaw};
+use crate::format::batch::BatchHeader;
 use crate::format::checkpoint::Mark;
 use crate::format::extent::{Extent, LogPoint};
-use crate::format::names::{self, MARK_FILE, SegmentFile};
+use crate::format::kafka_checkpoint;
+use crate::format::names::{self, KAFKA_START_FILE, MARK_FILE, SegmentFile};
 use crate::io::{Advice, DirEntry, Disk, OpenMode, if_found};
 
-/// Something that opening the engine found or did.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum RecoveryEvent {
-    /// A crash left bytes that were never known to be durable, and they were cut off.
-    #[non_exhaustive]
-    TornTailCut {
-        /// The segment that held them.
-        path: PathBuf,
-        /// Where they started.
-        position: u64,
-        /// How many there were, not counting trailing zeros.
-        bytes: u64,
-        /// The file that holds them now. The engine never reads or removes it.
-        kept_in: PathBuf,
-    },
-    /// A segment's indexes were missing or out of date, and were rebuilt from it.
-    #[non_exhaustive]
-    IndexesRebuilt {
-        /// The segment.
-        path: PathBuf,
-    },
-    /// A topic file was damaged, or a durable mark damaged or lost. The data was opened without it.
-    #[non_exhaustive]
-    MetadataIgnored {
-        /// The damaged file.
-        path: PathBuf,
-    },
-    /// A directory holds segments and is named like a partition that its topic does not have. It
-    /// was left alone.
-    #[non_exhaustive]
-    StrayPartition {
-        /// The directory.
-        path: PathBuf,
-    },
-    /// A partition is not wholly usable. The calls that the problem affects return errors.
-    #[non_exhaustive]
-    PartitionImpaired {
-        /// The partition's directory.
-        path: PathBuf,
-        /// The problem.
-        cause: Error,
-    },
-}
-
-impl fmt::Display for RecoveryEvent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::TornTailCut { path, position, bytes, kept_in } => write!(
-                f,
-                "{}: cut a torn tail of {bytes} bytes at byte {position}, and kept it in {}",
-                path.display(),
-                kept_in.display()
-            ),
-            Self::IndexesRebuilt { path } => write!(f, "{}: rebuilt its indexes", path.display()),
-            Self::MetadataIgnored { path } => {
-                write!(f, "{}: damaged or lost, so done without", path.display())
-            }
-            Self::StrayPartition { path } => {
-                write!(f, "{}: not a partition of its topic, so left alone", path.display())
-            }
-            Self::PartitionImpaired { path, cause } => {
-                write!(f, "{} is impaired: {cause}", path.display())
-            }
-        }
-    }
-}
+const LARGEST_CHECKPOINT: usize = 64 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Access {
@@ -102,8 +38,15 @@ pub(super) enum Access {
     /// can be built on.
     Open,
     Repair,
-    /// A writer may be running.
-    ReadOnly,
+    /// A writer may be running, for this and for `Verify`.
+    Follow,
+    Verify,
+}
+
+impl Access {
+    fn is_read_only(self) -> bool {
+        matches!(self, Self::Follow | Self::Verify)
+    }
 }
 
 pub(super) struct Recovered {
@@ -184,7 +127,7 @@ async fn list(
     }
     let mut entries = disk.list(dir).await?;
     let mut interrupted = Interrupted::find(disk, dir, &entries, events).await?;
-    if access != Access::ReadOnly && !interrupted.is_nothing() {
+    if !access.is_read_only() && !interrupted.is_nothing() {
         let bases = log_bases(&segment_files(&entries));
         let finishing = std::mem::take(&mut interrupted);
         finishing.finish(&disk.strict(), dir, &bases, mark.get()).await?;
@@ -197,7 +140,7 @@ async fn list(
     let start = mark.get().map_or(0, |mark| mark.start_offset.min(mark.durable.segment));
     let first_base = log_bases(&files).into_iter().rfind(|&base| base <= start).unwrap_or(0);
     files.retain(|&(base, _)| base >= first_base);
-    let numbered = entries.iter().filter_map(|entry| names::parse_numbered(&entry.name));
+    let numbered = entries.iter().filter_map(|entry| SegmentFile::parse(&entry.name));
     let mut leftovers: Vec<_> =
         numbered.map(|(base, _)| base).filter(|&base| base < first_base).collect();
     leftovers.dedup();
@@ -226,7 +169,7 @@ pub(super) async fn recover(
         return Err(Error::io(Operation::Open, dir, cause));
     }
     let gapless_from = stored_mark.map(|mark| mark.gapless_from).or(vestige.map(|(_, from)| from));
-    if access != Access::ReadOnly {
+    if !access.is_read_only() {
         // A killed process may have left names that it never synced.
         disk.sync_dir(dir).await?;
     }
@@ -243,7 +186,7 @@ pub(super) async fn recover(
     let mut ends = Vec::new();
     if damage.is_none() && truncated_to.is_none() {
         let unchecked = bases.partition_point(|&base| base < durable.segment);
-        if stored_mark.is_none() && access != Access::ReadOnly {
+        if stored_mark.is_none() && !access.is_read_only() {
             sync_adopted(disk, dir, &bases[..unchecked]).await?;
         }
         let gaps = GapRule { gapless_from: gapless_from.unwrap_or(u64::MAX) };
@@ -251,8 +194,9 @@ pub(super) async fn recover(
         // it may as well be damage, and the caller has asked to have that found.
         let rules = ScanRules {
             gaps,
-            syncs: access != Access::ReadOnly,
-            passes_damage: stored_mark.is_none() && access != Access::Open,
+            syncs: !access.is_read_only(),
+            passes_damage: stored_mark.is_none()
+                && matches!(access, Access::Repair | Access::Verify),
         };
         ends = scan_from(disk, dir, durable, &bases[unchecked..], rules, &mut cut).await?;
         bases.truncate(unchecked + ends.len());
@@ -267,7 +211,23 @@ pub(super) async fn recover(
         _ => disk.stat(&SegmentFile::Log.path(dir, end.segment)).await?.modified.min(now),
     };
     let first_base = bases.first().copied().unwrap_or(end.offset);
-    let start_offset = vestige.map_or(first_base, |(start, _)| start.min(first_base));
+    let start_offset = match (stored_mark, vestige) {
+        (None, None) =>
+        // One beyond the end is about some other copy of the partition.
+        {
+            Some(brokers_start(disk, dir).await?)
+                .filter(|&start| start <= end.offset)
+                .unwrap_or(0)
+                .max(first_base)
+        }
+        _ => vestige.map_or(first_base, |(start, _)| start.min(first_base)),
+    };
+    if access == Access::Follow && stored_mark.is_none() {
+        events.extend(cut.trim.iter().filter(|excess| !excess.keep.is_empty()).map(|excess| {
+            let path = SegmentFile::Log.path(dir, excess.segment);
+            RecoveryEvent::TornTailIgnored { path, position: excess.keep.start }
+        }));
+    }
     let gapless_from = gapless_from.unwrap_or(end.offset);
     let first_mark = Mark { start_offset, gapless_from, ..Mark::first(end, segment_created) };
 
@@ -305,6 +265,16 @@ pub(super) async fn recover(
         is_truncating: truncated_to.is_some(),
         damage,
     })
+}
+
+/// Where a Kafka broker has recorded that the log starts, which can be inside a segment.
+async fn brokers_start(disk: &Disk, dir: &Path) -> Result<u64> {
+    let name = dir.file_name().and_then(|name| names::parse_partition_dir(name.to_str()?));
+    let file = disk.read_file(&dir.with_file_name(KAFKA_START_FILE), LARGEST_CHECKPOINT).await?;
+    let start = name
+        .zip(file)
+        .and_then(|((topic, number), file)| kafka_checkpoint::offset_of(&file, topic, number));
+    Ok(start.unwrap_or(0))
 }
 
 /// The start offset and `gapless_from` of a lost mark, as far as summaries still show them.
@@ -430,10 +400,6 @@ async fn scan_from(
                         position: end.position + batch.len as u64,
                         offset: batch.next_offset(),
                     }
-                }
-                // Only Kafka writes these. In a log of ours it is a torn header.
-                Err(Flaw::OldFormat) if end.offset < gaps.gapless_from => {
-                    return Err(old_format(&file));
                 }
                 Err(_) => break,
             }

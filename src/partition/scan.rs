@@ -5,22 +5,21 @@
 //! - It holds no file open between calls.
 //! - What it gives is worthless if the log's edition has changed. `Cursor` sees to that.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
-use bytes::{Buf, Bytes};
+use bytes::Buf;
 
 use super::Log;
 use super::follow::Look;
 use super::place::{Aim, Expected, LARGEST_READ, Place, SMALLEST_READ};
 use super::scanner::Scanner;
 use super::segment::Opened;
-use super::unpack::{Unpacked, unpack};
+use super::unpack::StoredBatch;
 use crate::error::{Error, Result};
 use crate::format::batch::{BatchHeader, Flaw, HEADER_LEN};
 use crate::format::extent::LogPoint;
+use crate::format::legacy;
 use crate::format::names::SegmentFile;
-use crate::format::record::RecordRef;
 use crate::io::Advice;
 
 /// A batch that claims to be larger is checksummed in pieces before memory is found for it.
@@ -28,30 +27,6 @@ const LARGEST_TRUSTED_LEN: u64 = 2 * 1024 * 1024;
 /// The kernel honours only so much of one prefetch request.
 const PREFETCH_STEP: u64 = 512 * 1024;
 const PREFETCH_DISTANCE: u64 = 8 * PREFETCH_STEP;
-
-/// A batch whose checksum and records have been checked.
-#[derive(Clone)]
-pub(crate) struct StoredBatch {
-    /// These two are its uncompressed form.
-    pub header: BatchHeader,
-    pub bytes: Bytes,
-    compressed: Option<Arc<Bytes>>,
-    /// Records below this offset were before the cursor.
-    from_offset: u64,
-}
-
-impl StoredBatch {
-    pub fn as_stored(&self) -> &Bytes {
-        self.compressed.as_deref().unwrap_or(&self.bytes)
-    }
-
-    #[inline]
-    pub fn records(&self) -> impl Iterator<Item = RecordRef<'_>> {
-        let mut records = self.header.records(&self.bytes);
-        records.skip_below(self.from_offset);
-        records
-    }
-}
 
 pub(super) struct Scan {
     pub log: Arc<Log>,
@@ -131,7 +106,7 @@ impl Scan {
         let is_next = header.base_offset == self.next_offset
             && matches!(place.expected, Expected::From(offset) if offset == self.next_offset)
             && self.next_offset < self.log.end.get();
-        let is_plain = header.is_full() && !header.is_control() && !header.is_compressed();
+        let is_plain = header.is_full() && !header.is_transactional() && !header.is_compressed();
         if !(is_next && is_plain) {
             return None;
         }
@@ -165,15 +140,17 @@ impl Scan {
                 continue;
             };
             let available = place.window.len();
-            let checked =
-                BatchHeader::parse(&place.window).and_then(|header| self.check(place, header));
+            let checked = BatchHeader::parse_stored(&place.window)
+                .and_then(|header| self.check(place, header));
             match checked {
                 Ok(header) if header.len > available => self.fill(header.len as u64).await?,
                 Ok(header) if header.last_offset < self.next_offset => self.step_over(&header),
                 // Only after a gap: the batch is published, but its acknowledgement is not.
                 Ok(header) if header.base_offset >= end => self.next_offset = end,
                 Ok(header) => return Ok(Some(header)),
-                Err(Flaw::Incomplete) => self.fill(HEADER_LEN as u64).await?,
+                Err(Flaw::Incomplete) => {
+                    self.fill(legacy::PREFIX_LEN.max(available + 1) as u64).await?
+                }
                 Err(flaw) => Box::pin(self.get_past(flaw)).await?,
             }
         }
@@ -207,21 +184,36 @@ impl Scan {
     /// The batch that `peek` found, unless it has nothing for an application.
     #[inline]
     fn decode(&self, header: BatchHeader) -> Result<Option<StoredBatch>> {
-        let Some(place) = self.place.as_ref().filter(|_| !header.is_control()) else {
-            return Ok(None);
-        };
-        let log = &self.log;
+        let batch = if header.is_control() { None } else { self.unpack(header)? };
+        Ok(batch.filter(|batch| batch.header.is_full() || batch.records().next().is_some()))
+    }
+
+    #[inline]
+    fn unpack(&self, header: BatchHeader) -> Result<Option<StoredBatch>> {
+        let (log, Some(place)) = (&self.log, &self.place) else { return Ok(None) };
         let limit = if header.is_compressed() { log.settings().max_uncompressed_bytes } else { 0 };
-        let stored = place.window.slice(..header.len);
         let whereabouts = || (SegmentFile::Log.path(&log.dir, place.segment), place.position);
-        let Unpacked { header, plain } = unpack(&header, &stored, limit, whereabouts)?;
-        let (bytes, compressed) = match plain {
-            Cow::Owned(plain) => (plain.into(), Some(Arc::new(stored))),
-            Cow::Borrowed(_) => (stored, None),
-        };
-        log.note_batch_width(header.record_count.into());
-        let batch = StoredBatch { header, bytes, compressed, from_offset: self.next_offset };
-        Ok((header.is_full() || batch.records().next().is_some()).then_some(batch))
+        let mut batch =
+            StoredBatch::new(header, place.window.slice(..header.len), limit, whereabouts)?;
+        log.note_batch_width(batch.header.record_count.into());
+        batch.from_offset = self.next_offset;
+        Ok(Some(batch))
+    }
+
+    /// The next batch below `end` that is `wanted`, even if it is a control batch or is empty.
+    pub async fn next_of(
+        &mut self,
+        end: u64,
+        wanted: impl Fn(&BatchHeader) -> bool,
+    ) -> Result<Option<StoredBatch>> {
+        while let Some(header) = self.peek(end).await? {
+            let batch = if wanted(&header) { self.unpack(header)? } else { None };
+            self.step_over(&header);
+            if batch.is_some() {
+                return Ok(batch);
+            }
+        }
+        Ok(None)
     }
 
     #[inline]

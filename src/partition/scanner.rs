@@ -4,8 +4,10 @@
 
 use std::ops::Range;
 
+use super::LogSettings;
 use crate::error::{Error, Result};
-use crate::format::batch::{self, BatchHeader, CHECKSUMMED_FROM, Flaw, HEADER_LEN};
+use crate::format::batch::{self, BatchHeader, Flaw, HEADER_LEN};
+use crate::format::codec;
 use crate::io::{BLOCK_LEN, Disk, File};
 
 /// Small enough that checksumming it does not hold up the shard's other partitions.
@@ -73,20 +75,17 @@ impl<'a> Scanner<'a> {
         position: u64,
         fits: impl Fn(&BatchHeader) -> bool,
     ) -> Result<Result<BatchHeader, Flaw>> {
-        let header = match BatchHeader::parse(self.bytes_at(position, HEADER_LEN).await?) {
+        let header = match BatchHeader::parse_stored(self.bytes_at(position, HEADER_LEN).await?) {
             Ok(header) if position + header.len as u64 > self.end => {
                 return Ok(Err(Flaw::Incomplete));
             }
             Ok(header) if !fits(&header) => return Ok(Err(Flaw::WrongOffset)),
             Ok(header) => header,
-            Err(Flaw::OldFormat) if !self.holds_old_messages(position).await? => {
-                return Ok(Err(Flaw::BadHeader));
-            }
             flawed => return Ok(flawed),
         };
         let (covered, mut crc) =
-            (position + CHECKSUMMED_FROM as u64..position + header.len as u64, 0);
-        if !self.stream(covered, |bytes| crc = crc32c::crc32c_append(crc, bytes)).await? {
+            (position + header.checksummed_from() as u64..position + header.len as u64, 0);
+        if !self.stream(covered, |bytes| crc = header.extend_checksum(crc, bytes)).await? {
             return Ok(Err(Flaw::Incomplete));
         }
         Ok(if crc == header.crc { Ok(header) } else { Err(Flaw::BadChecksum) })
@@ -119,25 +118,6 @@ impl<'a> Scanner<'a> {
         Ok(range.is_empty())
     }
 
-    /// Tells message formats 0 and 1 from a damaged header. The first message may be damaged too.
-    async fn holds_old_messages(&mut self, mut position: u64) -> Result<bool> {
-        for _ in 0..2 {
-            let Some((crc, covered)) =
-                batch::old_message_checksum(self.bytes_at(position, HEADER_LEN).await?)
-            else {
-                break;
-            };
-            let (covered, mut hasher) =
-                (position + covered.start..position + covered.end, crc32fast::Hasher::new());
-            position = covered.end;
-            if self.stream(covered, |bytes| hasher.update(bytes)).await? && hasher.finalize() == crc
-            {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
     /// Where the log goes on, within `offsets`, after the damaged batch at `position`.
     ///
     /// The first intact batch found need not be the log's own: it may lie inside a value, or have
@@ -158,6 +138,10 @@ impl<'a> Scanner<'a> {
             {
                 best = self.next_run(nested.end, &offsets).await?;
             }
+            // The search finds no old message if the first of the segment is the damaged one.
+            if best.is_none_or(|run| run.start > end) {
+                best = self.run_from(end, &offsets).await?.or(best);
+            }
         }
         while let Some(run) = best.filter(|run| run.len() < CONVINCING_LEN)
             && let Some(rival) = self.next_run(run.end, &offsets).await?
@@ -166,19 +150,32 @@ impl<'a> Scanner<'a> {
         {
             best = Some(rival);
         }
-        Ok(best.map(|run| (run.start, run.first)))
+        let Some(Run { start, mut first, .. }) = best else { return Ok(None) };
+        if first.is_legacy() {
+            // Its header has only the last of the offsets that it wraps.
+            let (stored, limit) = (
+                self.whole_batch(start, &first).await?,
+                LogSettings::default().max_uncompressed_bytes,
+            );
+            let unwrapped = codec::plain_form(&first, stored, limit).map(|(it, _)| it.base_offset);
+            first.base_offset = unwrapped.unwrap_or(first.base_offset).max(offsets.start);
+        }
+        Ok(Some((start, first)))
     }
 
     /// The first run that starts at or after `from`.
     async fn next_run(&mut self, mut from: u64, offsets: &Range<u64>) -> Result<Option<Run>> {
+        // So much looks like an old message that they are sought only among their own kind.
+        let starts_old =
+            BatchHeader::parse(self.bytes_at(0, HEADER_LEN).await?) == Err(Flaw::OldFormat);
+        let parse = if starts_old { BatchHeader::parse_stored } else { BatchHeader::parse };
         loop {
             let bytes = self.bytes_at(from, HEADER_LEN).await?;
             if bytes.len() < HEADER_LEN {
                 return Ok(None);
             }
-            let plausible = |header: &[u8]| {
-                BatchHeader::parse(header).is_ok_and(|batch| lies_in(&batch, offsets))
-            };
+            let plausible =
+                |header: &[u8]| parse(header).is_ok_and(|batch| lies_in(&batch, offsets));
             let Some(skipped) = bytes.windows(HEADER_LEN).position(plausible) else {
                 from += (bytes.len() + 1 - HEADER_LEN) as u64;
                 continue;

@@ -62,7 +62,7 @@ pub(super) async fn plan(
             indexes.add(&batch, rule);
             continue;
         }
-        if batch.base_offset < offset {
+        if batch.base_offset < offset || batch.is_legacy() {
             let stored = scanner.whole_batch(position, &batch).await?;
             let whole = unpack(&batch, stored, limit, || (path.clone(), position))?;
             let records = whole.header.records(&whole.plain);
@@ -73,7 +73,7 @@ pub(super) async fn plan(
                     &rewrite::retain(&whole.header, &whole.plain, &kept, None),
                     limit,
                 );
-                batch::set_offsets(&mut last_batch, batch.base_offset..offset);
+                batch::set_offsets(&mut last_batch, whole.header.base_offset..offset);
             }
         }
         break;

@@ -2,15 +2,61 @@
 
 use std::borrow::Cow;
 use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
 
 use crate::error::{Error, Result};
 use crate::format::batch::{self, BatchHeader, Flaw};
 use crate::format::codec::{self, CodecFault, Compression};
+use crate::format::record::RecordRef;
 
 /// A batch's uncompressed form, with its records checked.
 pub(super) struct Unpacked<'a> {
     pub header: BatchHeader,
     pub plain: Cow<'a, [u8]>,
+}
+
+/// A batch whose checksum and records have been checked.
+#[derive(Clone)]
+pub(crate) struct StoredBatch {
+    /// These two are its uncompressed form.
+    pub header: BatchHeader,
+    pub bytes: Bytes,
+    pub(super) compressed: Option<Arc<Bytes>>,
+    /// Records below this offset were before the cursor.
+    pub(super) from_offset: u64,
+}
+
+impl StoredBatch {
+    /// The arguments are those of `unpack`.
+    #[inline]
+    pub fn new(
+        header: BatchHeader,
+        stored: Bytes,
+        limit: u64,
+        place: impl FnOnce() -> (PathBuf, u64),
+    ) -> Result<Self> {
+        let is_legacy = header.is_legacy();
+        let Unpacked { header, plain } = unpack(&header, &stored, limit, place)?;
+        let (bytes, compressed) = match plain {
+            Cow::Owned(plain) => (plain.into(), (!is_legacy).then(|| Arc::new(stored))),
+            Cow::Borrowed(_) => (stored, None),
+        };
+        Ok(Self { header, bytes, compressed, from_offset: 0 })
+    }
+
+    /// In message format 2.
+    pub fn as_stored(&self) -> &Bytes {
+        self.compressed.as_deref().unwrap_or(&self.bytes)
+    }
+
+    #[inline]
+    pub fn records(&self) -> impl Iterator<Item = RecordRef<'_>> {
+        let mut records = self.header.records(&self.bytes);
+        records.skip_below(self.from_offset);
+        records
+    }
 }
 
 /// `stored` is one batch that has passed its checksum. `place` gives its file and position.
@@ -21,7 +67,7 @@ pub(super) fn unpack<'a>(
     limit: u64,
     place: impl FnOnce() -> (PathBuf, u64),
 ) -> Result<Unpacked<'a>> {
-    let expanded = match header.is_compressed() {
+    let expanded = match header.is_compressed() || header.is_legacy() {
         true => codec::plain_form(header, stored, limit),
         false => Ok((*header, stored.into())),
     };

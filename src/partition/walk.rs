@@ -58,14 +58,13 @@ impl Bounds {
 
 pub(super) struct Walk<'a> {
     pub scanner: Scanner<'a>,
-    file: &'a File,
     pub at: LogPoint,
     bounds: Bounds,
 }
 
 impl<'a> Walk<'a> {
     pub fn new(disk: &'a Disk, file: &'a File, at: LogPoint, bounds: Bounds) -> Self {
-        Self { scanner: Scanner::new(disk, file, bounds.len), file, at, bounds }
+        Self { scanner: Scanner::new(disk, file, bounds.len), at, bounds }
     }
 
     /// Whether the gap before `batch` is damage to its base offset: the batch after it overlaps it,
@@ -106,10 +105,6 @@ impl<'a> Walk<'a> {
             }
             Err(flaw) => flaw,
         };
-        // Only Kafka writes these. Among batches that we have checked, it is a damaged header.
-        if flaw == Flaw::OldFormat && offset < gaps.gapless_from && position >= filled_len {
-            return Err(old_format(self.file));
-        }
         if position >= filled_len && self.scanner.end_of_data(position).await? == position {
             return Ok(None);
         }
@@ -123,8 +118,4 @@ impl<'a> Walk<'a> {
             flaw,
         })))
     }
-}
-
-pub(super) fn old_format(file: &File) -> Error {
-    Error::Unsupported { path: file.path().into(), what: "message format 0 or 1".into() }
 }

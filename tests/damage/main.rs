@@ -11,6 +11,7 @@ mod bad_metadata;
 mod false_lengths;
 mod foreign_entries;
 mod isolation;
+mod kafka_swaps;
 mod lost_segments;
 mod mapped_files;
 mod mid_log;

@@ -11,4 +11,5 @@ mod partitioners;
 mod read_only;
 mod retention;
 mod topic_changes;
+mod transactions;
 mod truncation;

@@ -133,3 +133,18 @@ fn readers_racing_with_retention_get_only_the_right_records() {
         assert_eq!(engine.stats().maintenance_failures, 0);
     });
 }
+
+#[test]
+fn with_background_maintenance_off_nothing_goes_until_that_is_asked_for() {
+    on_every_setup(|site| {
+        let expiring = small().retention(Some(HOUR));
+        let (_idle, kept) =
+            site.open_log_with(eager(site).background_maintenance(false), expiring.clone());
+        let (_busy, trimmed) = site.beside("busy").open_log_with(eager(site), expiring);
+        [&kept, &trimmed].into_iter().for_each(|it| append_each(it, &numbered(0..30)));
+        eventually("the other log expires", || trimmed.offsets().unwrap() == (30..30));
+        assert_eq!(kept.offsets().unwrap(), 0..30);
+        maintain(&kept);
+        assert_eq!(kept.offsets().unwrap(), 30..30);
+    });
+}

@@ -128,3 +128,16 @@ pub fn damage(path: &Path, positions: Range<u64>) {
     let file = fs::File::options().write(true).open(path).unwrap();
     file.write_all_at(&bad, positions.start).unwrap();
 }
+
+/// Copies contents only: the originals may be read-only.
+pub fn copy_tree(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for name in file_names(from) {
+        let (from, to) = (from.join(&name), to.join(&name));
+        if from.is_dir() {
+            copy_tree(&from, &to);
+        } else {
+            fs::write(to, fs::read(from).unwrap()).unwrap();
+        }
+    }
+}

@@ -89,6 +89,15 @@ fn attempt(op: &mut Op) -> io::Result<Reply> {
             };
             fs::futimens(descriptor(file)?, &times)?;
         }
+        Op::ShareAccess { file, model } => {
+            let (ours, model) = (fs::fstat(descriptor(file)?)?, fs::stat(&*model)?);
+            let (owner, group) = (fs::Uid::from_raw(model.st_uid), fs::Gid::from_raw(model.st_gid));
+            // The group alone does not matter, and its owner may not be allowed to change it.
+            if ours.st_uid != model.st_uid {
+                fs::fchown(descriptor(file)?, Some(owner), Some(group))?;
+            }
+            fs::fchmod(descriptor(file)?, fs::Mode::from_raw_mode(model.st_mode))?;
+        }
         Op::MakeDir { path } => std::fs::create_dir(path)?,
         // A thread in a system call keeps its process, and so the lock, alive.
         Op::Hold { .. } => {}

@@ -429,7 +429,9 @@ impl Machine {
             }
             Op::SetModified { file, modified } => self.file(inode_of(file))?.modified = *modified,
             Op::MakeDir { path } => drop(self.create(path, Inode::Dir(Journal::new()))?),
-            Op::Advise { advice: Advice::Prefetch(_), .. } | Op::Hold { .. } => {}
+            Op::Advise { advice: Advice::Prefetch(_), .. }
+            | Op::Hold { .. }
+            | Op::ShareAccess { .. } => {}
         }
         Ok(Reply::Done)
     }

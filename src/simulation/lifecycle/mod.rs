@@ -90,7 +90,7 @@ impl Simulation {
     /// Checks all that a crash has left: first as it is, then recovered, and then closed.
     async fn audit(&self) {
         self.world.set_fault_chance(0.0);
-        let idle = EngineConfig::default().cleaner_backoff(Duration::MAX);
+        let idle = EngineConfig::default().background_maintenance(false);
         let mut as_found = Vec::new();
         if let Ok(engine) = self.world.launch(&idle, 1).open_read_only().await {
             for partition in engine.topics().iter().flat_map(Topic::partitions) {

@@ -1,0 +1,56 @@
+//! `dump`.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use uringlog::RecordRef;
+
+use crate::failure::{Quiet, wrong_call};
+use crate::terminal::note;
+
+/// Anything but printable text is escaped, wherever the output goes.
+fn quoted(bytes: Option<&[u8]>) -> String {
+    let Some(bytes) = bytes else { return "null".into() };
+    let chunks = bytes
+        .utf8_chunks()
+        .map(|it| format!("{}{}", it.valid().escape_debug(), it.invalid().escape_ascii()));
+    format!("\"{}\"", chunks.collect::<String>())
+}
+
+fn write_record(out: &mut impl Write, record: &RecordRef<'_>) -> io::Result<()> {
+    let (key, value) = (quoted(record.key()), quoted(record.value()));
+    write!(
+        out,
+        "  offset={} timestamp={} key={key} value={value}",
+        record.offset(),
+        record.timestamp()
+    )?;
+    for header in record.headers() {
+        write!(out, " header={}:{}", quoted(Some(header.name_bytes())), quoted(header.value()))?;
+    }
+    writeln!(out)
+}
+
+pub fn run(path: &Path, batches_only: bool) -> Result<()> {
+    let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+    let (mut out, mut is_damaged) = (BufWriter::new(io::stdout().lock()), false);
+    for item in uringlog::dump(path, file).map_err(wrong_call)? {
+        match item {
+            Ok(item) => {
+                writeln!(out, "{item}")?;
+                let mut records =
+                    item.batch().filter(|_| !batches_only).into_iter().flat_map(|it| it.records());
+                records.try_for_each(|record| write_record(&mut out, &record))?;
+            }
+            Err(error) => {
+                out.flush()?;
+                note(format_args!("error: {error}"));
+                is_damaged = true;
+            }
+        }
+    }
+    out.flush()?;
+    if is_damaged { Err(Quiet.into()) } else { Ok(()) }
+}

@@ -1,0 +1,95 @@
+//! `group`.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
+use uringlog::{Engine, Group, Lag, Partition, Seek, Wait};
+
+use crate::cli::{GroupCommand, ResetArgs, StoreArgs};
+use crate::failure::suggestion;
+use crate::store;
+use crate::terminal::{say, say_json, say_table};
+
+pub fn run(store: &StoreArgs, command: GroupCommand) -> Result<()> {
+    match command {
+        GroupCommand::List { json } => {
+            let groups = store.read()?.groups().wait()?;
+            match json {
+                true => say_json(&groups.iter().map(as_json).collect::<Result<_>>()?),
+                false => groups.iter().map(Group::name).try_for_each(say),
+            }
+        }
+        GroupCommand::Describe { group, json } => {
+            let group = find(&store.read()?, &group)?;
+            if json { say_json(&as_json(&group)?) } else { describe(&group.lag().wait()?) }
+        }
+        GroupCommand::Reset(args) => {
+            describe(&store.write(|engine| targets(engine, &args), |engine| reset(engine, &args))?)
+        }
+        GroupCommand::Delete { group } => {
+            store.write(
+                |engine| find(engine, &group),
+                |engine| Ok(engine.group(&group)?.delete().wait()?),
+            )?;
+            say(format_args!("deleted {group}"))
+        }
+    }
+}
+
+fn find(engine: &Engine, name: &str) -> Result<Group> {
+    let groups = engine.groups().wait()?;
+    match groups.iter().find(|group| group.name() == name) {
+        Some(group) => Ok(group.clone()),
+        None => {
+            bail!("no group is named {name:?}{}", suggestion(name, groups.iter().map(Group::name)))
+        }
+    }
+}
+
+fn as_json(group: &Group) -> Result<Value> {
+    let entry = |lag: &Lag| json!({"topic": lag.topic, "partition": lag.partition, "offset": lag.offset, "end_offset": lag.end_offset, "lag": lag.behind()});
+    Ok(
+        json!({"group": group.name(), "offsets": group.lag().wait()?.iter().map(entry).collect::<Value>()}),
+    )
+}
+
+fn describe(lags: &[Lag]) -> Result<()> {
+    let row = |lag: &Lag| {
+        let [partition, offset, end, behind] =
+            [lag.partition.into(), lag.offset, lag.end_offset, lag.behind()]
+                .map(|it| it.to_string());
+        [lag.topic.clone(), partition, offset, end, behind]
+    };
+    say_table(
+        [["TOPIC", "PARTITION", "OFFSET", "END", "LAG"].map(String::from)]
+            .into_iter()
+            .chain(lags.iter().map(row)),
+    )
+}
+
+/// All are found before any is set, so that an offset which one lacks changes nothing.
+fn targets(engine: &Engine, args: &ResetArgs) -> Result<Vec<(Partition, u64)>> {
+    let topics: BTreeSet<_> = match &args.topic {
+        Some(topic) => [topic.clone()].into(),
+        None => find(engine, &args.group)?.lag().wait()?.into_iter().map(|lag| lag.topic).collect(),
+    };
+    let edge = if args.to_latest { Seek::Latest } else { Seek::Earliest };
+    let to = args.to_offset.map(Seek::Offset).or(args.to_time.map(Seek::Timestamp)).unwrap_or(edge);
+    let mut targets = Vec::new();
+    for topic in topics {
+        for partition in store::partitions(&store::topic(engine, &topic)?, args.partition)? {
+            let offset = partition.reader(to).wait()?.position();
+            targets.push((partition, offset));
+        }
+    }
+    Ok(targets)
+}
+
+fn reset(engine: &Engine, args: &ResetArgs) -> Result<Vec<Lag>> {
+    let group = engine.group(&args.group)?;
+    for (partition, offset) in targets(engine, args)? {
+        group.reset(&partition, Seek::Offset(offset)).wait()?;
+    }
+    Ok(group.lag().wait()?)
+}

@@ -1,0 +1,52 @@
+//! What each command does.
+
+mod batches;
+mod check;
+mod consume;
+mod doctor;
+mod dump;
+mod group;
+mod produce;
+mod topic;
+mod upkeep;
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use clap::CommandFactory;
+
+use crate::cli::{Cli, Command, Format, FormatArgs};
+use crate::failure::wrong_call;
+
+pub fn run(Cli { command, store }: Cli) -> Result<()> {
+    match command {
+        Command::Topic(command) => topic::run(&store, command),
+        Command::Produce(args) => {
+            check_format(&args.format).and_then(|()| produce::run(&store, &args))
+        }
+        Command::Consume(args) => {
+            check_format(&args.format).and_then(|()| consume::run(&store, &args))
+        }
+        Command::Truncate(args) => upkeep::truncate(&store, &args),
+        Command::Maintain { topic } => upkeep::maintain(&store, topic.as_deref()),
+        Command::Export { topic, to, partition } => upkeep::export(&store, &topic, partition, to),
+        Command::Group(command) => group::run(&store, command),
+        Command::Dump { file, batches_only } => dump::run(&file, batches_only),
+        Command::Verify => check::verify(&store),
+        Command::Repair { apply } => check::repair(&store, apply),
+        Command::Doctor => doctor::run(&store),
+        Command::Completions { shell } => {
+            // It would panic at a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "uringlog", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }
+    }
+}
+
+fn check_format(args: &FormatArgs) -> Result<()> {
+    match (args.format, &args.key_separator) {
+        (Format::Json, Some(_)) => Err(wrong_call("--key-separator is for --format lines")),
+        _ => Ok(()),
+    }
+}

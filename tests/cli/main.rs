@@ -1,0 +1,18 @@
+//! The `uringlog` command, as scripts and people use it.
+
+#[allow(dead_code, reason = "shared with the interop tests")]
+#[path = "../support/command.rs"]
+mod command;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod checks;
+mod consume;
+mod golden;
+mod manners;
+mod produce;
+mod topics;
+
+fn numbers(range: std::ops::Range<u32>) -> String {
+    range.map(|number| format!("{number}\n")).collect()
+}
