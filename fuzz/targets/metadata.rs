@@ -1,4 +1,5 @@
-//! Marks, summaries, text files, file names and settings. Whatever parses must survive a round trip.
+//! Marks, summaries, text files, file names and settings. Whatever parses must survive a round
+//! trip.
 #![no_main]
 
 use std::path::Path;

@@ -126,9 +126,9 @@ impl EngineConfig {
         Self { pin, ..self }
     }
 
-    /// How long a shard with nothing in flight may keep looking for work before it sleeps. It trades
-    /// CPU time for latency, and only while work has been coming that soon. The default is 100
-    /// microseconds, and the most is a second.
+    /// How long a shard with nothing in flight may keep looking for work before it sleeps. It
+    /// trades CPU time for latency, and only while work has been coming that soon. The default is
+    /// 100 microseconds, and the most is a second.
     pub fn spin(self, spin: Duration) -> Self {
         Self { spin, ..self }
     }
@@ -170,8 +170,8 @@ impl EngineConfig {
         self
     }
 
-    /// `log.retention.check.interval.ms`: how often retention runs. The default is 5 minutes, and the
-    /// first run is at most 30 seconds after opening.
+    /// `log.retention.check.interval.ms`: how often retention runs. The default is 5 minutes, and
+    /// the first run is at most 30 seconds after opening.
     pub fn retention_check_interval(mut self, interval: Duration) -> Self {
         self.janitor.retention_interval = interval;
         self

@@ -9,66 +9,13 @@ use futures_util::future::select_all;
 use futures_util::{Stream, stream};
 
 use super::catalog::Catalog;
+use super::delivery::commit;
 use super::membership::{Lease, Membership};
 use super::offsets::no_group;
-use super::{Assignor, Batch, Engine, Lag, Partition, Seek};
+use super::{Batch, ConsumerConfig, Delivery, Engine, Lag, Partition, Seek};
 use crate::error::{Error, Result};
-use crate::format::record::RecordRef;
-use crate::partition::{Cursor, Isolation, Manner, Position};
+use crate::partition::{Cursor, Position};
 use crate::sync::unpoisoned;
-
-/// How a [`Consumer`] works.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct ConsumerConfig {
-    group: Option<String>,
-    assignor: Assignor,
-    start: Seek,
-    manner: Manner,
-}
-
-impl Default for ConsumerConfig {
-    fn default() -> Self {
-        Self {
-            group: None,
-            assignor: Assignor::Range,
-            start: Seek::Earliest,
-            manner: Manner::default(),
-        }
-    }
-}
-
-impl ConsumerConfig {
-    /// `group.id`: the group that it shares partitions and committed offsets with. By default it has
-    /// none, reads every partition, and cannot commit.
-    pub fn group(self, name: &str) -> Self {
-        Self { group: Some(name.into()), ..self }
-    }
-
-    /// `partition.assignment.strategy`. The default is [`Assignor::Range`].
-    pub fn assignor(self, assignor: Assignor) -> Self {
-        Self { assignor, ..self }
-    }
-
-    /// Where it starts in a partition that has no committed offset. The default is
-    /// [`Seek::Earliest`]. Kafka's is `Latest`, which is looked up when the consumer first
-    /// polls a partition. So it misses records if that is added later, or changes hands before its
-    /// first commit.
-    pub fn start(self, start: Seek) -> Self {
-        Self { start, ..self }
-    }
-
-    /// Whether it skips ahead when records that it has not read are deleted. By default it fails
-    /// instead, until it seeks.
-    pub fn skip_deleted(self, skips_deleted: bool) -> Self {
-        Self { manner: Manner { skips_deleted, ..self.manner }, ..self }
-    }
-
-    /// `isolation.level`. The default is [`Isolation::Uncommitted`].
-    pub fn isolation(self, isolation: Isolation) -> Self {
-        Self { manner: Manner { isolation, ..self.manner }, ..self }
-    }
-}
 
 /// Reads the partitions of some topics, each in order and all in turn.
 ///
@@ -84,7 +31,8 @@ impl ConsumerConfig {
 /// # async fn main() -> uringlog::Result<()> {
 /// # let dir = tempfile::tempdir().unwrap();
 /// # let engine = Engine::open(dir.path(), EngineConfig::default())?;
-/// # engine.create_topic("orders", TopicConfig::default()).await?.append(Record::new("paid")).await?;
+/// # let orders = engine.create_topic("orders", TopicConfig::default()).await?;
+/// # orders.append(Record::new("paid")).await?;
 /// let config = ConsumerConfig::default().group("billing");
 /// let mut consumer = engine.consumer(&["orders"], config).await?;
 /// while let Some(delivery) = consumer.poll().await? {
@@ -236,8 +184,8 @@ impl Consumer {
     /// The next batch of the next partition that has one, or `None` if all are at their ends.
     ///
     /// # Errors
-    /// As for [`Reader::next`](crate::Reader::next). The error is one partition's, and the next call
-    /// starts with the others.
+    /// As for [`Reader::next`](crate::Reader::next). The error is one partition's, and the next
+    /// call starts with the others.
     pub async fn poll(&mut self) -> Result<Option<Delivery>> {
         let catalog = Arc::clone(&self.membership.catalog);
         loop {
@@ -366,66 +314,8 @@ impl Consumer {
     }
 }
 
-async fn commit(catalog: &Arc<Catalog>, positions: Vec<(Arc<Lease>, Position)>) -> Result<()> {
-    if positions.is_empty() {
-        return Ok(());
-    }
-    catalog.on_shard(async move |disk, catalog| catalog.commit(disk, positions).await).await
-}
-
 impl fmt::Debug for Consumer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Consumer").field("config", &self.config).finish_non_exhaustive()
-    }
-}
-
-/// A batch that a [`Consumer`] was given, and where it is from.
-#[derive(Clone)]
-pub struct Delivery {
-    batch: Batch,
-    end: Position,
-    lease: Arc<Lease>,
-    catalog: Arc<Catalog>,
-}
-
-impl Delivery {
-    /// The topic's name.
-    pub fn topic(&self) -> &str {
-        &self.lease.topic.name
-    }
-
-    /// The partition's number.
-    pub fn partition(&self) -> u32 {
-        self.lease.partition
-    }
-
-    /// The batch.
-    pub fn batch(&self) -> &Batch {
-        &self.batch
-    }
-
-    /// Its records: at least one.
-    #[inline]
-    pub fn records(&self) -> impl Iterator<Item = RecordRef<'_>> {
-        self.batch.records()
-    }
-
-    /// Commits this batch **and all before it** in its partition.
-    ///
-    /// # Errors
-    /// As for [`Consumer::commit`]. It is `NotAssigned` too once the consumer has been dropped.
-    pub async fn commit(&self) -> Result<()> {
-        self.lease.key()?;
-        commit(&self.catalog, vec![(Arc::clone(&self.lease), self.end)]).await
-    }
-}
-
-impl fmt::Debug for Delivery {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Delivery")
-            .field("topic", &self.topic())
-            .field("partition", &self.partition())
-            .field("batch", &self.batch)
-            .finish()
     }
 }

@@ -40,8 +40,8 @@ impl fmt::Display for Dumped {
 /// The name says which it is and gives its base offset, and may have a suffix such as `.deleted`.
 ///
 /// # Errors
-/// [`Error::Unsupported`] for any other name. An item is [`Error::Corrupt`] at damage, and the items
-/// go on after it if the batch's length can be believed.
+/// [`Error::Unsupported`] for any other name. An item is [`Error::Corrupt`] at damage, and the
+/// items go on after it if the batch's length can be believed.
 pub fn dump(path: &Path, contents: impl Read) -> Result<impl Iterator<Item = Result<Dumped>>> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let kind = name.split('.').skip(1).find_map(|extension| match extension {

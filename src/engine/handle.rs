@@ -49,9 +49,10 @@ impl Engine {
     /// copy, and can follow a writer in another process. It blocks until done.
     ///
     /// The topics and partitions are those there are now. Each partition is looked at again when a
-    /// reader seeks or reaches its end, and at least four times a second while one waits. **Such a reader may see records that are not yet
-    /// acknowledged**, which a power cut or a failed write can still take back. It never sees part
-    /// of a batch. All changes fail with [`Error::ReadOnly`].
+    /// reader seeks or reaches its end, and at least four times a second while one waits. **Such a
+    /// reader may see records that are not yet acknowledged**, which a power cut or a failed write
+    /// can still take back. It never sees part of a batch. All changes fail with
+    /// [`Error::ReadOnly`].
     ///
     /// # Errors
     /// As for [`open`](Self::open), but for `Locked`.

@@ -121,12 +121,12 @@ impl Partition {
     }
 
     /// Drops the records below `offset`, durably. It may be the end of the log, and one at or below
-    /// the start changes nothing. Space is freed by whole segments. If the future is dropped, it may
-    /// still go ahead.
+    /// the start changes nothing. Space is freed by whole segments. If the future is dropped, it
+    /// may still go ahead.
     ///
     /// # Errors
-    /// [`Error::OffsetOutOfRange`] above the end. After [`Error::Io`] it may or may not have happened,
-    /// and can be repeated.
+    /// [`Error::OffsetOutOfRange`] above the end. After [`Error::Io`] it may or may not have
+    /// happened, and can be repeated.
     pub async fn truncate_before(&self, offset: u64) -> Result<()> {
         let (log, catalog) = (Arc::clone(&self.log), self.topic.engine.catalog());
         catalog
@@ -139,16 +139,17 @@ impl Partition {
     /// Drops the records from `offset` on, durably. **Their offsets are used again.** If the future
     /// is dropped, it may still go ahead.
     ///
-    /// Groups' committed offsets above `offset` are lowered to it. Readers that are past it fail with
-    /// [`Error::Truncated`] until they seek. Appends admitted before this call are stored first, and
-    /// so dropped too; one that races with it is dropped, fails with that error, or follows the cut.
+    /// Groups' committed offsets above `offset` are lowered to it. Readers that are past it fail
+    /// with [`Error::Truncated`] until they seek. Appends admitted before this call are stored
+    /// first, and so dropped too; one that races with it is dropped, fails with that error, or
+    /// follows the cut.
     ///
     /// It does not undo compaction: a key whose only remaining record is dropped has none.
     ///
     /// # Errors
-    /// [`Error::OffsetOutOfRange`] below the start or above the end. After [`Error::Fenced`] the next
-    /// open finds the log cut or whole. After any other error it is whole, though committed offsets
-    /// may have been lowered.
+    /// [`Error::OffsetOutOfRange`] below the start or above the end. After [`Error::Fenced`] the
+    /// next open finds the log cut or whole. After any other error it is whole, though committed
+    /// offsets may have been lowered.
     pub async fn truncate_from(&self, offset: u64) -> Result<()> {
         let (log, topic, index) = (Arc::clone(&self.log), self.topic.name().to_owned(), self.index);
         let truncated = self.topic.engine.catalog().on_janitor(async move |disk, catalog| {

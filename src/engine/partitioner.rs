@@ -13,8 +13,8 @@ const STICKY_BYTES: usize = 16 * 1024;
 
 type Choose = dyn Fn(Option<&[u8]>, Option<&[u8]>, u32) -> u32 + Send + Sync;
 
-/// How a topic's [`Producer`](crate::Producer) chooses partitions. A batch goes to one partition, so
-/// all its records that have a say must agree.
+/// How a topic's [`Producer`](crate::Producer) chooses partitions. A batch goes to one partition,
+/// so all its records that have a say must agree.
 #[derive(Clone, Default)]
 pub struct Partitioner(pub(super) Rule);
 
@@ -49,7 +49,8 @@ impl Partitioner {
         Self(Rule::RoundRobin)
     }
 
-    /// Appends stay on one partition for about 16 KiB and then move to the next, whatever their keys.
+    /// Appends stay on one partition for about 16 KiB and then move to the next, whatever their
+    /// keys.
     pub fn sticky() -> Self {
         Self(Rule::Sticky)
     }

@@ -281,8 +281,8 @@ impl Producer {
         self.admit(append).await
     }
 
-    /// Like [`send_batch`](Self::send_batch), but only if the first record gets this offset. Appends
-    /// that are admitted and not yet acknowledged count, so such sends can be pipelined.
+    /// Like [`send_batch`](Self::send_batch), but only if the first record gets this offset.
+    /// Appends that are admitted and not yet acknowledged count, so such sends can be pipelined.
     ///
     /// # Errors
     /// Also [`Error::UnexpectedOffset`], which gives the offset that is next, and

@@ -72,8 +72,8 @@ impl Reader {
     /// # Errors
     /// - [`Corrupt`](crate::Error::Corrupt) or [`MissingOffsets`](crate::Error::MissingOffsets) at
     ///   damage, which is never skipped unless the caller seeks past it.
-    /// - [`OffsetOutOfRange`](crate::Error::OffsetOutOfRange) if its next record has been deleted, or
-    ///   [`Truncated`](crate::Error::Truncated) if its last has been, until it seeks.
+    /// - [`OffsetOutOfRange`](crate::Error::OffsetOutOfRange) if its next record has been deleted,
+    ///   or [`Truncated`](crate::Error::Truncated) if its last has been, until it seeks.
     /// - [`Unsupported`](crate::Error::Unsupported) at a codec that is not built in, or
     ///   [`ExpandsTooFar`](crate::Error::ExpandsTooFar).
     /// - [`Io`](crate::Error::Io) or [`Closed`](crate::Error::Closed).

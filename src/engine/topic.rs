@@ -102,16 +102,17 @@ impl Topic {
         partitioner::by_key(key, self.partition_count())
     }
 
-    /// Copies these partitions into the log directory of a stopped Kafka broker, and gives the offsets
-    /// copied from each. The broker must have created a topic of this name, and stored nothing in
-    /// them. Offsets, timestamps, keys and headers stay as they are, and nothing here changes.
+    /// Copies these partitions into the log directory of a stopped Kafka broker, and gives the
+    /// offsets copied from each. The broker must have created a topic of this name, and stored
+    /// nothing in them. Offsets, timestamps, keys and headers stay as they are, and nothing here
+    /// changes.
     ///
     /// If the future is dropped, the work goes on.
     ///
     /// # Errors
-    /// [`CannotExport`](crate::Error::CannotExport) if the broker is running or not ready, or as for
-    /// [`Reader::next`](crate::Reader::next). No partition changes until all have been copied. If
-    /// [`Io`](crate::Error::Io) comes later than that, create the broker's topic again.
+    /// [`CannotExport`](crate::Error::CannotExport) if the broker is running or not ready, or as
+    /// for [`Reader::next`](crate::Reader::next). No partition changes until all have been copied.
+    /// If [`Io`](crate::Error::Io) comes later than that, create the broker's topic again.
     pub async fn export(
         &self,
         partitions: &[u32],

@@ -120,8 +120,8 @@ impl TopicConfig {
         self.with(|log| log.compression = Some(codec))
     }
 
-    /// `max.uncompressed.bytes`: the most that a compressed batch may expand to, when it is appended
-    /// or read. The default is 32 MiB. Kafka has no such setting.
+    /// `max.uncompressed.bytes`: the most that a compressed batch may expand to, when it is
+    /// appended or read. The default is 32 MiB. Kafka has no such setting.
     pub fn max_uncompressed_bytes(self, bytes: u64) -> Self {
         self.with(|log| log.max_uncompressed_bytes = bytes)
     }
@@ -131,8 +131,8 @@ impl TopicConfig {
         self.with(|log| log.cleanup_policy = policy)
     }
 
-    /// `retention.ms`: a segment is deleted once its newest timestamp is older than this. The default
-    /// is 7 days, and `None` is for ever.
+    /// `retention.ms`: a segment is deleted once its newest timestamp is older than this. The
+    /// default is 7 days, and `None` is for ever.
     ///
     /// **Records that are appended with old timestamps expire at once.** To back-fill, raise this
     /// first, or use [`TimestampType::LogAppendTime`].
@@ -146,14 +146,14 @@ impl TopicConfig {
         self.with(|log| log.retention_bytes = bytes.map_or(UNLIMITED, |bytes| bytes.min(LONG)))
     }
 
-    /// `delete.retention.ms`: how long a tombstone stays after compaction first meets it. The default
-    /// is a day.
+    /// `delete.retention.ms`: how long a tombstone stays after compaction first meets it. The
+    /// default is a day.
     pub fn tombstone_retention(self, age: Duration) -> Self {
         self.with(|log| log.delete_retention_ms = millis(age))
     }
 
-    /// `min.cleanable.dirty.ratio`: a partition is compacted once more than this share of its sealed
-    /// bytes has never been. The default is 0.5.
+    /// `min.cleanable.dirty.ratio`: a partition is compacted once more than this share of its
+    /// sealed bytes has never been. The default is 0.5.
     pub fn min_cleanable_dirty_ratio(self, ratio: f64) -> Self {
         self.with(|log| log.min_dirty_share = topic_settings::share(ratio))
     }
@@ -163,8 +163,8 @@ impl TopicConfig {
         self.with(|log| log.min_compaction_lag_ms = millis(lag))
     }
 
-    /// `max.compaction.lag.ms`: a record this old has its segment rolled and compacted, whatever the
-    /// ratio. By default there is no limit.
+    /// `max.compaction.lag.ms`: a record this old has its segment rolled and compacted, whatever
+    /// the ratio. By default there is no limit.
     pub fn max_compaction_lag(self, lag: Duration) -> Self {
         self.with(|log| log.max_compaction_lag_ms = millis(lag))
     }

@@ -97,7 +97,8 @@ fn convert(outer: &BatchHeader, mut messages: &[u8]) -> Option<Vec<u8>> {
         record::encode(&mut batch[start..], &record, deltas, fields_len);
         (max_timestamp, count) = (max_timestamp.max(header.max_timestamp), count + 1);
     }
-    // The inner offsets are absolute in format 0 and relative in 1. Either way the last is the outer.
+    // The inner offsets are absolute in format 0 and relative in 1. Either way the last is the
+    // outer.
     let base_offset = outer.last_offset.checked_sub(last_delta)?;
     BatchBuilder::EMPTY.finish(&mut batch, base_offset);
     put(&mut batch, batch::BASE_TIMESTAMP, &first.max_timestamp.to_be_bytes());

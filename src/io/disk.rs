@@ -299,7 +299,8 @@ impl Disk {
         self.replace_files(vec![(path.into(), bytes)]).await
     }
 
-    /// Replaces each in turn. They are written together, so that they can share a flush of the disk.
+    /// Replaces each in turn. They are written together, so that they can share a flush of the
+    /// disk.
     pub async fn replace_files(&self, files: Vec<(PathBuf, Vec<u8>)>) -> Result<()> {
         let prepare = async |(path, bytes): (PathBuf, _)| {
             let fill = async |file: &_| self.write_bytes(file, 0, bytes).await;

@@ -21,8 +21,9 @@ pub enum RecoveryEvent {
         /// The file that holds them now. The engine never reads or removes it.
         kept_in: PathBuf,
     },
-    /// A read-only engine stops short of these bytes in a Kafka broker's last segment, as the broker
-    /// would. They are a write in progress, a torn one, or damage: [`verify`](crate::verify) says.
+    /// A read-only engine stops short of these bytes in a Kafka broker's last segment, as the
+    /// broker would. They are a write in progress, a torn one, or damage: [`verify`](crate::verify)
+    /// says.
     #[non_exhaustive]
     TornTailIgnored {
         /// The segment that holds them.

@@ -1,8 +1,8 @@
 //! Copies logs into the empty partitions of a stopped Kafka broker.
 //!
-//! Only `.log` files are written. Finding no indexes, the broker checks every batch and rebuilds its
-//! indexes, leader epochs and producer state. All partitions are copied under names that it ignores
-//! before any is changed.
+//! Only `.log` files are written. Finding no indexes, the broker checks every batch and rebuilds
+//! its indexes, leader epochs and producer state. All partitions are copied under names that it
+//! ignores before any is changed.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};

@@ -31,6 +31,7 @@ mod interrupted;
 mod janitor;
 mod key_map;
 mod linger;
+mod listing;
 mod live;
 mod log;
 mod mark;

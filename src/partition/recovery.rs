@@ -16,7 +16,7 @@ use std::sync::Arc;
 use super::RecoveryEvent;
 use super::cut::{Cut, Excess};
 use super::index_files::read_summary;
-use super::interrupted::Interrupted;
+use super::listing::{Listing, list, log_bases};
 use super::log::GapRule;
 use super::mark::StoredMark;
 use super::scanner::Scanner;
@@ -28,7 +28,7 @@ use crate::format::checkpoint::Mark;
 use crate::format::extent::{Extent, LogPoint};
 use crate::format::kafka_checkpoint;
 use crate::format::names::{self, KAFKA_START_FILE, MARK_FILE, SegmentFile};
-use crate::io::{Advice, DirEntry, Disk, OpenMode, if_found};
+use crate::io::{Advice, Disk, OpenMode, if_found};
 
 const LARGEST_CHECKPOINT: usize = 64 << 20;
 
@@ -44,7 +44,7 @@ pub(super) enum Access {
 }
 
 impl Access {
-    fn is_read_only(self) -> bool {
+    pub fn is_read_only(self) -> bool {
         matches!(self, Self::Follow | Self::Verify)
     }
 }
@@ -95,56 +95,6 @@ impl Recovered {
             damage: None,
         }
     }
-}
-
-/// The files of a partition, as they are once all work in progress is done.
-struct Listing {
-    mark: StoredMark,
-    files: BTreeSet<(u64, SegmentFile)>,
-    leftovers: Vec<u64>,
-    /// It is nothing unless the access is read-only.
-    interrupted: Interrupted,
-}
-
-fn segment_files(entries: &[DirEntry]) -> BTreeSet<(u64, SegmentFile)> {
-    entries.iter().filter_map(|entry| SegmentFile::parse(&entry.name)).collect()
-}
-
-fn log_bases(files: &BTreeSet<(u64, SegmentFile)>) -> Vec<u64> {
-    files.iter().filter(|(_, kind)| *kind == SegmentFile::Log).map(|(base, _)| *base).collect()
-}
-
-async fn list(
-    disk: &Disk,
-    dir: &Path,
-    access: Access,
-    events: &mut Vec<RecoveryEvent>,
-) -> Result<Listing> {
-    // The mark first, so that the listing has its segment even beside a running writer.
-    let mut mark = StoredMark::read(disk, dir).await?;
-    if matches!(mark, StoredMark::Damaged) {
-        events.push(RecoveryEvent::MetadataIgnored { path: dir.join(MARK_FILE) });
-    }
-    let mut entries = disk.list(dir).await?;
-    let mut interrupted = Interrupted::find(disk, dir, &entries, events).await?;
-    if !access.is_read_only() && !interrupted.is_nothing() {
-        let bases = log_bases(&segment_files(&entries));
-        let finishing = std::mem::take(&mut interrupted);
-        finishing.finish(&disk.strict(), dir, &bases, mark.get()).await?;
-        (mark, entries) = (StoredMark::read(disk, dir).await?, disk.list(dir).await?);
-    }
-    let mut files = segment_files(&entries);
-    files.retain(|&(base, _)| !interrupted.condemns(base));
-    files.extend(interrupted.swaps.iter().map(|swap| (swap.start, SegmentFile::Log)));
-
-    let start = mark.get().map_or(0, |mark| mark.start_offset.min(mark.durable.segment));
-    let first_base = log_bases(&files).into_iter().rfind(|&base| base <= start).unwrap_or(0);
-    files.retain(|&(base, _)| base >= first_base);
-    let numbered = entries.iter().filter_map(|entry| SegmentFile::parse(&entry.name));
-    let mut leftovers: Vec<_> =
-        numbered.map(|(base, _)| base).filter(|&base| base < first_base).collect();
-    leftovers.dedup();
-    Ok(Listing { mark, files, leftovers, interrupted })
 }
 
 pub(super) async fn recover(

@@ -73,8 +73,8 @@ impl Custody<'_> {
         Ok(segments.len())
     }
 
-    /// The age of its newest record. If that has no timestamp, or one in the future, the last change
-    /// to the file stands in.
+    /// The age of its newest record. If that has no timestamp, or one in the future, the last
+    /// change to the file stands in.
     pub(super) async fn age_ms(&self, segment: &Segment) -> Result<u64> {
         let largest = segment.extent(self.disk, self.log).await?.largest.timestamp;
         self.ms_since(largest, segment).await

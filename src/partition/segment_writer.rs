@@ -311,7 +311,8 @@ impl SegmentWriter {
         self.space.allows(end.next_multiple_of(self.alignment)).then_some(start..end)
     }
 
-    /// Starts the next write, if it is time and there is a buffer. Says whether it started anything.
+    /// Starts the next write, if it is time and there is a buffer. Says whether it started
+    /// anything.
     pub fn start_write(&mut self, flush_to: u64, cx: &mut Context<'_>) -> Result<bool> {
         let resources = &self.log.resources;
         let growing = !self.is_broken
@@ -359,9 +360,9 @@ impl SegmentWriter {
             && (flush_to > self.synced.end.offset || unsubmitted.any(|commit| commit.needs_sync))
     }
 
-    /// A durable write saves a trip through a kernel worker, and on some disks a flush. Kernels have
-    /// failed to sync one that extends a file (ext4 before 6.7) or is a block's first (6.15, 6.16).
-    /// A buffered one can run on the shard's own thread.
+    /// A durable write saves a trip through a kernel worker, and on some disks a flush. Kernels
+    /// have failed to sync one that extends a file (ext4 before 6.7) or is a block's first (6.15,
+    /// 6.16). A buffered one can run on the shard's own thread.
     fn can_be_durable(&self, range: &Range<u64>, flush_to: u64) -> bool {
         self.is_whole_commit(range, flush_to)
             && self.space.has_been_written(range.end)

@@ -42,10 +42,12 @@ pub struct StoreArgs {
     #[arg(long, global = true, env = "URINGLOG_DIR", value_hint = ValueHint::DirPath)]
     pub dir: Option<PathBuf>,
     /// How to reach the disk
-    #[arg(long, global = true, default_value = "auto", ignore_case = true, value_parser = one_of::<Backend>(&["auto", "uring", "syscall"]))]
+    #[arg(long, global = true, default_value = "auto", ignore_case = true)]
+    #[arg(value_parser = one_of::<Backend>(&["auto", "uring", "syscall"]))]
     pub backend: Backend,
     /// How segments are written
-    #[arg(long, global = true, default_value = "direct", ignore_case = true, value_parser = one_of::<WriteMode>(&["direct", "buffered"]))]
+    #[arg(long, global = true, default_value = "direct", ignore_case = true)]
+    #[arg(value_parser = one_of::<WriteMode>(&["direct", "buffered"]))]
     pub io: WriteMode,
     /// Shard threads
     #[arg(long, global = true, value_name = "N", default_value_t = 1)]
@@ -218,7 +220,8 @@ pub struct FormatArgs {
     #[arg(long, value_enum, ignore_case = true, default_value = "utf8")]
     pub encoding: Encoding,
     /// In lines, what comes between a key and its value. \t is a tab
-    #[arg(long, value_name = "S", allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new().map(|text| text.replace("\\t", "\t")))]
+    #[arg(long, value_name = "S", allow_hyphen_values = true)]
+    #[arg(value_parser = NonEmptyStringValueParser::new().map(|it| it.replace(r"\t", "\t")))]
     pub key_separator: Option<String>,
 }
 
@@ -234,7 +237,8 @@ pub struct ProduceArgs {
     #[command(flatten)]
     pub format: FormatArgs,
     /// Unless the topic has a compression.type of its own
-    #[arg(long, value_name = "CODEC", default_value = "none", ignore_case = true, value_parser = one_of::<Compression>(&["none", "gzip", "snappy", "lz4", "zstd"]))]
+    #[arg(long, value_name = "CODEC", default_value = "none", ignore_case = true)]
+    #[arg(value_parser = one_of::<Compression>(&["none", "gzip", "snappy", "lz4", "zstd"]))]
     pub compression: Compression,
     /// Print PARTITION OFFSET for each record, in input order, once it is durable
     #[arg(long)]
@@ -324,7 +328,9 @@ pub enum GroupCommand {
 }
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("to").args(["to_offset", "to_time", "to_earliest", "to_latest"]).required(true))]
+#[command(group = ArgGroup::new("to")
+    .args(["to_offset", "to_time", "to_earliest", "to_latest"])
+    .required(true))]
 pub struct ResetArgs {
     pub group: String,
     /// [default: each that the group has offsets for]

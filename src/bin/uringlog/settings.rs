@@ -50,15 +50,16 @@ const SYNONYMS: [(&str, &str, i64); 22] = [
 ];
 
 /// How the names start of Kafka's settings that mean nothing to a topic here.
-const NOT_OURS: &str = "advertised. allow. authorizer. auto. background. broker. compression.gzip. \
-    compression.lz4. compression.zstd. config. confluent. connection controlled. controller. default. \
-    delegation. delete.records. early. max.incremental. offset. password. port principal. reserved. \
-    delete.topic. fetch. file.delete. follower. group. inter. kafka. leader. listener local. \
-    log.cleaner. log.dir log.flush. log.initial. log.local. log.message. log.retention.check. \
-    log.segment.delete. max.connection message.downconversion. message.format. \
-    message.timestamp.after. message.timestamp.before. message.timestamp.difference. metadata. \
-    metric min.insync. node. num. offsets. process. producer. queued. quota. remote. replica. \
-    request. sasl. security. share. socket. ssl. super. transaction unclean. zookeeper.";
+const NOT_OURS: &str = "\
+    advertised. allow. authorizer. auto. background. broker. compression.gzip. compression.lz4. \
+    compression.zstd. config. confluent. connection controlled. controller. default. delegation. \
+    delete.records. delete.topic. early. fetch. file.delete. follower. group. inter. kafka. \
+    leader. listener local. log.cleaner. log.dir log.flush. log.initial. log.local. log.message. \
+    log.retention.check. log.segment.delete. max.connection max.incremental. \
+    message.downconversion. message.format. message.timestamp.after. message.timestamp.before. \
+    message.timestamp.difference. metadata. metric min.insync. node. num. offset. offsets. \
+    password. port principal. process. producer. queued. quota. remote. replica. request. \
+    reserved. sasl. security. share. socket. ssl. super. transaction unclean. zookeeper.";
 
 fn known_names() -> impl Iterator<Item = &'static str> {
     let ours = TopicConfig::default().settings().map(|(name, _)| name);

@@ -48,10 +48,17 @@ fn find(engine: &Engine, name: &str) -> Result<Group> {
 }
 
 fn as_json(group: &Group) -> Result<Value> {
-    let entry = |lag: &Lag| json!({"topic": lag.topic, "partition": lag.partition, "offset": lag.offset, "end_offset": lag.end_offset, "lag": lag.behind()});
-    Ok(
-        json!({"group": group.name(), "offsets": group.lag().wait()?.iter().map(entry).collect::<Value>()}),
-    )
+    let entry = |lag: &Lag| {
+        json!({
+            "topic": lag.topic,
+            "partition": lag.partition,
+            "offset": lag.offset,
+            "end_offset": lag.end_offset,
+            "lag": lag.behind(),
+        })
+    };
+    let offsets: Value = group.lag().wait()?.iter().map(entry).collect();
+    Ok(json!({"group": group.name(), "offsets": offsets}))
 }
 
 fn describe(lags: &[Lag]) -> Result<()> {

@@ -59,14 +59,23 @@ fn outline(topic: &Topic) -> String {
 fn as_json(topic: &Topic) -> Value {
     let partition = |partition: Partition| match partition.offsets() {
         Ok(offsets) => {
-            json!({"partition": partition.index(), "start_offset": offsets.start, "end_offset": offsets.end})
+            json!({
+                "partition": partition.index(),
+                "start_offset": offsets.start,
+                "end_offset": offsets.end,
+            })
         }
         Err(error) => json!({"partition": partition.index(), "error": error.to_string()}),
     };
     let config: Map<_, _> =
         topic.config().settings().map(|(name, value)| (name.into(), value.into())).collect();
     let partitions: Value = topic.partitions().into_iter().map(partition).collect();
-    json!({"topic": topic.name(), "partition_count": topic.partition_count(), "partitions": partitions, "config": config})
+    json!({
+        "topic": topic.name(),
+        "partition_count": topic.partition_count(),
+        "partitions": partitions,
+        "config": config,
+    })
 }
 
 fn describe(topic: &Topic) -> Result<()> {

@@ -78,8 +78,9 @@ fn timestamp(raw: &RawValue) -> Result<i64> {
         Some(text) => units::parse_instant(text.trim()),
         None => whole_number(raw.get()),
     };
+    let expected = "whole milliseconds since 1970, or an RFC 3339 time since then";
     time.filter(|&time| time >= -1)
-        .with_context(|| format!("the timestamp {:.40} is not whole milliseconds since 1970, or an RFC 3339 time since then", raw.get()))
+        .with_context(|| format!("the timestamp {:.40} is not {expected}", raw.get()))
 }
 
 fn partition(raw: &RawValue) -> Result<u32> {

@@ -1,0 +1,72 @@
+//! What a consumer is given, and committing it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::Batch;
+use super::catalog::Catalog;
+use super::membership::Lease;
+use crate::error::Result;
+use crate::format::record::RecordRef;
+use crate::partition::Position;
+
+/// A batch that a [`Consumer`](crate::Consumer) was given, and where it is from.
+#[derive(Clone)]
+pub struct Delivery {
+    pub(super) batch: Batch,
+    pub(super) end: Position,
+    pub(super) lease: Arc<Lease>,
+    pub(super) catalog: Arc<Catalog>,
+}
+
+impl Delivery {
+    /// The topic's name.
+    pub fn topic(&self) -> &str {
+        &self.lease.topic.name
+    }
+
+    /// The partition's number.
+    pub fn partition(&self) -> u32 {
+        self.lease.partition
+    }
+
+    /// The batch.
+    pub fn batch(&self) -> &Batch {
+        &self.batch
+    }
+
+    /// Its records: at least one.
+    #[inline]
+    pub fn records(&self) -> impl Iterator<Item = RecordRef<'_>> {
+        self.batch.records()
+    }
+
+    /// Commits this batch **and all before it** in its partition.
+    ///
+    /// # Errors
+    /// As for [`Consumer::commit`](crate::Consumer::commit). It is `NotAssigned` too once the consumer has been dropped.
+    pub async fn commit(&self) -> Result<()> {
+        self.lease.key()?;
+        commit(&self.catalog, vec![(Arc::clone(&self.lease), self.end)]).await
+    }
+}
+
+impl fmt::Debug for Delivery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Delivery")
+            .field("topic", &self.topic())
+            .field("partition", &self.partition())
+            .field("batch", &self.batch)
+            .finish()
+    }
+}
+
+pub(super) async fn commit(
+    catalog: &Arc<Catalog>,
+    positions: Vec<(Arc<Lease>, Position)>,
+) -> Result<()> {
+    if positions.is_empty() {
+        return Ok(());
+    }
+    catalog.on_shard(async move |disk, catalog| catalog.commit(disk, positions).await).await
+}
