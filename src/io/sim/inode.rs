@@ -66,7 +66,7 @@ pub enum FileChange {
 
 impl FileChange {
     fn grow(file: &mut Vec<u8>, len: usize) {
-        file.resize(file.len().max(len), 0);
+        resize(file, file.len().max(len));
     }
 
     /// The write's bytes, cut at sector boundaries.
@@ -86,7 +86,7 @@ impl Apply<Vec<u8>> for FileChange {
                 Self::grow(file, position + bytes.len());
                 file[*position..][..bytes.len()].copy_from_slice(bytes);
             }
-            Self::SetLen(len) => file.resize(*len, 0),
+            Self::SetLen(len) => resize(file, *len),
         }
     }
 
@@ -135,7 +135,7 @@ impl SimFile {
         let len = cached.len();
         cached.clone_from(durable);
         unsynced.iter().for_each(|(_, change)| change.apply(cached));
-        cached.resize(len, 0);
+        resize(cached, len);
     }
 }
 
@@ -157,4 +157,10 @@ impl Apply<Entries> for DirChange {
 pub enum Inode {
     File(SimFile),
     Dir(Journal<Entries, DirChange>),
+}
+
+/// `Vec::resize` goes byte by byte where it comes from an unoptimised dependency.
+fn resize(bytes: &mut Vec<u8>, len: usize) {
+    bytes.truncate(len);
+    bytes.extend_from_slice(&vec![0; len - bytes.len()]);
 }

@@ -134,9 +134,9 @@ fn a_pass_stops_when_its_topic_is_no_longer_compacted() {
 
 #[test]
 fn compaction_never_relies_on_a_mark_that_is_only_cached() {
-    for (operations, mut rig) in (0..).zip(rigs(0..40)) {
+    for (operations, mut rig) in (10..90).cycle().zip(rigs(0..200)) {
         rig.topic = rig.topic.cleanup_policy(CleanupPolicy::Compact);
-        let (_engine, partition) = rig.open();
+        let (engine, partition) = rig.open();
         let append = |key| rig.run(partition.append(Record::new(&value(0)).key(&[key]))).unwrap();
         // Without the first batch, the old mark's position is inside another.
         rig.run(partition.append(Record::new("short").key(&[0]))).unwrap();
@@ -146,18 +146,18 @@ fn compaction_never_relies_on_a_mark_that_is_only_cached() {
         rig.plan(move |op| {
             (is_mark(op) && matches!(op, Op::SyncData { .. })).then_some(Fault::Delay(HOUR))
         });
-        (5..10).for_each(|key| assert!(append(key).count == 1));
+        (5..11).for_each(|key| assert!(append(key).count == 1));
+        assert_eq!(engine.stats().rolls, 1);
         rig.run(rig.sleep(Duration::from_secs(1)));
         rig.kill();
         rig.heal();
 
-        let (_engine, partition) = rig.open();
+        let _reopened = rig.open();
         rig.run(rig.sleep(Duration::from_secs(14)));
-        rig.run_for(10 + operations, rig.sleep(Duration::from_secs(5)));
-        drop(partition);
+        rig.run_for(operations, rig.sleep(Duration::from_secs(5)));
         rig.cut_power();
         assert!(
-            keys(&rig, &rig.open().1).ends_with(&Vec::from_iter((0..10).map(|key| (key, true))))
+            keys(&rig, &rig.open().1).ends_with(&Vec::from_iter((0..11).map(|key| (key, true))))
         );
     }
 }
