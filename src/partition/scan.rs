@@ -24,6 +24,8 @@ use crate::io::Advice;
 
 /// A batch that claims to be larger is checksummed in pieces before memory is found for it.
 const LARGEST_TRUSTED_LEN: u64 = 2 * 1024 * 1024;
+/// In a read-only engine, each read also costs a look at the mark, and may go to the disk.
+const LARGEST_OUTSIDE_READ: u64 = 1024 * 1024;
 /// The kernel honours only so much of one prefetch request.
 const PREFETCH_STEP: u64 = 512 * 1024;
 const PREFETCH_DISTANCE: u64 = 8 * PREFETCH_STEP;
@@ -291,8 +293,9 @@ impl Scan {
         let Some(place) = &mut self.place else { return Ok(()) };
         place.gap_limit = gap_limit;
         let read_to = position + window.len() as u64;
-        (place.window, place.next_read_len) = (window, LARGEST_READ.min(2 * next_read_len));
-        if took_disk && next_read_len == LARGEST_READ {
+        let largest = if self.log.follower.is_some() { LARGEST_OUTSIDE_READ } else { LARGEST_READ };
+        (place.window, place.next_read_len) = (window, largest.min(2 * next_read_len));
+        if took_disk && next_read_len >= LARGEST_READ {
             place.prefetched_to.get_or_insert(read_to);
         }
         // It stops short of the end, whose last block a direct write may still change.
