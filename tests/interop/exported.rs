@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::command::Cli;
-use crate::kafka::{Broker, tool};
+use crate::java::tool;
+use crate::kafka::Broker;
 use crate::support::disk::{base_offsets, fingerprint, segment_file};
 
 const PARTITIONS: usize = 4;

@@ -1,95 +1,56 @@
-//! Apache Kafka's own broker and tools, from Maven Central.
+//! Apache Kafka's own broker.
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::net::{TcpListener, TcpStream};
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::sync::LazyLock;
+use std::path::PathBuf;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use tempfile::TempDir;
 
+use crate::java::{java, kafka_tool, tool};
+use crate::process::{Process, run};
 use crate::support::site::scratch_dir;
-use crate::support::waiting::eventually;
-
-pub fn source(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests").join(name)
-}
-
-static JARS: LazyLock<PathBuf> = LazyLock::new(|| {
-    let jars = Path::new(env!("CARGO_TARGET_TMPDIR")).join("kafka-jars");
-    // Another version's must not stay on the class path.
-    let _absent = fs::remove_dir_all(&jars);
-    let mut maven = Command::new("mvn");
-    maven.args([
-        "-q",
-        "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies",
-        "-f",
-    ]);
-    maven.arg(source("interop/pom.xml")).arg(format!("-DoutputDirectory={}", jars.display()));
-    assert!(maven.status().expect("Maven is needed").success());
-    jars
-});
-
-fn java() -> Command {
-    let mut java = Command::new("java");
-    java.args(["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]);
-    java.args(["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp"]).arg(JARS.join("*"));
-    java
-}
-
-/// Runs a class or a source file, and gives its output and its diagnostics.
-#[track_caller]
-pub fn tool(arguments: &[&str], input: &str) -> (String, String) {
-    let mut child = java()
-        .args(arguments)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .expect("Java is needed");
-    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
-    let output = child.wait_with_output().unwrap();
-    let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    assert!(output.status.success(), "{arguments:?}: {out}\n{err}");
-    (out, err)
-}
 
 /// One KRaft node on loopback.
 pub struct Broker {
-    home: TempDir,
     pub address: String,
-    process: Option<Child>,
+    // Before `home`, so that it is dead when that is removed.
+    process: Option<Process>,
+    home: TempDir,
 }
 
 impl Broker {
     pub fn new() -> Broker {
-        let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let [address, controller] = listeners.map(|it| it.local_addr().unwrap().to_string());
-        let broker = Broker { home: scratch_dir(), address: address.clone(), process: None };
-        let settings = format!(
-            "process.roles=broker,controller\nnode.id=1\ncontroller.quorum.voters=1@{controller}\n\
-             listeners=PLAINTEXT://{address},CONTROLLER://{controller}\ncontroller.listener.names=CONTROLLER\n\
-             advertised.listeners=PLAINTEXT://{address}\nlog.dirs={}\ngroup.initial.rebalance.delay.ms=0\n\
-             offsets.topic.replication.factor=1\noffsets.topic.num.partitions=1\n\
-             transaction.state.log.replication.factor=1\ntransaction.state.log.min.isr=1\n\
-             transaction.state.log.num.partitions=1\nlog.cleaner.dedupe.buffer.size=4194304\n",
-            broker.log_dir().display()
-        );
-        fs::write(broker.settings(), settings).unwrap();
-        tool(
-            &[
-                "kafka.tools.StorageTool",
-                "format",
-                "-t",
-                "dXJpbmdsb2ctaW50ZXJvcA",
-                "-c",
-                &broker.settings(),
-            ],
-            "",
-        );
+        let [broker] = Broker::cluster("");
         broker
+    }
+
+    /// Each node is a controller too, and its id is its index plus one.
+    pub fn cluster<const N: usize>(more_settings: &str) -> [Broker; N] {
+        let listeners =
+            [(); N].map(|()| [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()));
+        let addresses = listeners.map(|pair| pair.map(|it| it.local_addr().unwrap().to_string()));
+        let voters =
+            Vec::from_iter((0..N).map(|id| format!("{}@{}", id + 1, addresses[id][1]))).join(",");
+        std::array::from_fn(|id| {
+            let [address, controller] = &addresses[id];
+            let broker = Broker { home: scratch_dir(), address: address.clone(), process: None };
+            let settings = format!(
+                "process.roles=broker,controller\nnode.id={}\ncontroller.quorum.voters={voters}\n\
+                 listeners=PLAINTEXT://{address},CONTROLLER://{controller}\ncontroller.listener.names=CONTROLLER\n\
+                 advertised.listeners=PLAINTEXT://{address}\nlog.dirs={}\ngroup.initial.rebalance.delay.ms=0\n\
+                 offsets.topic.replication.factor={N}\noffsets.topic.num.partitions=1\n\
+                 transaction.state.log.replication.factor={N}\ntransaction.state.log.min.isr=1\n\
+                 transaction.state.log.num.partitions=1\nlog.cleaner.dedupe.buffer.size=4194304\n\
+                 {more_settings}",
+                id + 1,
+                broker.log_dir().display()
+            );
+            fs::write(broker.settings(), settings).unwrap();
+            let format = ["kafka.tools.StorageTool", "format", "-t", "dXJpbmdsb2ctaW50ZXJvcA"];
+            tool(&[&format[..], &["-c", &broker.settings()]].concat(), "");
+            broker
+        })
     }
 
     fn settings(&self) -> String {
@@ -101,45 +62,32 @@ impl Broker {
     }
 
     pub fn start(&mut self) {
-        let path = self.home.path().join("output");
-        let output = File::create(&path).unwrap();
-        let process = java()
-            .args(["kafka.Kafka", &self.settings()])
-            .stdout(output.try_clone().unwrap())
-            .stderr(output)
-            .spawn();
-        let process = self.process.insert(process.unwrap());
-        eventually("the broker listens", || {
-            assert!(
-                process.try_wait().unwrap().is_none(),
-                "{}",
-                fs::read_to_string(&path).unwrap()
-            );
-            TcpStream::connect(&self.address).is_ok()
-        });
+        Broker::start_all(std::slice::from_mut(self));
+    }
+
+    /// Together, since none listens before there is a quorum.
+    pub fn start_all(brokers: &mut [Broker]) {
+        for broker in &mut *brokers {
+            broker.process = Some(Process::start(java().args(["kafka.Kafka", &broker.settings()])));
+        }
+        for Broker { address, process, .. } in brokers {
+            let listens = |_: &Process| TcpStream::connect(&*address).is_ok();
+            process.as_mut().unwrap().until("the broker listens", listens);
+        }
     }
 
     pub fn stop(&mut self) {
-        let mut process = self.process.take().unwrap();
-        kill_process(Pid::from_child(&process), Signal::TERM).unwrap();
-        process.wait().unwrap();
+        self.end_with(Signal::TERM);
         assert!(self.log_dir().join(".kafka_cleanshutdown").exists());
     }
 
-    /// Runs one of `org.apache.kafka.tools` against it. The arguments are split at spaces.
+    pub fn end_with(&mut self, signal: Signal) {
+        self.process.take().unwrap().end_with(signal);
+    }
+
+    /// Runs a [`kafka_tool`] against it.
     #[track_caller]
     pub fn ask(&self, class: &str, arguments: &str, input: &str) -> String {
-        let class = format!("org.apache.kafka.tools.{class}");
-        let all =
-            [&*class, "--bootstrap-server", &self.address].into_iter().chain(arguments.split(' '));
-        tool(&Vec::from_iter(all), input).0
-    }
-}
-
-impl Drop for Broker {
-    fn drop(&mut self) {
-        if let Some(process) = &mut self.process {
-            let _gone_already = process.kill().and_then(|()| process.wait());
-        }
+        run(&mut kafka_tool(class, &self.address, arguments), input).0
     }
 }

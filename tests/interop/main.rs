@@ -7,5 +7,8 @@ mod command;
 mod support;
 
 mod exported;
+mod java;
 mod kafka;
+#[allow(dead_code, reason = "shared with the broker's tests")]
+mod process;
 mod written;

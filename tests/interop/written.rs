@@ -8,7 +8,8 @@ use std::{env, fs};
 use serde_json::{Value, json};
 
 use crate::command::Cli;
-use crate::kafka::{Broker, source, tool};
+use crate::java::{source, tool};
+use crate::kafka::Broker;
 use crate::support::disk::{copy_tree, file_names, fingerprint};
 
 const FIXTURE: &str = "fixtures/kafka-4.4";
