@@ -64,8 +64,8 @@ mod simulation;
 mod sync;
 
 pub use engine::{
-    Ack, AckLevel, Appended, Assignor, Batch, Consumer, ConsumerConfig, Delivery, Dumped, Engine,
-    EngineConfig, FetchedRecord, Group, Lag, Latencies, OpenReport, Partition, Partitioner,
+    Ack, AckLevel, Appended, Assignor, Batch, Commit, Consumer, ConsumerConfig, Delivery, Dumped,
+    Engine, EngineConfig, FetchedRecord, Group, Lag, Latencies, OpenReport, Partition, Partitioner,
     Producer, Reader, Seek, Stats, Topic, TopicConfig, Wait, WriteMode, dump, repair, verify,
 };
 pub use error::{Error, Operation, Result};

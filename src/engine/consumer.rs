@@ -93,7 +93,9 @@ impl Claim {
             let Ok(key) = lease.key() else { return Ok(None) };
             // Held until the cursor exists, so that no truncation can come between.
             let ledger = catalog.ledger().await?;
-            let Some(&offset) = ledger.committed().get(&key) else { return Ok(None) };
+            let Some(offset) = ledger.committed().get(&key).map(|it| it.offset) else {
+                return Ok(None);
+            };
             let cursor =
                 Cursor::at(&lease.log, |start, _| if skips { offset.max(start) } else { offset })?;
             *unpoisoned(lease.committed.lock()) =

@@ -3,12 +3,37 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Engine, Partition, Seek};
+use futures_util::future::try_join_all;
+
+use super::Engine;
 use crate::error::{Error, Result};
-use crate::format::commit::CommitKey;
-use crate::partition::Log;
+use crate::format::commit::{CommitKey, CommitValue};
+use crate::partition::{Cursor, Log};
 
 const LONGEST_NAME: usize = 255;
+const LONGEST_METADATA: usize = 4096;
+
+/// Where a group goes on in one partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Commit {
+    /// The topic's name.
+    pub topic: String,
+    /// The partition's number.
+    pub partition: u32,
+    /// The offset of the next record to read.
+    pub offset: u64,
+    /// Up to 4,096 bytes that mean something only to the application. A
+    /// [`Consumer`](crate::Consumer) commits none.
+    pub metadata: String,
+}
+
+impl Commit {
+    /// One with no metadata.
+    pub fn new(topic: impl Into<String>, partition: u32, offset: u64) -> Self {
+        Self { topic: topic.into(), partition, offset, metadata: String::new() }
+    }
+}
 
 /// How far a consumer or a group is behind in one partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -80,49 +105,81 @@ impl Group {
         self.engine.catalog().groups.member_count(&self.name)
     }
 
-    /// Each committed offset, by topic and partition.
+    /// What it has committed, by topic and partition.
+    ///
+    /// # Errors
+    /// Whatever keeps the committed offsets from being read.
+    pub async fn committed(&self) -> Result<Vec<Commit>> {
+        let first = CommitKey { group: self.name().into(), topic: String::new(), partition: 0 };
+        let commits = self.engine.catalog().on_shard(async move |_, catalog| {
+            let ledger = catalog.ledger().await?;
+            let ours =
+                ledger.committed().range(&first..).take_while(|(key, _)| key.group == first.group);
+            let commit = |(key, value): (&CommitKey, &CommitValue)| Commit {
+                metadata: value.metadata.clone(),
+                ..Commit::new(&key.topic, key.partition, value.offset)
+            };
+            Ok(ours.map(commit).collect())
+        });
+        commits.await
+    }
+
+    /// How far each committed offset is behind.
     ///
     /// # Errors
     /// Whatever keeps the offsets, or one of their partitions, from being read.
     pub async fn lag(&self) -> Result<Vec<Lag>> {
-        let name = Arc::clone(&self.name);
-        let lags = self.engine.catalog().on_shard(async move |_, catalog| {
-            let (ledger, mut lags) = (catalog.ledger().await?, Vec::new());
-            for (key, &offset) in ledger.committed().iter().filter(|(key, _)| *key.group == *name) {
-                if let Some(layout) = catalog.get(&key.topic).map(|topic| topic.layout.load_full())
-                    && let Ok(slot) = layout.slot_of(key.partition)
-                {
-                    lags.push(
-                        Lag::of(&key.topic, key.partition, &layout.partitions[slot].1, offset)
-                            .await?,
-                    );
-                }
+        let mut lags = Vec::new();
+        for Commit { topic, partition, offset, .. } in self.committed().await? {
+            if let Ok(log) = self.log(&topic, partition) {
+                lags.push(Lag::of(&topic, partition, &log, offset).await?);
             }
-            Ok(lags)
-        });
-        lags.await
+        }
+        Ok(lags)
     }
 
-    /// Durably sets where the group goes on in one of this engine's partitions, and gives that
-    /// offset. If the future is dropped, it may still go ahead.
+    fn log(&self, topic: &str, partition: u32) -> Result<Arc<Log>> {
+        Ok(self.engine.topic(topic)?.partition(partition)?.log)
+    }
+
+    /// Durably sets where the group goes on, once the records below those offsets are durable too.
+    /// It is for resetting a group, and for readers that are not [`Consumer`](crate::Consumer)s. If
+    /// the future is dropped, it may still go ahead.
     ///
     /// # Errors
-    /// [`Error::GroupInUse`] while it has members, or as for [`Reader::seek`](crate::Reader::seek)
-    /// and [`Consumer::commit`](crate::Consumer::commit).
-    pub async fn reset(&self, partition: &Partition, to: Seek) -> Result<u64> {
+    /// Nothing is committed after [`Error::GroupInUse`] (it has members), [`Error::UnknownTopic`],
+    /// [`Error::UnknownPartition`], [`Error::OffsetOutOfRange`] (above the end), [`Error::Truncated`]
+    /// or [`Error::InvalidSetting`] (too much metadata). After any other error some may have been.
+    pub async fn commit(&self, commits: &[Commit]) -> Result<()> {
         self.engine.catalog().check_writable()?;
-        let (topic, partition) = (partition.topic().name().to_owned(), partition.index());
-        let log = self.engine.topic(&topic)?.partition(partition)?.log;
-        let key = CommitKey { group: self.name().into(), topic, partition };
-        let reset = self.engine.catalog().on_shard(async move |disk, catalog| {
-            let position = to.cursor(&log).await?.position;
-            log.sync_below(position.offset).await?;
-            let mut ledger = catalog.open_ledger(disk).await?;
-            catalog.groups.check_unused(&key.group)?;
-            position.check(&log)?;
-            ledger.store(&[(key, Some(position.offset))]).await.map(|()| position.offset)
+        if commits.is_empty() {
+            return Ok(());
+        }
+        let (mut places, mut changes) = (Vec::new(), Vec::new());
+        for Commit { topic, partition, offset, metadata } in commits.iter().cloned() {
+            if metadata.len() > LONGEST_METADATA {
+                let (given, expected) = (
+                    format!("{} bytes", metadata.len()),
+                    format!("at most {LONGEST_METADATA} bytes"),
+                );
+                return Err(Error::invalid_setting("metadata", given, expected));
+            }
+            let log = self.log(&topic, partition)?;
+            // Retention may have overtaken the reader.
+            places.push((Cursor::at(&log, |start, _| offset.max(start))?.position, log));
+            let key = CommitKey { group: self.name().into(), topic, partition };
+            changes.push((key, Some(CommitValue { offset, metadata })));
+        }
+        let name = Arc::clone(&self.name);
+        let committed = self.engine.catalog().on_shard(async move |disk, catalog| {
+            try_join_all(places.iter().map(|(position, log)| log.sync_below(position.offset)))
+                .await?;
+            let ledger = catalog.open_ledger(disk).await?;
+            catalog.groups.check_unused(&name)?;
+            places.iter().try_for_each(|(position, log)| position.check(log))?;
+            ledger.store_and_release(&changes).await
         });
-        reset.await
+        committed.await
     }
 
     /// Durably forgets its committed offsets. If the future is dropped, it may still go ahead.

@@ -78,18 +78,27 @@ impl Engine {
     /// [`Error::InvalidTopicName`], [`Error::InvalidSetting`] and [`Error::TopicExists`] change
     /// nothing. After [`Error::Io`] the call can be repeated.
     pub async fn create_topic(&self, name: &str, config: TopicConfig) -> Result<Topic> {
+        self.check_topic(name, &config)?;
+        let name = name.to_owned();
+        let created = self
+            .catalog()
+            .on_shard(async move |disk, catalog| catalog.create(disk, &name, config).await);
+        Ok(self.handle(created.await?))
+    }
+
+    /// Whether a topic may have this name and these settings. It changes nothing.
+    ///
+    /// # Errors
+    /// [`Error::InvalidTopicName`] or [`Error::InvalidSetting`].
+    pub fn check_topic(&self, name: &str, config: &TopicConfig) -> Result<()> {
         let invalid =
             |rule: &str| Error::InvalidTopicName { name: name.into(), reason: rule.into() };
         names::check_topic(name).map_err(invalid)?;
         if name.replace('.', "_") == OFFSETS_TOPIC {
             return Err(invalid("the engine keeps committed offsets under that name"));
         }
-        config.check_for_use()?;
-        let name = name.to_owned();
-        let created = self
-            .catalog()
-            .on_shard(async move |disk, catalog| catalog.create(disk, &name, config).await);
-        Ok(self.handle(created.await?))
+        self.catalog().check_no_twin(name)?;
+        config.check_for_use()
     }
 
     /// The topic of this name, created with `config` if there is none. One that exists keeps its

@@ -32,7 +32,7 @@ pub use consumer::Consumer;
 pub use consumer_config::ConsumerConfig;
 pub use delivery::Delivery;
 pub use dump::{Dumped, dump};
-pub use group::{Group, Lag};
+pub use group::{Commit, Group, Lag};
 pub use handle::Engine;
 pub use inspection::{repair, verify};
 pub use partition::Partition;

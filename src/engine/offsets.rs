@@ -11,7 +11,7 @@ use super::TopicConfig;
 use super::catalog::Catalog;
 use super::membership::Lease;
 use crate::error::{Error, Result};
-use crate::format::commit::{self, CommitKey};
+use crate::format::commit::{CommitKey, CommitValue};
 use crate::format::names::OFFSETS_TOPIC;
 use crate::format::record::Record;
 use crate::io::Disk;
@@ -20,15 +20,15 @@ use crate::sync::unpoisoned;
 
 /// The last segment is never compacted, and is read whole on first use.
 const SEGMENT_BYTES: u64 = 4 << 20;
-/// With the longest names, they fit the smallest memory budget.
-const RECORDS_PER_BATCH: usize = 256;
+/// With the longest names and metadata, they fit the smallest memory budget.
+const RECORDS_PER_BATCH: usize = 48;
 
 #[derive(Default)]
 pub(super) struct Offsets(Mutex<Totals>);
 
 #[derive(Default)]
 struct Totals {
-    committed: BTreeMap<CommitKey, u64>,
+    committed: BTreeMap<CommitKey, CommitValue>,
     /// The offset of the first record that they do not take in.
     next_offset: u64,
     /// Whether some commit may be on its way to the disk, or have been left there in doubt.
@@ -43,7 +43,7 @@ pub(super) struct Ledger<'a> {
 }
 
 /// `None` removes the commit.
-pub(super) type Change = (CommitKey, Option<u64>);
+pub(super) type Change = (CommitKey, Option<CommitValue>);
 
 pub(super) fn config() -> TopicConfig {
     TopicConfig::default().cleanup_policy(CleanupPolicy::Compact).segment_bytes(SEGMENT_BYTES)
@@ -86,12 +86,12 @@ impl Catalog {
         // A commit that outlived its records would skip those that take their offsets.
         let syncs = wanted.iter().map(|(lease, position)| lease.log.sync_below(position.offset));
         let mut syncs = futures_util::future::join_all(syncs).await.into_iter();
-        let mut ledger = self.open_ledger(disk).await?;
+        let ledger = self.open_ledger(disk).await?;
         let (mut outcome, mut changes) = (Ok(()), Vec::new());
         wanted.retain(|(lease, position)| {
             let synced = syncs.next().unwrap_or(Ok(()));
             match lease.check().and(position.check(&lease.log)).and(synced).and(lease.key()) {
-                Ok(key) => changes.push((key, Some(position.offset))),
+                Ok(key) => changes.push((key, Some(position.offset.into()))),
                 Err(error) => {
                     outcome = outcome.clone().and(Err(error));
                     return false;
@@ -99,12 +99,7 @@ impl Catalog {
             }
             true
         });
-        let tickets = ledger.admit(&changes).await?;
-        // Others may join this sync.
-        drop(ledger);
-        for ticket in tickets {
-            ticket.await?;
-        }
+        ledger.store_and_release(&changes).await?;
         for (lease, position) in wanted {
             *unpoisoned(lease.committed.lock()) = Some(position);
         }
@@ -113,7 +108,7 @@ impl Catalog {
 }
 
 impl Ledger<'_> {
-    pub fn committed(&self) -> &BTreeMap<CommitKey, u64> {
+    pub fn committed(&self) -> &BTreeMap<CommitKey, CommitValue> {
         &self.totals.committed
     }
 
@@ -128,8 +123,8 @@ impl Ledger<'_> {
         while let Some(batch) = cursor.next().await? {
             for record in batch.records() {
                 let Some(key) = record.key.and_then(CommitKey::decode) else { continue };
-                match record.value.and_then(commit::decode_value) {
-                    Some(offset) => totals.committed.insert(key, offset),
+                match record.value.and_then(CommitValue::decode) {
+                    Some(value) => totals.committed.insert(key, value),
                     None => totals.committed.remove(&key),
                 };
             }
@@ -144,9 +139,11 @@ impl Ledger<'_> {
         let (host, mut lane, mut tickets) = (&*log.resources.host, Lane::default(), Vec::new());
         self.totals.has_been_written = true;
         for changes in changes.chunks(RECORDS_PER_BATCH) {
-            let value = |offset| commit::encode_value(offset, host.wall_clock());
-            let encoded: Vec<_> =
-                changes.iter().map(|(key, offset)| (key.encode(), offset.map(value))).collect();
+            let encode = |value: &CommitValue| value.encode(host.wall_clock());
+            let encoded: Vec<_> = changes
+                .iter()
+                .map(|(key, value)| (key.encode(), value.as_ref().map(encode)))
+                .collect();
             let records = encoded
                 .iter()
                 .map(|(key, value)| value.as_ref().map_or(Record::null(), Record::new).key(key));
@@ -156,7 +153,17 @@ impl Ledger<'_> {
         Ok(tickets)
     }
 
-    pub async fn store(&mut self, changes: &[Change]) -> Result<()> {
+    /// Lets go before the sync, so that other commits may join it.
+    pub async fn store_and_release(mut self, changes: &[Change]) -> Result<()> {
+        let tickets = self.admit(changes).await?;
+        drop(self);
+        for ticket in tickets {
+            ticket.await?;
+        }
+        Ok(())
+    }
+
+    async fn store(&mut self, changes: &[Change]) -> Result<()> {
         for ticket in self.admit(changes).await? {
             ticket.await?;
         }
@@ -174,8 +181,9 @@ impl Ledger<'_> {
             self.store(&[(nobody, None)]).await?;
             self.totals.has_been_written = false;
         }
-        let changed =
-            |(key, &offset): (&CommitKey, _)| change(key, offset).map(|new| (key.clone(), new));
+        let changed = |(key, value): (&CommitKey, &CommitValue)| {
+            change(key, value.offset).map(|new| (key.clone(), new.map(CommitValue::from)))
+        };
         let changes: Vec<_> = self.committed().iter().filter_map(changed).collect();
         if changes.is_empty() { Ok(()) } else { self.store(&changes).await }
     }

@@ -97,6 +97,23 @@ impl Reader {
         self.cursor.next_or_wait().await.map(Batch)
     }
 
+    /// The next batch as it is stored, in Kafka's message format 2, or `None` at the end of the log.
+    ///
+    /// Its checksum is checked, but it is not decompressed. It may have records from before the
+    /// reader's position, or none, or be a marker of one of Kafka's transactions. An older format
+    /// is converted.
+    ///
+    /// # Errors
+    /// As for [`next`](Self::next).
+    pub async fn next_encoded(&mut self) -> Result<Option<Bytes>> {
+        self.cursor.next_encoded().await
+    }
+
+    /// After a read has given `None`, sleeps until another may give more, or an error.
+    pub async fn readable(&self) {
+        self.cursor.wait().await
+    }
+
     /// Moves the reader.
     ///
     /// # Errors
@@ -137,12 +154,6 @@ impl Batch {
         self.0.records()
     }
 
-    /// The whole batch as stored, in Kafka's message format 2: still compressed, and with any
-    /// records before the reader's position. An older format is converted.
-    pub fn as_bytes(&self) -> &Bytes {
-        self.0.as_stored()
-    }
-
     /// The offset after this batch.
     pub fn next_offset(&self) -> u64 {
         self.0.header.next_offset()
@@ -161,10 +172,7 @@ impl Batch {
 impl fmt::Debug for Batch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let offsets = self.0.header.base_offset..self.next_offset();
-        f.debug_struct("Batch")
-            .field("offsets", &offsets)
-            .field("len", &self.as_bytes().len())
-            .finish()
+        f.debug_struct("Batch").field("offsets", &offsets).finish_non_exhaustive()
     }
 }
 

@@ -14,6 +14,16 @@ fn as_stored(layout: &Layout, config: TopicConfig) -> StoredTopic {
 }
 
 impl Catalog {
+    pub fn check_no_twin(&self, name: &str) -> Result<()> {
+        let unified = name.replace('.', "_");
+        let is_twin = |other: &str| other != name && other.replace('.', "_") == unified;
+        let Some(twin) = self.all().into_iter().find(|topic| is_twin(&topic.name)) else {
+            return Ok(());
+        };
+        let reason = format!("Kafka cannot tell it from the existing topic {:?}", twin.name);
+        Err(Error::InvalidTopicName { name: name.into(), reason })
+    }
+
     pub async fn create(
         &self,
         disk: &Disk,
@@ -25,12 +35,7 @@ impl Catalog {
             return Err(Error::TopicExists { name: name.into() });
         }
         self.check_writable()?;
-        let unified = name.replace('.', "_");
-        if let Some(twin) = self.all().iter().find(|topic| topic.name.replace('.', "_") == unified)
-        {
-            let reason = format!("Kafka cannot tell it from the existing topic {:?}", twin.name);
-            return Err(Error::InvalidTopicName { name: name.into(), reason });
-        }
+        self.check_no_twin(name)?;
         self.finish_deleting(disk, name, &mut deleted).await?;
         let (new, mut stored) = (0..config.partitions, StoredTopic::holding(config, []));
         directory::store_topic(disk, &self.dir, name, &mut stored, new).await?;

@@ -155,6 +155,11 @@ impl BatchHeader {
         self.attributes & (TRANSACTIONAL | CONTROL) != 0
     }
 
+    /// Whether it holds a transaction's records, which a later control batch commits or aborts.
+    pub fn awaits_marker(&self) -> bool {
+        self.is_transactional() && !self.is_control()
+    }
+
     /// The time from which compaction may drop the batch's tombstones, once it has set one.
     pub fn delete_horizon(&self) -> Option<i64> {
         (self.attributes & DELETE_HORIZON != 0).then_some(self.base_timestamp)

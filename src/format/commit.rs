@@ -13,6 +13,12 @@ pub struct CommitKey {
     pub partition: u32,
 }
 
+#[derive(Clone, Debug)]
+pub struct CommitValue {
+    pub offset: u64,
+    pub metadata: String,
+}
+
 fn put_text(out: &mut Vec<u8>, text: &str) {
     out.put_u16(text.len() as u16);
     out.put_slice(text.as_bytes());
@@ -39,17 +45,26 @@ impl CommitKey {
     }
 }
 
-pub fn encode_value(offset: u64, committed_at: i64) -> Vec<u8> {
-    let mut value = VALUE_VERSION.to_be_bytes().to_vec();
-    value.put_u64(offset);
-    value.put_i32(NO_LEADER_EPOCH);
-    // The consumer's own note.
-    put_text(&mut value, "");
-    value.put_i64(committed_at);
-    value
+impl CommitValue {
+    pub fn encode(&self, committed_at: i64) -> Vec<u8> {
+        let mut value = VALUE_VERSION.to_be_bytes().to_vec();
+        value.put_u64(self.offset);
+        value.put_i32(NO_LEADER_EPOCH);
+        put_text(&mut value, &self.metadata);
+        value.put_i64(committed_at);
+        value
+    }
+
+    pub fn decode(value: &[u8]) -> Option<Self> {
+        let rest = &mut value.strip_prefix(&VALUE_VERSION.to_be_bytes())?;
+        let offset = rest.try_get_i64().ok()?.try_into().ok()?;
+        let _leader_epoch = rest.try_get_i32().ok()?;
+        Some(Self { offset, metadata: take_text(rest)? })
+    }
 }
 
-/// The offset.
-pub fn decode_value(value: &[u8]) -> Option<u64> {
-    value.strip_prefix(&VALUE_VERSION.to_be_bytes())?.try_get_i64().ok()?.try_into().ok()
+impl From<u64> for CommitValue {
+    fn from(offset: u64) -> Self {
+        Self { offset, metadata: String::new() }
+    }
 }

@@ -8,11 +8,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Poll;
 
+use bytes::Bytes;
 use futures_lite::future::or;
 
 use super::Log;
 use super::follow::Look;
-use super::scan::Scan;
+use super::scan::{Form, Scan};
 use super::transactions::{Isolation, Transactions};
 use super::unpack::StoredBatch;
 use crate::error::{Error, Result};
@@ -143,7 +144,17 @@ impl Cursor {
     }
 
     /// The next batch that has records for an application, or `None` at the end.
-    pub async fn next(&mut self) -> Result<Option<StoredBatch>> {
+    #[inline]
+    pub fn next(&mut self) -> impl Future<Output = Result<Option<StoredBatch>>> + Send {
+        self.next_as(Form::Records)
+    }
+
+    /// The next batch of any kind, as it is stored.
+    pub async fn next_encoded(&mut self) -> Result<Option<Bytes>> {
+        Ok(self.next_as(Form::Encoded).await?.map(|batch| batch.as_stored().clone()))
+    }
+
+    async fn next_as(&mut self, form: Form) -> Result<Option<StoredBatch>> {
         let (mut looks, mut has_looked_ahead) = (0, self.scan.log.follower.is_none());
         loop {
             self.scan.log.check_readable()?;
@@ -153,8 +164,8 @@ impl Cursor {
                 looks = if self.position.offset == before { looks } else { 0 };
             }
             let found = match (self.manner.isolation, &self.transactions) {
-                (Isolation::Uncommitted, None) => self.scan.next().await,
-                _ => Box::pin(self.next_decided()).await,
+                (Isolation::Uncommitted, None) => self.scan.next(form).await,
+                _ => Box::pin(self.next_decided(form)).await,
             };
             if self.is_stale() {
                 continue;
@@ -185,12 +196,12 @@ impl Cursor {
     }
 
     /// Passes over aborted transactions, and stops at an open one.
-    async fn next_decided(&mut self) -> Result<Option<StoredBatch>> {
+    async fn next_decided(&mut self, form: Form) -> Result<Option<StoredBatch>> {
         let transactions = self.transactions.get_or_insert_default();
         loop {
             if transactions.undecided.is_none() {
-                match self.scan.next().await? {
-                    Some(batch) if batch.header.is_transactional() => {
+                match self.scan.next(form).await? {
+                    Some(batch) if batch.header.awaits_marker() => {
                         transactions.undecided = Some(batch)
                     }
                     other => return Ok(other),

@@ -30,6 +30,15 @@ const LARGEST_OUTSIDE_READ: u64 = 1024 * 1024;
 const PREFETCH_STEP: u64 = 512 * 1024;
 const PREFETCH_DISTANCE: u64 = 8 * PREFETCH_STEP;
 
+/// What is wanted of each batch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// Its records. One that has none for an application is passed over.
+    Records,
+    /// Only its stored bytes, whatever it holds.
+    Encoded,
+}
+
 pub(super) struct Scan {
     pub log: Arc<Log>,
     /// No record below this is returned.
@@ -82,15 +91,18 @@ impl Scan {
         Ok(())
     }
 
-    /// The next batch that has records for an application, or `None` at the end.
-    pub async fn next(&mut self) -> Result<Option<StoredBatch>> {
+    /// The next batch, or `None` at the end.
+    pub async fn next(&mut self, form: Form) -> Result<Option<StoredBatch>> {
         if let Some(batch) = self.found.take() {
             self.next_offset = batch.header.next_offset();
             return Ok(Some(batch));
         }
         let end = self.log.end.get();
         while let Some(header) = self.peek(end).await? {
-            let batch = self.decode(header)?;
+            let batch = match form {
+                Form::Records => self.decode(header)?,
+                Form::Encoded => self.leave_encoded(header)?,
+            };
             self.step_over(&header);
             if batch.is_some() {
                 return Ok(batch);
@@ -188,6 +200,22 @@ impl Scan {
     fn decode(&self, header: BatchHeader) -> Result<Option<StoredBatch>> {
         let batch = if header.is_control() { None } else { self.unpack(header)? };
         Ok(batch.filter(|batch| batch.header.is_full() || batch.records().next().is_some()))
+    }
+
+    /// An old format has to be converted. A transaction's batch may be kept until it is decided,
+    /// and then be asked for its records.
+    fn leave_encoded(&self, header: BatchHeader) -> Result<Option<StoredBatch>> {
+        if header.is_legacy() || header.awaits_marker() {
+            return self.unpack(header);
+        }
+        self.log.note_batch_width(header.record_count.into());
+        let bytes = self.place.as_ref().map(|place| place.window.slice(..header.len));
+        Ok(bytes.map(|bytes| StoredBatch {
+            header,
+            bytes,
+            compressed: None,
+            from_offset: self.next_offset,
+        }))
     }
 
     #[inline]

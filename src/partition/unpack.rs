@@ -17,7 +17,8 @@ pub(super) struct Unpacked<'a> {
     pub plain: Cow<'a, [u8]>,
 }
 
-/// A batch whose checksum and records have been checked.
+/// A batch whose checksum and records have been checked. Of one that was read as `Form::Encoded`,
+/// only `as_stored` may be asked.
 #[derive(Clone)]
 pub(crate) struct StoredBatch {
     /// These two are its uncompressed form.

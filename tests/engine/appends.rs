@@ -103,8 +103,8 @@ fn a_batch_is_never_split_or_merged_among_other_writers_and_rolls() {
             for (ack, group) in sent {
                 let at = ack.wait().unwrap();
                 let mut reader = reader(&partition, Seek::Offset(at.offset));
-                let batch = reader.next().wait().unwrap().unwrap();
-                assert_eq!(**batch.as_bytes(), encode_batch(at.offset, group));
+                let batch = reader.next_encoded().wait().unwrap().unwrap();
+                assert_eq!(batch, encode_batch(at.offset, group));
             }
         });
         assert_eq!(partition.offsets().unwrap(), 0..WRITERS * 100);

@@ -21,8 +21,13 @@ fn a_seek_into_a_batch_skips_its_earlier_records_but_keeps_its_bytes() {
             assert_eq!(reader.position(), 6);
             let batch = reader.next().wait().unwrap().unwrap();
             assert_eq!(contents(&batch), Vec::from_iter((6..).zip(numbered(6..8))));
-            assert_eq!(**batch.as_bytes(), encode_batch(4, &numbered(4..8)));
             assert_eq!((batch.next_offset(), reader.position()), (8, 8));
+            reader.seek(seek).wait().unwrap();
+            let encoded = reader.next_encoded().wait().unwrap().unwrap();
+            assert_eq!(
+                (encoded.to_vec(), reader.position()),
+                (encode_batch(4, &numbered(4..8)), 8)
+            );
         }
     });
 }

@@ -33,7 +33,7 @@ fn roomy() -> TopicConfig {
 }
 
 fn stored_at(partition: &Partition, offset: u64) -> Vec<u8> {
-    reader(partition, Seek::Offset(offset)).next().wait().unwrap().unwrap().as_bytes().to_vec()
+    reader(partition, Seek::Offset(offset)).next_encoded().wait().unwrap().unwrap().to_vec()
 }
 
 fn codec_number(batch: &[u8]) -> u8 {

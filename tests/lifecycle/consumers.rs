@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use uringlog::{Assignor, Consumer, ConsumerConfig, Engine, Error, Seek, Topic, Wait};
 
 use crate::assert_fails;
-use crate::kit::{maintain, small};
+use crate::kit::{commit_at, maintain, small};
 use crate::support::entry::{EPOCH, append_each, numbered};
 use crate::support::site::{Site, TOPIC, close, on_every_setup, topic};
 use crate::support::waiting::eventually;
@@ -188,12 +188,15 @@ fn a_commit_that_retention_has_overtaken_fails_or_skips_and_can_be_reset_or_dele
     on_every_setup(|site| {
         let (engine, topic) = filled(site, 1, 30);
         let (group, partition) = (engine.group("g").unwrap(), topic.partition(0).unwrap());
-        assert_eq!(group.reset(&partition, Seek::Offset(2)).wait().unwrap(), 2);
+        group.commit(&[commit_at(&partition, 2)]).wait().unwrap();
         topic.reconfigure(small().retention_bytes(Some(1000))).wait().unwrap();
         maintain(&partition);
         let mut strict = join(&engine, in_group());
         assert_fails!(strict.poll().wait(), Error::OffsetOutOfRange { offset: 2, valid, .. } if *valid == (20..30));
-        assert_fails!(group.reset(&partition, Seek::Latest).wait(), Error::GroupInUse { .. });
+        assert_fails!(
+            group.commit(&[commit_at(&partition, partition.offsets().unwrap().end)]).wait(),
+            Error::GroupInUse { .. }
+        );
         assert_fails!(group.delete().wait(), Error::GroupInUse { .. });
         assert_eq!(group.member_count(), 1);
         drop(strict);
@@ -218,5 +221,26 @@ fn a_waiting_consumer_passes_over_a_deleted_topic_and_takes_up_its_successor() {
             engine.delete_topic(TOPIC).wait().unwrap();
             append_each(&topic(&engine, small()).partition(0).unwrap(), &numbered(0..1));
         });
+    });
+}
+
+#[test]
+fn commits_from_outside_keep_their_metadata_and_a_bad_one_spoils_its_call_alone() {
+    on_every_setup(|site| {
+        let (engine, topic) = filled(site, 2, 5);
+        let group = engine.group("g").unwrap();
+        let mut commits = Vec::from_iter(topic.partitions().iter().map(|it| commit_at(it, 3)));
+        commits[1].metadata = "m".repeat(4096);
+        group.commit(&commits).wait().unwrap();
+        engine.group("g2").unwrap().commit(&commits[..1]).wait().unwrap();
+
+        let mut refused = commits.clone();
+        (refused[0].offset, refused[1].offset) = (4, 6);
+        assert_fails!(group.commit(&refused).wait(), Error::OffsetOutOfRange { offset: 6, .. });
+        refused[1].offset = 5;
+        refused[1].metadata.push('m');
+        assert_fails!(group.commit(&refused).wait(), Error::InvalidSetting { .. });
+        close(&engine);
+        assert_eq!(site.open().group("g").unwrap().committed().wait().unwrap(), commits);
     });
 }

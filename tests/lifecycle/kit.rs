@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use uringlog::{CleanupPolicy, EngineConfig, Partition, Seek, TopicConfig, Wait};
+use uringlog::{CleanupPolicy, Commit, EngineConfig, Partition, Seek, TopicConfig, Wait};
 
 use crate::support::entry::{Entry, drain, reader};
 use crate::support::site::Site;
@@ -68,4 +68,8 @@ macro_rules! assert_fails {
             Ok(_) => panic!("it did not fail"),
         }
     };
+}
+
+pub fn commit_at(partition: &Partition, offset: u64) -> Commit {
+    Commit::new(partition.topic().name(), partition.index(), offset)
 }

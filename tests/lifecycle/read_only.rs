@@ -6,7 +6,7 @@ use std::io::Write;
 use uringlog::{ConsumerConfig, Engine, Error, Partition, Record, Seek, Wait};
 
 use crate::assert_fails;
-use crate::kit::{assert_sound, compacted, eager, keyed, maintain, offsets_read, small};
+use crate::kit::{assert_sound, commit_at, compacted, eager, keyed, maintain, offsets_read, small};
 use crate::support::child::{Child, tell_parent, with_children};
 use crate::support::disk::{fingerprint, segment_file};
 use crate::support::encode::encode_batch;
@@ -28,7 +28,7 @@ fn it_changes_no_byte_of_a_crashed_directory_and_refuses_every_change() {
         assert_fails!(Engine::open_read_only(&site.dir, site.config()), Error::Io { .. });
         let (engine, partition) = site.open_log(small());
         append_each(&partition, &numbered(0..25));
-        engine.group("g").unwrap().reset(&partition, Seek::Offset(7)).wait().unwrap();
+        engine.group("g").unwrap().commit(&[commit_at(&partition, 7)]).wait().unwrap();
         // Only a writer would act on it.
         partition.topic().reconfigure(small().retention_bytes(Some(0))).wait().unwrap();
         close(&engine);
@@ -64,7 +64,7 @@ fn it_changes_no_byte_of_a_crashed_directory_and_refuses_every_change() {
             engine.create_topic("other", small()).wait().map(drop),
             engine.delete_topic(TOPIC).wait(),
             engine.consumer(&[TOPIC], config.group("g")).wait().map(drop),
-            group.reset(&partition, Seek::Latest).wait().map(drop),
+            group.commit(&[commit_at(&partition, partition.offsets().unwrap().end)]).wait(),
             group.delete().wait(),
         ] {
             assert_fails!(refused, Error::ReadOnly);

@@ -5,7 +5,7 @@ use std::{fs, thread};
 use uringlog::{Error, Partitioner, Record, RecoveryEvent, Seek, TopicConfig, Wait};
 
 use crate::assert_fails;
-use crate::kit::{assert_sound, reconfigure, small};
+use crate::kit::{assert_sound, commit_at, reconfigure, small};
 use crate::support::disk::{file_names, segment_file};
 use crate::support::encode::encode_batch;
 use crate::support::entry::{Entry, append_each, numbered, reader, replay};
@@ -104,7 +104,12 @@ fn a_deleted_topic_leaves_nothing_and_its_handles_never_reach_its_successor() {
         let (empty, old) = (file_names(&site.dir), topic(&engine, small().partitions(2)));
         let partition = old.partition(0).unwrap();
         append_each(&partition, &numbered(0..30));
-        engine.group("g").unwrap().reset(&partition, Seek::Latest).wait().unwrap();
+        engine
+            .group("g")
+            .unwrap()
+            .commit(&[commit_at(&partition, partition.offsets().unwrap().end)])
+            .wait()
+            .unwrap();
         let mut waiting = reader(&partition, Seek::Latest);
         thread::scope(|scope| {
             scope

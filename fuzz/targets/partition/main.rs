@@ -150,7 +150,9 @@ fn replay(partition: &Partition, files: &Files) -> Replay {
         let position = reader.position();
         match reader.next().wait() {
             Ok(Some(batch)) => {
-                let bytes = &batch.as_bytes()[..];
+                let mut twin =
+                    partition.reader(Seek::Offset(batch.next_offset() - 1)).wait().unwrap();
+                let bytes = &twin.next_encoded().wait().unwrap().unwrap()[..];
                 assert_eq!(crc32c::crc32c(&bytes[21..]).to_be_bytes(), bytes[17..21]);
                 assert!(logs(files).any(|(_, log)| log.windows(bytes.len()).any(|it| it == bytes)));
                 assert!(batch.records().all(|it| (position..valid.end).contains(&it.offset())));

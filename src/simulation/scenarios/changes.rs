@@ -13,13 +13,23 @@ use crate::io::sim::Fault;
 use crate::simulation::world::DATA_DIR;
 use crate::{AckLevel, ConsumerConfig, Error, Mapping, Partition, Seek};
 
+fn commit_at(partition: &crate::Partition, offset: u64) -> crate::Commit {
+    crate::Commit::new(partition.topic().name(), partition.index(), offset)
+}
+
 #[test]
 fn a_cut_at_any_step_of_a_truncation_leaves_all_or_nothing_and_no_commit_beyond_the_end() {
     let prepare = |rig: &mut Rig| {
         let (engine, partition) = rig.open();
         rig.run(send(&mut partition.producer(), 0..30).pop().unwrap()).unwrap();
         rig.run(append(&partition, 30..45)).unwrap();
-        rig.run(engine.group("g").unwrap().reset(&partition, Seek::Latest)).unwrap();
+        rig.run(
+            engine
+                .group("g")
+                .unwrap()
+                .commit(&[commit_at(&partition, partition.offsets().unwrap().end)]),
+        )
+        .unwrap();
         rig.run(engine.close()).unwrap();
     };
     cut_at_each_step(
@@ -64,7 +74,7 @@ fn the_committed_offsets_are_compacted_even_if_their_topic_file_is_lost() {
     rig.run(append(&partition, 0..3)).unwrap();
     let group = engine.group(&"g".repeat(255)).unwrap();
     for commit in 0..12_000 {
-        rig.run(group.reset(&partition, Seek::Offset(commit % 3))).unwrap();
+        rig.run(group.commit(&[commit_at(&partition, commit % 3)])).unwrap();
     }
     rig.kill();
     rig.machine().tamper(&Path::new(DATA_DIR).join("__uringlog_offsets.topic"), None);
@@ -82,7 +92,13 @@ fn a_cut_at_any_step_of_deleting_a_topic_leaves_it_whole_or_gone_with_its_commit
         rig.topic = rig.topic.clone().partitions(2);
         rig.fill(25);
         let (engine, partition) = rig.open();
-        rig.run(engine.group("g").unwrap().reset(&partition, Seek::Latest)).unwrap();
+        rig.run(
+            engine
+                .group("g")
+                .unwrap()
+                .commit(&[commit_at(&partition, partition.offsets().unwrap().end)]),
+        )
+        .unwrap();
         rig.run(engine.close()).unwrap();
     };
     cut_at_each_step(

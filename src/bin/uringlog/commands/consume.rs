@@ -7,7 +7,7 @@ use futures_lite::future::or;
 use futures_util::FutureExt;
 use futures_util::future::select_all;
 use indicatif::ProgressBar;
-use uringlog::{Batch, Engine, Group, Isolation, Partition, Reader, Seek, Topic, Wait};
+use uringlog::{Batch, Commit, Engine, Group, Isolation, Partition, Reader, Seek, Topic, Wait};
 
 use crate::cli::{self, ConsumeArgs, StoreArgs};
 use crate::output::Printer;
@@ -178,10 +178,12 @@ impl Consumption {
     fn commit(&mut self) -> Result<()> {
         self.printer.flush()?;
         let Some(group) = &self.group else { return Ok(()) };
-        for source in self.sources.iter_mut().filter(|it| it.committed != Some(it.printed_to)) {
-            source.committed =
-                Some(group.reset(&source.partition, Seek::Offset(source.printed_to)).wait()?);
-        }
+        let moved = self.sources.iter().filter(|it| it.committed != Some(it.printed_to));
+        let commits: Vec<_> = moved
+            .map(|it| Commit::new(it.partition.topic().name(), it.partition.index(), it.printed_to))
+            .collect();
+        group.commit(&commits).wait()?;
+        self.sources.iter_mut().for_each(|source| source.committed = Some(source.printed_to));
         self.last_commit = Instant::now();
         Ok(())
     }

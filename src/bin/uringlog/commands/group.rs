@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
-use uringlog::{Engine, Group, Lag, Partition, Seek, Wait};
+use uringlog::{Commit, Engine, Group, Lag, Seek, Wait};
 
 use crate::cli::{GroupCommand, ResetArgs, StoreArgs};
 use crate::failure::suggestion;
@@ -75,8 +75,7 @@ fn describe(lags: &[Lag]) -> Result<()> {
     )
 }
 
-/// All are found before any is set, so that an offset which one lacks changes nothing.
-fn targets(engine: &Engine, args: &ResetArgs) -> Result<Vec<(Partition, u64)>> {
+fn targets(engine: &Engine, args: &ResetArgs) -> Result<Vec<Commit>> {
     let topics: BTreeSet<_> = match &args.topic {
         Some(topic) => [topic.clone()].into(),
         None => find(engine, &args.group)?.lag().wait()?.into_iter().map(|lag| lag.topic).collect(),
@@ -87,7 +86,7 @@ fn targets(engine: &Engine, args: &ResetArgs) -> Result<Vec<(Partition, u64)>> {
     for topic in topics {
         for partition in store::partitions(&store::topic(engine, &topic)?, args.partition)? {
             let offset = partition.reader(to).wait()?.position();
-            targets.push((partition, offset));
+            targets.push(Commit::new(&topic, partition.index(), offset));
         }
     }
     Ok(targets)
@@ -95,8 +94,6 @@ fn targets(engine: &Engine, args: &ResetArgs) -> Result<Vec<(Partition, u64)>> {
 
 fn reset(engine: &Engine, args: &ResetArgs) -> Result<Vec<Lag>> {
     let group = engine.group(&args.group)?;
-    for (partition, offset) in targets(engine, args)? {
-        group.reset(&partition, Seek::Offset(offset)).wait()?;
-    }
+    group.commit(&targets(engine, args)?).wait()?;
     Ok(group.lag().wait()?)
 }
