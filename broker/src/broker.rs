@@ -1,0 +1,131 @@
+//! The host's handle, and the thread behind it.
+
+use std::net::{SocketAddr, TcpListener};
+use std::sync::{Arc, Weak};
+use std::thread::{self, JoinHandle};
+use std::{fmt, io};
+
+use tokio::runtime::Builder;
+use tokio::sync::{oneshot, watch};
+use uringlog::{Engine, Wait};
+
+use crate::node::Node;
+use crate::server::Server;
+use crate::{BrokerConfig, Error, metrics};
+
+const THREAD_NAME: &str = "uringlog-broker";
+
+/// A running endpoint. Run one at a time on an engine.
+///
+/// It keeps the engine open. Dropping it does what [`close`](Self::close) does, but blocks the
+/// thread until that is done and only logs any error.
+pub struct Broker {
+    address: SocketAddr,
+    metrics_address: Option<SocketAddr>,
+    /// Weak, so that the engine is let go on the broker's thread.
+    node: Weak<Node>,
+    stop: watch::Sender<bool>,
+    stopped: oneshot::Receiver<Result<(), Error>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), Error> {
+    let bound = TcpListener::bind(address).and_then(|listener| {
+        listener.set_nonblocking(true)?;
+        listener.local_addr().map(|address| (listener, address))
+    });
+    bound.map_err(|cause| Error::Listen { address, cause })
+}
+
+fn died<T>(_: T) -> Error {
+    Error::Threads { cause: io::Error::other("one panicked") }
+}
+
+impl Broker {
+    /// Starts serving `engine`, and blocks until clients can connect. A read-only engine is served
+    /// for reading.
+    ///
+    /// # Errors
+    /// As for [`BrokerConfig::check`], or [`Error::Listen`], [`Error::Threads`] or
+    /// [`Error::ProducerState`].
+    pub fn start(engine: &Engine, config: BrokerConfig) -> Result<Self, Error> {
+        config.check()?;
+        let (clients, address) = bind(config.listen)?;
+        let (scrapers, metrics_address) = config.metrics.map(bind).transpose()?.unzip();
+        let mut runtime = Builder::new_current_thread();
+        if config.settings.threads > 1 {
+            runtime = Builder::new_multi_thread();
+            runtime.worker_threads(config.settings.threads).thread_name(THREAD_NAME);
+        }
+        let (stop, stopping) = watch::channel(false);
+        let (tell_started, started) = std::sync::mpsc::channel();
+        let (tell_stopped, stopped) = oneshot::channel();
+        let node = Arc::new(Node::load(engine.clone(), config, stopping).wait()?);
+        let weak_node = Arc::downgrade(&node);
+
+        // The runtime lives and dies here, since the host's thread may be in another.
+        let run = move || {
+            let built = runtime.enable_all().build().and_then(|runtime| {
+                let server = runtime.block_on(async { Server::new(node, clients, scrapers) })?;
+                Ok((runtime, server))
+            });
+            match built {
+                Err(cause) => drop(tell_started.send(Err(cause))),
+                Ok((runtime, server)) => {
+                    drop(tell_started.send(Ok(())));
+                    let outcome = runtime.block_on(server.run());
+                    drop(runtime);
+                    drop(tell_stopped.send(outcome));
+                }
+            }
+        };
+        let failed = |cause| Error::Threads { cause };
+        let thread = thread::Builder::new().name(THREAD_NAME.into()).spawn(run).map_err(failed)?;
+        started.recv().map_err(died)?.map_err(failed)?;
+        tracing::info!(%address, "broker listening");
+        Ok(Self { address, metrics_address, node: weak_node, stop, stopped, thread: Some(thread) })
+    }
+
+    /// Where it listens, with the port that it got.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Where it serves metrics, if it was asked to.
+    pub fn metrics_address(&self) -> Option<SocketAddr> {
+        self.metrics_address
+    }
+
+    /// The engine's and the endpoint's metrics, in the OpenMetrics text format that Prometheus
+    /// reads. It is for a host that has an HTTP server of its own.
+    pub fn metrics(&self) -> String {
+        self.node.upgrade().map(metrics::render).unwrap_or_default()
+    }
+
+    /// Answers the writes that are under way, disconnects every client and frees the ports. The
+    /// engine stays open: close it afterwards. If the future is dropped, so is the broker.
+    ///
+    /// # Errors
+    /// [`Error::ProducerState`] loses nothing: the next start finds that state in the logs.
+    /// [`Error::Threads`] if the broker had died.
+    pub async fn close(mut self) -> Result<(), Error> {
+        self.stop.send_replace(true);
+        (&mut self.stopped).await.map_err(died)?
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        self.stop.send_replace(true);
+        let _panic_was_printed = self.thread.take().map(JoinHandle::join);
+        if let Ok(Err(error)) = self.stopped.try_recv() {
+            tracing::warn!(%error, "broker closed uncleanly");
+        }
+    }
+}
+
+impl fmt::Debug for Broker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Broker").field("address", &self.address).finish_non_exhaustive()
+    }
+}

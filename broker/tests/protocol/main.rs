@@ -1,0 +1,11 @@
+//! The endpoint as a client sees it, request by request. Real clients are in `tests/interop`.
+
+mod access;
+mod admin;
+mod groups;
+mod idempotence;
+mod limits;
+mod messages;
+mod program;
+mod records;
+mod rig;
