@@ -46,8 +46,8 @@ impl Broker {
     /// for reading.
     ///
     /// # Errors
-    /// As for [`BrokerConfig::check`], or [`Error::Listen`], [`Error::Threads`] or
-    /// [`Error::ProducerState`].
+    /// As for [`BrokerConfig::check`], or [`Error::Listen`], [`Error::Threads`],
+    /// [`Error::ProducerState`] or [`Error::NewerFormat`].
     pub fn start(engine: &Engine, config: BrokerConfig) -> Result<Self, Error> {
         config.check()?;
         let (clients, address) = bind(config.listen)?;

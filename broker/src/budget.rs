@@ -12,11 +12,14 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 const OWN_BYTES: usize = 64 << 10;
+/// The least that responses may take while they wait for room in the pool.
+const SMALLEST_WAITING_ROOM: usize = 64 << 20;
 const PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Pool {
     free: Arc<Semaphore>,
     size: usize,
+    waiting_room: Semaphore,
     /// Rises whenever someone is short of bytes, and again while they wait.
     shortages: AtomicUsize,
 }
@@ -37,7 +40,13 @@ pub struct Lease {
 
 impl Pool {
     pub fn new(size: usize) -> Arc<Self> {
-        Arc::new(Self { free: Semaphore::new(size).into(), size, shortages: 0.into() })
+        let waiting_room = Semaphore::new(size.max(SMALLEST_WAITING_ROOM));
+        Arc::new(Self {
+            free: Semaphore::new(size).into(),
+            size,
+            waiting_room,
+            shortages: 0.into(),
+        })
     }
 
     pub fn used(&self) -> usize {
@@ -116,6 +125,21 @@ impl Lease {
         Ok(())
     }
 
+    /// For a response, which exists already. Only so many may wait, and they hold nothing meanwhile.
+    pub async fn resize_for_response(&mut self, bytes: usize) -> io::Result<()> {
+        self.shrink_to(bytes);
+        if self.try_grow_to(bytes) {
+            return Ok(());
+        }
+        self.shrink_to(0);
+        let pool = Arc::clone(&self.budget.pool);
+        let _seat = (pool.waiting_room.try_acquire_many(bytes.try_into().unwrap_or(u32::MAX)))
+            .map_err(|_| {
+                io::Error::other("there is no memory for its response; see buffered.max.bytes")
+            })?;
+        self.grow_to(bytes).await
+    }
+
     /// Shared bytes are given back first.
     pub fn shrink_to(&mut self, bytes: usize) {
         let mut excess = self.len().saturating_sub(bytes);
@@ -151,5 +175,25 @@ impl Lease {
             outcome = transfer => outcome,
             () = self.overstayed() => Err(too_slow()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_so_many_bytes_of_responses_may_wait_for_the_pool() {
+        let pool = Pool::new(1 << 20);
+        let [mut holder, mut first, mut second] = [(); 3].map(|()| Budget::new(&pool).lease());
+        assert!(holder.try_grow_to(1 << 20));
+        let mut waiting = std::pin::pin!(first.resize_for_response(SMALLEST_WAITING_ROOM));
+        assert!((&mut waiting).now_or_never().is_none());
+        assert!(second.resize_for_response(OWN_BYTES + 1).await.is_err());
+        second.resize_for_response(OWN_BYTES).await.unwrap();
+        drop(holder);
+        waiting.await.unwrap();
     }
 }

@@ -28,6 +28,7 @@ pub struct BrokerConfig {
     pub(crate) tls: Option<Arc<ServerConfig>>,
     pub(crate) passwords: BTreeMap<String, String>,
     is_open_to_anyone: bool,
+    are_metrics_public: bool,
     pub(crate) settings: Settings,
 }
 
@@ -55,6 +56,7 @@ impl Default for BrokerConfig {
             tls: None,
             passwords: BTreeMap::new(),
             is_open_to_anyone: false,
+            are_metrics_public: false,
             settings: Settings {
                 request_bytes: 16 << 20,
                 buffered_bytes: 128 << 20,
@@ -100,9 +102,14 @@ impl BrokerConfig {
     }
 
     /// Serves [`Broker::metrics`](crate::Broker::metrics) at `/metrics`, by plain HTTP. An address
-    /// that is not loopback needs [`open_to_anyone`](Self::open_to_anyone).
+    /// that is not loopback needs [`public_metrics`](Self::public_metrics).
     pub fn metrics(self, address: SocketAddr) -> Self {
         Self { metrics: Some(address), ..self }
+    }
+
+    /// Allows metrics on an address that is not loopback. They have no password, and name the topics.
+    pub fn public_metrics(self, are_metrics_public: bool) -> Self {
+        Self { are_metrics_public, ..self }
     }
 
     /// Demands TLS of every client. The chain starts with the broker's own certificate. The
@@ -195,14 +202,15 @@ impl BrokerConfig {
     /// # Errors
     /// [`Error::Unprotected`] or [`Error::InvalidSetting`].
     pub fn check(&self) -> Result<(), Error> {
-        let is_exposed =
-            |at: &SocketAddr| !self.is_open_to_anyone && !at.ip().to_canonical().is_loopback();
-        if is_exposed(&self.listen) && (self.tls.is_none() || self.passwords.is_empty()) {
+        let is_exposed = |at: &SocketAddr| !at.ip().to_canonical().is_loopback();
+        let is_protected = self.tls.is_some() && !self.passwords.is_empty();
+        if is_exposed(&self.listen) && !is_protected && !self.is_open_to_anyone {
             let cure = "give it both TLS and users, or say that it is open to anyone";
             return Err(Error::Unprotected { address: self.listen, cure });
         }
-        if let Some(address) = self.metrics.filter(is_exposed) {
-            let cure = "serve metrics on loopback, or say that it is open to anyone";
+        if let Some(address) = self.metrics.filter(|at| is_exposed(at) && !self.are_metrics_public)
+        {
+            let cure = "serve metrics on loopback, or say that they are public";
             return Err(Error::Unprotected { address, cure });
         }
         if self.advertised.as_ref().is_some_and(|(host, port)| host.is_empty() || *port == 0) {
@@ -225,6 +233,7 @@ impl fmt::Debug for BrokerConfig {
             .field("has_tls", &self.tls.is_some())
             .field("users", &self.passwords.keys())
             .field("is_open_to_anyone", &self.is_open_to_anyone)
+            .field("are_metrics_public", &self.are_metrics_public)
             .field("settings", &self.settings)
             .finish()
     }

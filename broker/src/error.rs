@@ -3,6 +3,8 @@
 use std::io;
 use std::net::SocketAddr;
 
+use crate::idempotence::STATE_TOPIC;
+
 /// Why a call failed. Each message includes its cause.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -53,11 +55,19 @@ pub enum Error {
         cause: io::Error,
     },
 
-    /// The state that catches producers' duplicates could not be read or stored.
-    #[error("cannot use the state of idempotent producers: {reason}")]
+    /// The engine could not read or store the state that catches producers' duplicates.
+    #[error("cannot use the state of idempotent producers: {cause}")]
     #[non_exhaustive]
     ProducerState {
-        /// What went wrong.
-        reason: String,
+        /// What the engine said.
+        cause: uringlog::Error,
+    },
+
+    /// That state is in a form that this release does not know. Nothing has changed.
+    #[error("record {offset} of {STATE_TOPIC} is from a newer release, or is not the broker's")]
+    #[non_exhaustive]
+    NewerFormat {
+        /// The record's offset.
+        offset: u64,
     },
 }

@@ -135,7 +135,7 @@ impl Collector for Figures {
                 .encode_family(&[("api", format!("{:?}", api.key))])?
                 .encode_counter::<NoLabelSet, _, u64>(&read(count), None)?;
         }
-        let partitions = Vec::from_iter(node.topics().iter().flat_map(Topic::partitions));
+        let partitions = Vec::from_iter(node.engine.topics().iter().flat_map(Topic::partitions));
         for (name, help, is_end) in [
             ("start_offset", "A partition's first offset.", false),
             ("end_offset", "The offset after a partition's last record.", true),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use kafka_protocol::ResponseError;
-use tokio::sync::{Mutex, Semaphore, watch};
+use tokio::sync::{Mutex, MutexGuard, Semaphore, watch};
 use uringlog::{Engine, Partition, Topic};
 
 use crate::budget::Pool;
@@ -24,8 +24,7 @@ pub struct Node {
     pub producers: Producers,
     pub buffers: Arc<Pool>,
     pub parking: Arc<Semaphore>,
-    /// Held from reading a topic's settings or the partition count until changing it.
-    pub changing_topics: Mutex<()>,
+    changing_topics: Mutex<()>,
     pub counters: Counters,
     stopping: watch::Receiver<bool>,
 }
@@ -65,9 +64,11 @@ impl Node {
         let _or_the_handle_is_gone = stopping.wait_for(|&is_stopping| is_stopping).await;
     }
 
-    /// Those that clients may see.
-    pub fn topics(&self) -> Vec<Topic> {
-        self.engine.topics().into_iter().filter(|topic| topic.name() != STATE_TOPIC).collect()
+    /// To be held from reading a topic's settings or the partition count until changing it.
+    pub async fn change_topics(&self) -> MutexGuard<'_, ()> {
+        // Checking a change takes a look at every topic, and one request may ask for thousands.
+        tokio::task::yield_now().await;
+        self.changing_topics.lock().await
     }
 
     pub fn topic(&self, name: &str) -> Result<Topic, Refusal> {

@@ -146,6 +146,9 @@ impl Group {
     /// It is for resetting a group, and for readers that are not [`Consumer`](crate::Consumer)s. If
     /// the future is dropped, it may still go ahead.
     ///
+    /// An offset may be below its partition's start. Unlike a consumer, it cannot tell whether the
+    /// log has been truncated and has grown again since the records were read.
+    ///
     /// # Errors
     /// Nothing is committed after [`Error::GroupInUse`] (it has members), [`Error::UnknownTopic`],
     /// [`Error::UnknownPartition`], [`Error::OffsetOutOfRange`] (above the end), [`Error::Truncated`]

@@ -86,7 +86,8 @@ impl Engine {
         Ok(self.handle(created.await?))
     }
 
-    /// Whether a topic may have this name and these settings. It changes nothing.
+    /// Whether a topic may have this name and these settings. It changes nothing, and does not ask
+    /// whether the topic exists or how many partitions it has.
     ///
     /// # Errors
     /// [`Error::InvalidTopicName`] or [`Error::InvalidSetting`].
@@ -121,9 +122,15 @@ impl Engine {
         Ok(self.handle(self.0.catalog.find(name)?))
     }
 
-    /// Every topic, by name.
+    /// Every topic, by name, but for those that start with `__uringlog_`, which hold the state of
+    /// the engine and its broker.
     pub fn topics(&self) -> Vec<Topic> {
-        let topics = self.0.catalog.all().into_iter().filter(|topic| topic.name != OFFSETS_TOPIC);
+        let topics = self
+            .0
+            .catalog
+            .all()
+            .into_iter()
+            .filter(|topic| !topic.name.starts_with(names::INTERNAL_PREFIX));
         topics.map(|topic| self.handle(topic)).collect()
     }
 

@@ -99,7 +99,7 @@ impl Reader {
 
     /// The next batch as it is stored, in Kafka's message format 2, or `None` at the end of the log.
     ///
-    /// Its checksum is checked, but it is not decompressed. It may have records from before the
+    /// Its checksum is checked, and it keeps its codec. It may have records from before the
     /// reader's position, or none, or be a marker of one of Kafka's transactions. An older format
     /// is converted.
     ///

@@ -17,6 +17,7 @@ pub const KAFKA_TOPIC_ID_FILE: &str = "partition.metadata";
 
 /// Holds the groups' committed offsets. It is not Kafka's name, which a broker's directory has.
 pub const OFFSETS_TOPIC: &str = "__uringlog_offsets";
+pub const INTERNAL_PREFIX: &str = "__uringlog_";
 
 /// With the longest topic name, a sixth digit would overflow a 255-byte file name.
 pub const MAX_PARTITIONS: u32 = 100_000;

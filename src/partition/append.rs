@@ -136,6 +136,7 @@ impl<'a> Append<'a> {
     }
 
     /// Applies a topic's rules. An encoded batch keeps its own codec over the `preferred` one.
+    /// Its records cannot be visited afterwards.
     #[inline]
     pub fn conform(&mut self, settings: &LogSettings, preferred: Compression) -> Result<()> {
         if settings.compacts() {
@@ -147,10 +148,15 @@ impl<'a> Append<'a> {
             Content::Encoded(batch) => (batch.codec, batch.codec),
             _ => (Compression::None, preferred),
         };
-        match settings.compression.unwrap_or(preferred) {
-            codec if codec == present => Ok(()),
-            codec => self.compress(codec, settings.max_uncompressed_bytes),
+        let codec = settings.compression.unwrap_or(preferred);
+        if codec != present {
+            self.compress(codec, settings.max_uncompressed_bytes)?;
         }
+        // It can be thousands of times the batch's size, and admission may wait.
+        if let Content::Encoded(batch) = &mut self.content {
+            batch.plain = Cow::default();
+        }
+        Ok(())
     }
 
     fn compress(&mut self, codec: Compression, limit: u64) -> Result<()> {

@@ -41,7 +41,10 @@ async fn tour(site: Site) -> Result<(), Error> {
     let mut producer = topic.producer();
     producer.send(Record::new("3")).await?;
     producer.send_batch(&[Record::new("4")]).await?;
-    producer.send_encoded(first?.as_bytes()).await?.await?;
+    assert_eq!(first?.next_offset(), 1);
+    reader.seek(Seek::Earliest).await?;
+    reader.readable().await;
+    producer.send_encoded(&reader.next_encoded().await?.unwrap()).await?.await?;
     producer.flush().await?;
     partition.flush().await?;
     topic.flush().await?;

@@ -111,7 +111,7 @@ pub async fn replace(node: &Node, request: AlterConfigsRequest) -> AlterConfigsR
     let mut responses = Vec::new();
     for wanted in request.resources {
         let replaced = async {
-            let _changing = node.changing_topics.lock().await;
+            let _changing = node.change_topics().await;
             let topic = topic_of(node, wanted.resource_type, &wanted.resource_name)?;
             let kept = topic.config().get(HOSTS_ALONE).unwrap_or_default();
             let mut config = TopicConfig::default()
@@ -169,7 +169,7 @@ pub async fn amend(
     let mut responses = Vec::new();
     for wanted in request.resources {
         let amended = async {
-            let _changing = node.changing_topics.lock().await;
+            let _changing = node.change_topics().await;
             let topic = topic_of(node, wanted.resource_type, &wanted.resource_name)?;
             let config = wanted.configs.iter().try_fold(topic.config(), change)?;
             apply(node, &topic, config, request.validate_only).await

@@ -10,7 +10,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::{FetchRequest, FetchResponse, TopicName};
 use tokio::time::{Instant, sleep_until};
-use uringlog::{Isolation, Partition};
+use uringlog::{Error, Isolation, Partition};
 
 use super::Session;
 use super::source::{Parked, Source};
@@ -82,7 +82,16 @@ impl Part {
             self.source.take().or_else(|| parked.take(&partition, self.offset, self.isolation));
         let mut outcome = None;
         if let Some(mut source) = known {
-            outcome = self.pour(&mut source, room).await.ok().map(|is_full| (source, is_full));
+            match self.pour(&mut source, room).await {
+                Ok(is_full) => outcome = Some((source, is_full)),
+                // The client has records that are gone, and would miss those that took their place.
+                Err(Error::Truncated { offset, .. }) if offset < self.offset => {
+                    let reason = format_args!("the log was truncated at offset {offset}");
+                    self.partition = Err(Refusal::new(ResponseError::OffsetOutOfRange, reason));
+                    return Ok(());
+                }
+                Err(_) => {}
+            }
         }
         let (source, is_full) = match outcome {
             Some(outcome) => outcome,

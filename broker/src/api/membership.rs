@@ -24,6 +24,8 @@ use crate::wire::detach;
 const LONGEST_SESSION_MS: i32 = 30 * 60 * 1000;
 /// Choosing one takes time that grows with their square.
 const MOST_PROTOCOLS: usize = 32;
+/// Each may take a search of the group.
+const MOST_LEAVERS: usize = 1000;
 
 fn code_of(outcome: Result<(), ResponseError>) -> i16 {
     outcome.err().map_or(0, |error| error.code())
@@ -139,6 +141,9 @@ pub fn leave(node: &Node, request: LeaveGroupRequest, version: i16) -> LeaveGrou
     };
     if version < 3 {
         return LeaveGroupResponse::default().with_error_code(leave(&request.member_id, None));
+    }
+    if request.members.len() > MOST_LEAVERS {
+        return LeaveGroupResponse::default().with_error_code(ResponseError::InvalidRequest.code());
     }
     let members =
         request.members.iter().map(|MemberIdentity { member_id, group_instance_id, .. }| {

@@ -48,7 +48,7 @@ pub async fn describe(
     let may_create = request.allow_auto_topic_creation && node.config.settings.creates_topics;
     let mut entries = Vec::new();
     match request.topics.filter(|topics| version > 0 || !topics.is_empty()) {
-        None => entries.extend(node.topics().iter().map(topic_entry)),
+        None => entries.extend(node.engine.topics().iter().map(topic_entry)),
         Some(wanted) => {
             for name in BTreeSet::from_iter(wanted.into_iter().filter_map(|topic| topic.name)) {
                 let topic = match node.topic(&name) {

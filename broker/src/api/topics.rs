@@ -24,7 +24,8 @@ const BY_DEFAULT: i32 = -1;
 const MOST_DESCRIBED: usize = 1000;
 
 fn check_room(node: &Node, more: u32) -> Result<(), Refusal> {
-    let present: usize = node.topics().iter().map(|topic| topic.partition_count() as usize).sum();
+    let present: usize =
+        node.engine.topics().iter().map(|topic| topic.partition_count() as usize).sum();
     let limit = node.config.settings.total_partitions;
     if present + more as usize > limit {
         let reason =
@@ -59,7 +60,7 @@ fn check_new(
 }
 
 pub async fn create_by_default(node: &Node, name: &str) -> Result<Topic, Refusal> {
-    let _changing = node.changing_topics.lock().await;
+    let _changing = node.change_topics().await;
     let partitions = node.config.settings.new_topic_partitions as u32;
     let config = TopicConfig::default().partitions(partitions);
     if node.topic(name).is_err() {
@@ -87,7 +88,7 @@ async fn create_one(
     for setting in &wanted.configs {
         config = configs::set(config, &setting.name, setting.value.as_deref())?;
     }
-    let _changing = node.changing_topics.lock().await;
+    let _changing = node.change_topics().await;
     check_new(node, &wanted.name, &config, partitions)?;
     if !only_validates {
         node.engine.create_topic(&wanted.name, config.clone()).await?;
@@ -128,7 +129,7 @@ async fn widen(
     only_validates: bool,
 ) -> Result<(), Refusal> {
     check_replicas(wanted.assignments.iter().flatten().map(|it| &it.broker_ids))?;
-    let _changing = node.changing_topics.lock().await;
+    let _changing = node.change_topics().await;
     let topic = node.topic(&wanted.name)?;
     let (present, count) = (topic.partition_count(), wanted.count.max(0) as u32);
     if count <= present {

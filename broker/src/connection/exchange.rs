@@ -70,6 +70,19 @@ async fn trouble(requests: &mut Requests) -> io::Error {
     }
 }
 
+/// Every wait for a client or for memory goes through it, or a request that has been read ahead
+/// could keep its memory for ever.
+async fn unless_trouble(
+    requests: &mut Requests,
+    work: impl Future<Output = io::Result<()>>,
+) -> io::Result<()> {
+    tokio::select! {
+        biased;
+        done = work => done,
+        error = trouble(requests) => Err(error),
+    }
+}
+
 impl<W: AsyncWrite + Unpin> Exchange<W> {
     async fn handle(&mut self, session: &mut Session, frame: Frame) -> io::Result<()> {
         let Frame { bytes, mut lease } = frame;
@@ -78,7 +91,11 @@ impl<W: AsyncWrite + Unpin> Exchange<W> {
         counters.bytes_received.fetch_add(4 + len as u64, Relaxed);
         counters.requests[checked.api].fetch_add(1, Relaxed);
         let overhead = checked.overhead;
-        lease.grow_to(len + overhead).await?;
+        if !lease.try_grow_to(len + overhead) {
+            // They may have the very bytes that it needs.
+            lease.unless_overstayed(self.finish_writes()).await?;
+            unless_trouble(&mut self.requests, lease.grow_to(len + overhead)).await?;
+        }
         let call = checked.decode()?;
 
         if let Call { request: Request::Produce(request), envelope, .. } = call {
@@ -111,17 +128,12 @@ impl<W: AsyncWrite + Unpin> Exchange<W> {
     }
 
     async fn send(&mut self, response: Vec<u8>, mut lease: Lease) -> io::Result<()> {
-        lease.shrink_to(response.len());
-        if !lease.try_grow_to(response.len()) {
-            lease.shrink_to(0);
-            lease.grow_to(response.len()).await?;
-        }
-        let written = lease.unless_overstayed(frames::write(&mut self.output, &response));
-        tokio::select! {
-            biased;
-            written = timeout(self.node.config.settings.idle_time, written) => written??,
-            error = trouble(&mut self.requests) => return Err(error),
-        }
+        let sent = async {
+            lease.resize_for_response(response.len()).await?;
+            lease.unless_overstayed(frames::write(&mut self.output, &response)).await
+        };
+        let in_time = timeout(self.node.config.settings.idle_time, sent).map(|sent| sent?);
+        unless_trouble(&mut self.requests, in_time).await?;
         self.node.counters.bytes_sent.fetch_add(response.len() as u64, Relaxed);
         Ok(())
     }

@@ -8,8 +8,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use crate::budget::{Budget, Lease};
 use crate::wire::malformed;
 
-/// A client has to send this much of a large request before any shared memory is set aside for it.
-const DOWN_PAYMENT: usize = 16 << 10;
+/// A client has to send each of these lengths before memory is set aside for the next, so a claim
+/// alone takes little. Growing in more steps would have ordinary requests wait for each other.
+const INSTALMENTS: [usize; 3] = [16 << 10, 2 << 20, usize::MAX];
 
 pub struct Frame {
     pub bytes: Bytes,
@@ -43,9 +44,12 @@ pub async fn read(
         )));
     }
     let (mut bytes, mut lease) = (Vec::new(), budget.lease());
-    fill(input, &mut bytes, len.min(DOWN_PAYMENT)).await?;
-    lease.grow_to(len).await?;
-    lease.unless_overstayed(fill(input, &mut bytes, len)).await?;
+    for until in INSTALMENTS.map(|until| until.min(len)) {
+        if bytes.len() < until {
+            lease.grow_to(until).await?;
+            lease.unless_overstayed(fill(input, &mut bytes, until)).await?;
+        }
+    }
     Ok(Frame { bytes: bytes.into(), lease })
 }
 

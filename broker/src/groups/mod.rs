@@ -19,8 +19,11 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 use crate::wire::detach;
 
-/// For all members' subscriptions and assignments. It holds some 7,000 ordinary members.
+/// For all members' subscriptions and assignments. It holds some 5,000 ordinary members.
 const MEMORY: usize = 64 << 20;
+/// Newcomers leave this much for those who are in to rebalance with.
+const KEPT_FOR_MEMBERS: usize = MEMORY / 4;
+const LARGEST_MEMBER: usize = 1 << 20;
 /// Sessions last seconds, so they need be timed no finer.
 const TICK: Duration = Duration::from_millis(200);
 
@@ -50,7 +53,7 @@ impl Coordinator {
         let bytes = bytes.try_into().unwrap_or(u32::MAX);
         Arc::clone(&self.memory)
             .try_acquire_many_owned(bytes)
-            .map_err(|_| ResponseError::GroupMaxSizeReached)
+            .map_err(|_| ResponseError::CoordinatorNotAvailable)
     }
 
     fn with<T>(&self, name: &str, act: impl FnOnce(&mut Group, Instant) -> T) -> T {
@@ -64,7 +67,16 @@ impl Coordinator {
     }
 
     pub fn join(&self, group: &str, applicant: Applicant) -> Result<Answer<Joined>, ResponseError> {
-        let memory = self.reserve(applicant.profile.size())?;
+        let size = applicant.profile.size();
+        if size > LARGEST_MEMBER {
+            return Err(ResponseError::InvalidRequest);
+        }
+        if applicant.member_id.is_empty()
+            && self.memory.available_permits() < KEPT_FOR_MEMBERS + size
+        {
+            return Err(ResponseError::GroupMaxSizeReached);
+        }
+        let memory = self.reserve(size)?;
         let answer = self.with(group, |group, now| group.join(applicant, memory, now));
         self.joined.notify_one();
         answer
@@ -77,8 +89,12 @@ impl Coordinator {
         generation: i32,
         assignments: BTreeMap<&StrBytes, &[u8]>,
     ) -> Result<Answer<Synced>, ResponseError> {
-        let memory = self.reserve(assignments.values().map(|it| it.len()).sum())?;
-        self.with(group, |group, now| group.sync(caller, generation, (assignments, memory), now))
+        let size = assignments.values().map(|it| it.len()).sum();
+        let memory = self.reserve(size)?;
+        self.with(group, |group, now| match size > group.len().max(1) * LARGEST_MEMBER {
+            true => Err(ResponseError::InvalidRequest),
+            false => group.sync(caller, generation, (assignments, memory), now),
+        })
     }
 
     pub fn heartbeat(

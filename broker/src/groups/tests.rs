@@ -159,14 +159,16 @@ fn a_member_with_no_protocol_in_common_is_refused_and_disturbs_nobody() {
 }
 
 #[test]
-fn members_are_refused_once_their_memory_is_spent_and_it_comes_back_when_one_leaves() {
+fn newcomers_are_refused_before_they_take_the_memory_that_members_rejoin_with() {
     let coordinator = Coordinator::default();
-    let join = |group| {
-        let mut large = applicant("", "a");
-        large.profile.protocols[0].1 = vec![0; MEMORY / 2].into();
+    let join = |group: &str, member_id, len| {
+        let mut large = applicant(member_id, "a");
+        large.profile.protocols[0].1 = vec![0; len].into();
         coordinator.join(group, large).map(drop)
     };
-    assert_eq!((join("first"), join("second")), (Ok(()), Err(GroupMaxSizeReached)));
-    coordinator.leave("first", Caller { member_id: &"a".into(), instance_id: None }).unwrap();
-    assert_eq!((join("second"), coordinator.states().len()), (Ok(()), 1));
+    assert_eq!(join("g", "", LARGEST_MEMBER), Err(InvalidRequest));
+    let refused = (0..100).find_map(|group| join(&group.to_string(), "", 1_000_000).err());
+    assert_eq!((refused, join("0", "a", 1_000_000)), (Some(GroupMaxSizeReached), Ok(())));
+    coordinator.leave("0", Caller { member_id: &"a".into(), instance_id: None }).unwrap();
+    assert_eq!(join("g", "", 1_000_000), Ok(()));
 }

@@ -78,8 +78,8 @@ fn decode(value: &[u8]) -> Option<Checkpoint> {
     Some(Checkpoint { scan_from, sequences })
 }
 
-pub fn unusable(reason: impl std::fmt::Display) -> Error {
-    Error::ProducerState { reason: reason.to_string() }
+pub fn unusable(cause: uringlog::Error) -> Error {
+    Error::ProducerState { cause }
 }
 
 pub async fn load_all(engine: &Engine) -> Result<BTreeMap<Key, Checkpoint>, Error> {
@@ -90,12 +90,7 @@ pub async fn load_all(engine: &Engine) -> Result<BTreeMap<Key, Checkpoint>, Erro
     let mut reader = partition.reader(Seek::Earliest).await.map_err(unusable)?;
     while let Some(batch) = reader.next().await.map_err(unusable)? {
         for record in batch.records() {
-            let foreign = || {
-                let offset = record.offset();
-                unusable(format_args!(
-                    "record {offset} of {STATE_TOPIC} is from a newer release, or not ours"
-                ))
-            };
+            let foreign = || Error::NewerFormat { offset: record.offset() };
             let key = record.key().and_then(decode_key).ok_or_else(foreign)?;
             match record.value() {
                 Some(value) => checkpoints.insert(key, decode(value).ok_or_else(foreign)?),

@@ -26,8 +26,10 @@ pub struct Gate {
     /// Absent until the sequences have been brought up to its end.
     log: Option<(Partition, Producer)>,
     sequences: Sequences,
-    /// The stored checkpoint's, or `None` if that is in doubt.
+    /// The stored checkpoint's, unless `is_outdated`.
     scan_from: Option<u64>,
+    /// Nothing is known of what is stored.
+    is_outdated: bool,
     /// In offset order. Once one fails, so do all behind it.
     unsettled: VecDeque<(Stamp, Shared<Ack>)>,
     /// A batch that failed may yet be found in the log after a restart.
@@ -47,18 +49,22 @@ impl Gate {
             sequences,
             scan_from,
             unsettled: VecDeque::new(),
-            has_doubts: false,
+            is_outdated: false,
+            // An earlier broker on this same engine may have had them.
+            has_doubts: scan_from.is_some(),
             last_append: None,
         }
+    }
+
+    fn forget_deleted_topic(&mut self) {
+        *self = Self { is_outdated: true, ..Self::new(self.key.clone(), Checkpoint::default()) };
     }
 
     /// The partition that has this name now, with the sequences brought up to its end.
     async fn attach(&mut self, engine: &Engine) -> Result<Partition, Error> {
         if let Some((partition, _)) = &self.log {
             match partition.offsets() {
-                Err(Error::UnknownTopic { .. }) => {
-                    *self = Self::new(self.key.clone(), Checkpoint::default())
-                }
+                Err(Error::UnknownTopic { .. }) => self.forget_deleted_topic(),
                 _ => return Ok(partition.clone()),
             }
         }
@@ -84,10 +90,22 @@ impl Gate {
     }
 
     async fn save(&mut self, engine: &Engine, scan_from: Option<u64>) -> Result<(), Error> {
-        self.scan_from = None;
+        self.is_outdated = true;
         checkpoint::save(engine, &self.key, scan_from, &self.sequences).await?;
-        self.scan_from = scan_from;
+        (self.scan_from, self.is_outdated) = (scan_from, false);
         Ok(())
+    }
+
+    /// Sees to it that a restart would find the next batch.
+    async fn open(&mut self, engine: &Engine) -> Result<Partition, Error> {
+        let partition = self.attach(engine).await?;
+        let end = partition.offsets()?.end;
+        // It is above the end if the log has been truncated.
+        if self.is_outdated || self.scan_from.is_none_or(|from| from > end) {
+            self.settle(true).await;
+            self.save(engine, Some(partition.offsets()?.end)).await?;
+        }
+        Ok(partition)
     }
 
     /// What it returns resolves to the batch's offset once it is synced.
@@ -98,13 +116,8 @@ impl Gate {
         batch: &[u8],
         repeats: &AtomicU64,
     ) -> Result<BoxFuture<'static, Result<u64, Error>>, Refusal> {
-        let partition = self.attach(engine).await?;
-        let end = partition.offsets()?.end;
-        // It is above the end if the log has been truncated.
-        if self.scan_from.is_none_or(|from| from > end) {
-            self.settle(true).await;
-            self.save(engine, Some(end)).await?;
-        }
+        let partition =
+            self.open(engine).await.inspect_err(|_| self.sequences.note_start(stamp, now_ms()))?;
         self.last_append = Some(Instant::now());
         self.settle(false).await;
         loop {
@@ -141,22 +154,25 @@ impl Gate {
 
     /// Brings the checkpoint up to date, and says whether there is still anything to remember.
     pub async fn checkpoint(&mut self, engine: &Engine, is_closing: bool) -> Result<bool, Error> {
-        let end = match self.attach(engine).await {
-            Ok(partition) => partition.offsets()?.end,
+        let partition = match self.attach(engine).await {
+            Ok(partition) => partition,
             Err(Error::UnknownTopic { .. } | Error::UnknownPartition { .. }) => {
-                *self = Self::new(self.key.clone(), Checkpoint::default());
+                self.forget_deleted_topic();
                 return self.save(engine, None).await.map(|()| false);
             }
             Err(error) => return Err(error),
         };
         self.settle(true).await;
+        // Only now, or a scan would meet again the batches that were in flight.
+        let end = partition.offsets()?.end;
         let known = self.sequences.0.len();
         self.sequences
             .0
             .retain(|_, it| now_ms().saturating_sub(it.last_seen_ms) < PRODUCERS_LIFE_MS);
         let is_quiet = is_closing || self.last_append.is_none_or(|at| at.elapsed() >= QUIET_AFTER);
-        let scan_from = (!is_quiet || self.has_doubts).then_some(end);
-        if scan_from != self.scan_from || self.sequences.0.len() < known {
+        let scan_from =
+            (!is_quiet || (self.has_doubts && !self.sequences.0.is_empty())).then_some(end);
+        if self.is_outdated || scan_from != self.scan_from || self.sequences.0.len() < known {
             self.save(engine, scan_from).await?;
         }
         Ok(scan_from.is_some() || !self.sequences.0.is_empty())
@@ -178,7 +194,7 @@ async fn scan(
             .config()
             .get("cleanup.policy")
             .is_some_and(|it| it.contains("compact"));
-    // What the host appends from here on has no producer.
+    // No client can append meanwhile.
     while reader.position() < offsets.end {
         let resume_at = match reader.next_encoded().await {
             Ok(Some(batch)) => {
@@ -201,4 +217,46 @@ async fn scan(
     }
     sequences.0.values_mut().for_each(|history| history.may_have_gap |= may_have_gaps);
     Ok(sequences)
+}
+
+#[cfg(test)]
+mod tests {
+    use uringlog::{EngineConfig, Record, TopicConfig};
+
+    use super::*;
+
+    fn numbered(template: &[u8], sequence: i32) -> (Stamp, Vec<u8>) {
+        let mut batch = template.to_vec();
+        batch[43..53].fill(0);
+        batch[53..57].copy_from_slice(&sequence.to_be_bytes());
+        let crc = crc32c::crc32c(&batch[21..]);
+        batch[17..21].copy_from_slice(&crc.to_be_bytes());
+        (Stamp::of(&batch).unwrap(), batch)
+    }
+
+    #[tokio::test]
+    async fn a_checkpoint_taken_with_batches_in_flight_recovers_to_the_same_last_five() {
+        let (dir, key, repeats) = (tempfile::tempdir().unwrap(), ("t".to_owned(), 0), 0.into());
+        let engine = Engine::open(dir.path(), EngineConfig::default().pin(false)).unwrap();
+        let topic = engine.create_topic("t", TopicConfig::default()).await.unwrap();
+        topic.append(Record::new("x")).await.unwrap();
+        let mut reader = topic.partition(0).unwrap().reader(Seek::Earliest).await.unwrap();
+        let template = reader.next_encoded().await.unwrap().unwrap();
+
+        let mut gate = Gate::new(key.clone(), Checkpoint::default());
+        for round in 0..50 {
+            for sequence in 5 * round..5 * round + 5 {
+                if sequence % 5 == 3 {
+                    gate.settle(true).await;
+                }
+                let (stamp, batch) = numbered(&template, sequence);
+                drop(gate.append(&engine, stamp, &batch, &repeats).await.unwrap());
+            }
+            gate.checkpoint(&engine, false).await.unwrap();
+            let stored = checkpoint::load_all(&engine).await.unwrap().remove(&key).unwrap();
+            let mut recovered = Gate::new(key.clone(), stored);
+            recovered.attach(&engine).await.unwrap();
+            assert_eq!(recovered.sequences.0[&0].recent, gate.sequences.0[&0].recent);
+        }
+    }
 }

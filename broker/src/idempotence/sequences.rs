@@ -8,7 +8,8 @@ use crate::refusal::Refusal;
 
 /// A producer has at most this many batches in flight, so it can repeat no older one.
 pub const REMEMBERED_BATCHES: usize = 5;
-/// So that a checkpoint fits the smallest memory budget. The longest silent goes first.
+/// So that a checkpoint fits the smallest memory budget. The longest silent goes first, after
+/// any that have stored nothing.
 pub const MOST_PRODUCERS: usize = 2000;
 
 /// Who wrote a batch, and its place in what they wrote.
@@ -76,7 +77,8 @@ impl Sequences {
     fn history(&mut self, stamp: Stamp, now_ms: i64) -> &mut History {
         if self.0.len() >= MOST_PRODUCERS
             && !self.0.contains_key(&stamp.id)
-            && let Some((&quietest, _)) = self.0.iter().min_by_key(|(_, it)| it.last_seen_ms)
+            && let Some((&quietest, _)) =
+                self.0.iter().min_by_key(|(_, it)| (!it.recent.is_empty(), it.last_seen_ms))
         {
             self.0.remove(&quietest);
         }
@@ -89,6 +91,11 @@ impl Sequences {
         });
         history.last_seen_ms = now_ms;
         history
+    }
+
+    /// For a batch that is refused before it can be judged.
+    pub fn note_start(&mut self, stamp: Stamp, now_ms: i64) {
+        let _asked_only_to_be_remembered = self.judge(stamp, now_ms);
     }
 
     pub fn judge(&mut self, stamp: Stamp, now_ms: i64) -> Result<Verdict, Refusal> {
@@ -190,5 +197,7 @@ mod tests {
             sequences.record(Stamp { id, ..stamp(0, 0) }, Some(0), if id == 5 { -1 } else { id });
         }
         assert_eq!((sequences.0.len(), sequences.0.get(&5)), (MOST_PRODUCERS, None));
+        (9000..12_000).for_each(|id| sequences.note_start(Stamp { id, ..stamp(0, 0) }, id));
+        assert_eq!(sequences.0.range(..9000).count(), MOST_PRODUCERS - 1);
     }
 }

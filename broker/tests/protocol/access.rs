@@ -49,7 +49,9 @@ fn an_address_past_loopback_needs_tls_and_users_or_to_be_declared_open() {
             assert!(matches!(refused.check(), Err(Error::Unprotected { .. })), "{refused:?}");
         }
         both.check().unwrap();
-        bare.metrics(address).open_to_anyone(true).check().unwrap();
+        bare.clone().open_to_anyone(true).check().unwrap();
+        both.metrics(address).public_metrics(true).check().unwrap();
+        assert!(bare.public_metrics(true).check().is_err());
     }
     assert!(format!("{:?}", BrokerConfig::default()).contains("listen: 127.0.0.1:9092"));
 }

@@ -118,6 +118,19 @@ fn batches_that_the_disk_refused_are_stored_once_and_in_order_when_they_are_sent
     assert!(stored == Vec::from_iter((0..5).map(value)));
 }
 
+#[test]
+fn a_second_batch_cannot_overtake_a_first_whose_checkpoint_failed() {
+    let dir = scratch_dir();
+    open(dir.path()).create_topic(TOPIC, TopicConfig::default()).wait().unwrap();
+    let program = Program::start(dir.path(), &[]);
+    let mut client = Client::to(program.address);
+    program.limit_file_size(Some(0));
+    assert_eq!(client.produce(numbered(0)), Err(KafkaStorageError.code()));
+    program.limit_file_size(None);
+    assert_eq!(client.produce(numbered(1)), Err(OutOfOrderSequenceNumber.code()));
+    assert_eq!((client.produce(numbered(0)), client.produce(numbered(1))), (Ok(0), Ok(1)));
+}
+
 /// As a kill would leave it, with the checkpoint behind the log.
 fn crash_copy(rig: &Rig) -> (Broker, Engine, tempfile::TempDir) {
     let copy = scratch_dir();
@@ -168,6 +181,6 @@ fn state_from_a_newer_release_stops_the_start() {
     topic.append(Record::new(b"\0\x02\0\0\0\0\0\0\0\0").key(b"\0\0\0\0t")).wait().unwrap();
     let error = Broker::start(&engine, config(&[])).unwrap_err();
     assert!(
-        matches!(error, Error::ProducerState { .. }) && error.to_string().contains("newer release")
+        matches!(error, Error::NewerFormat { .. }) && error.to_string().contains("newer release")
     );
 }

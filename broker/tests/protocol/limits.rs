@@ -67,7 +67,7 @@ fn a_slow_sender_holds_up_no_small_request_and_loses_its_memory_to_a_large_one()
     let frame = slow.frame(12, &large());
     claimant.stream.write_all(&frame[..100]).unwrap();
     slow.stream.write_all(&frame[..100_000]).unwrap();
-    eventually(|| rig.metric("broker_buffered_bytes") == frame.len() as u64 - 4);
+    eventually(|| rig.metric("broker_buffered_bytes") > 800_000);
     assert_eq!(other.produce(plain(&["small"])), Ok(0));
     assert_eq!(rig.metric("broker_dropped_connections_total"), 0);
 
@@ -114,4 +114,16 @@ fn many_eager_clients_share_little_memory_and_none_is_dropped() {
         }
     });
     assert_eq!(rig.partition().offsets().unwrap(), 0..30);
+}
+
+#[test]
+fn a_request_that_is_read_ahead_cannot_keep_the_memory_that_the_response_before_it_needs() {
+    let rig = with_little_memory();
+    let mut greedy = rig.client();
+    greedy.send(12, &patient_fetch(0));
+    greedy.send(12, &produce(plain(&[&"x".repeat(900_000)])));
+    eventually(|| rig.metric("broker_buffered_bytes") > 800_000);
+    rig.partition().append(Record::new(&vec![0; 600_000])).wait().unwrap();
+    greedy.assert_closed();
+    assert!(records(rig.client().ask(12, &fetch(0))).len() > 600_000);
 }

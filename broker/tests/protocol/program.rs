@@ -22,6 +22,7 @@ fn command(dir: &Path, arguments: &[&str]) -> Command {
     let mut command = Command::new("sh");
     command.args(["-c", "trap '' XFSZ; exec \"$0\" \"$@\"", env!("CARGO_BIN_EXE_uringlog-broker")]);
     command.args(["--set", "pin=false", "--dir"]).arg(dir).args(arguments).stdout(Stdio::piped());
+    command.env("RUST_LOG", "off");
     if !arguments.contains(&"--listen") {
         command.args(["--listen", "localhost:0"]);
     }

@@ -182,6 +182,17 @@ fn a_batch_that_was_read_ahead_is_not_served_once_it_has_been_truncated_away() {
 }
 
 #[test]
+fn a_client_that_has_read_past_a_truncation_is_told_though_the_log_has_grown_again() {
+    let rig = Rig::new();
+    let mut client = rig.client();
+    client.produce(plain(&["a", "b"])).unwrap();
+    assert_eq!(records(client.ask(12, &fetch(0))), plain(&["a", "b"]));
+    rig.partition().truncate_from(0).wait().unwrap();
+    client.produce(plain(&["c", "d", "e"])).unwrap();
+    assert_eq!(part(client.ask(12, &fetch(2))).error_code, OffsetOutOfRange.code());
+}
+
+#[test]
 fn damage_is_reported_after_what_lies_before_it() {
     let rig = Rig::new();
     for value in ["a", "b", "c"] {

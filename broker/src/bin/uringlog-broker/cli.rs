@@ -48,6 +48,9 @@ pub struct Cli {
     /// Serve Prometheus metrics at /metrics on this address
     #[arg(long, value_name = "HOST:PORT", value_parser = socket_address)]
     metrics: Option<SocketAddr>,
+    /// Serve them past loopback, to anyone
+    #[arg(long, requires = "metrics")]
+    public_metrics: bool,
     /// A setting of the broker or the engine, such as max.connections or memory.budget
     #[arg(long, value_name = "NAME=VALUE", value_parser = name_and_value)]
     set: Vec<(String, String)>,
@@ -111,7 +114,7 @@ impl Cli {
             broker = broker.advertise(host, *port);
         }
         if let Some(address) = self.metrics {
-            broker = broker.metrics(address);
+            broker = broker.metrics(address).public_metrics(self.public_metrics);
         }
         if let Some((chain, key)) = self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
             broker = broker.tls(read(chain)?.as_bytes(), read(key)?.as_bytes())?;
@@ -126,9 +129,9 @@ impl Cli {
             }
         }
         match broker.check() {
-            Err(error @ Error::Unprotected { .. }) => {
-                Err(anyhow!("{error} (--tls-cert, --tls-key, --users, --open-to-anyone)"))
-            }
+            Err(error @ Error::Unprotected { .. }) => Err(anyhow!(
+                "{error} (--tls-cert, --tls-key, --users, --open-to-anyone, --public-metrics)"
+            )),
             checked => Ok(checked.map(|()| (engine, broker))?),
         }
     }
