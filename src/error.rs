@@ -280,6 +280,7 @@ pub enum Error {
 
     /// The thread that owns the partition has died.
     #[error("a shard has failed; reopen the engine")]
+    #[non_exhaustive]
     ShardFailed,
 
     /// The engine has been closed.
@@ -288,7 +289,7 @@ pub enum Error {
 }
 
 /// The kind of file operation behind an [`Error::Io`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Operation {
     /// Opening an existing file or directory.
@@ -348,6 +349,17 @@ fn name_batch(path: &Path, offsets: &Range<u64>) -> String {
 }
 
 impl Error {
+    /// What the operating system said, if that is behind this error, as when a disk is full.
+    pub fn io_error(&self) -> Option<&io::Error> {
+        match self {
+            Self::Io { cause, .. } => Some(cause),
+            Self::Fenced { cause, .. }
+            | Self::EarlierAppendFailed { cause }
+            | Self::OutcomeUnknown { cause } => cause.io_error(),
+            _ => None,
+        }
+    }
+
     pub(crate) fn io(operation: Operation, path: &Path, cause: io::Error) -> Self {
         Self::Io { operation, path: path.to_owned(), cause: Arc::new(cause) }
     }
@@ -365,7 +377,11 @@ impl Error {
     }
 
     pub(crate) fn newer_format(path: PathBuf, version: u32) -> Self {
-        Self::Unsupported { path, what: format!("format version {version}, from a newer release,") }
+        Self::from_newer_release(path, format_args!("format version {version}"))
+    }
+
+    pub(crate) fn from_newer_release(path: PathBuf, what: impl fmt::Display) -> Self {
+        Self::Unsupported { path, what: format!("{what}, from a newer release,") }
     }
 
     pub(crate) fn is_failed_sync(&self) -> bool {
@@ -374,5 +390,21 @@ impl Error {
 
     pub(crate) fn is_io(&self, kind: io::ErrorKind) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.kind() == kind)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_disk_is_found_however_it_is_wrapped() {
+        let full = Error::io(Operation::Write, Path::new("f"), io::ErrorKind::StorageFull.into());
+        let fenced = Error::Fenced { path: "d".into(), cause: full.into() };
+        let wrapped = Error::EarlierAppendFailed {
+            cause: Error::OutcomeUnknown { cause: fenced.into() }.into(),
+        };
+        assert_eq!(wrapped.io_error().map(io::Error::kind), Some(io::ErrorKind::StorageFull));
+        assert!(Error::Closed.io_error().is_none());
     }
 }

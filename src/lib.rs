@@ -45,6 +45,32 @@
 //! assert_eq!(record.unwrap().value(), Some(&b"started"[..]));
 //! # Ok::<(), uringlog::Error>(())
 //! ```
+//!
+//! # Where to look
+//!
+//! | To | Use |
+//! |---|---|
+//! | Open a directory, and manage its topics | [`Engine`], [`EngineConfig`], [`TopicConfig`] |
+//! | Append and wait for the disk | [`Topic::append`], or [`Partition::append_batch`] for all or none |
+//! | Append many without waiting for each | [`Producer`] |
+//! | Read one partition, or one record | [`Reader`], [`Partition::fetch`] |
+//! | Read whole topics, and resume after a restart | [`Consumer`] |
+//! | Check or mend a directory | [`verify`], [`repair`] |
+//!
+//! # Cargo features
+//!
+//! These are on by default. With none, there is no C to compile and no command-line crate.
+//!
+//! | Feature | Gives |
+//! |---|---|
+//! | `gzip`, `snappy`, `lz4`, `zstd` | That [`Compression`] |
+//! | `cli` | The `uringlog` command, which a library does not need |
+
+#![warn(missing_debug_implementations, unnameable_types, clippy::missing_errors_doc)]
+#![cfg_attr(
+    feature = "unstable-internals",
+    allow(missing_debug_implementations, unnameable_types, clippy::missing_errors_doc)
+)]
 
 #[cfg(not(target_os = "linux"))]
 compile_error!("uringlog runs only on Linux");
@@ -63,10 +89,17 @@ mod shard;
 mod simulation;
 mod sync;
 
+#[doc(no_inline)]
+pub use bytes::Bytes;
+/// For the `uringlog` command alone. Any release may change it.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use engine::dump as unstable_dump;
 pub use engine::{
-    Ack, AckLevel, Appended, Assignor, Batch, Commit, Consumer, ConsumerConfig, Delivery, Dumped,
-    Engine, EngineConfig, FetchedRecord, Group, Lag, Latencies, OpenReport, Partition, Partitioner,
-    Producer, Reader, Seek, Stats, Topic, TopicConfig, Wait, WriteMode, dump, repair, verify,
+    Ack, AckLevel, Appended, Assignor, Batch, Commit, Consumer, ConsumerConfig, Delivery, Engine,
+    EngineConfig, Fallback, FetchedRecord, Group, Lag, Latencies, OpenReport, Partition,
+    Partitioner, Producer, Reader, Routing, Seek, Stats, Topic, TopicConfig, Wait, WriteMode,
+    repair, verify,
 };
 pub use error::{Error, Operation, Result};
 pub use format::codec::Compression;

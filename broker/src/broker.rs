@@ -6,7 +6,7 @@ use std::thread::{self, JoinHandle};
 use std::{fmt, io};
 
 use tokio::runtime::Builder;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{Mutex, oneshot, watch};
 use uringlog::{Engine, Wait};
 
 use crate::node::Node;
@@ -25,7 +25,8 @@ pub struct Broker {
     /// Weak, so that the engine is let go on the broker's thread.
     node: Weak<Node>,
     stop: watch::Sender<bool>,
-    stopped: oneshot::Receiver<Result<(), Error>>,
+    /// Absent once it has told how the broker stopped.
+    stopped: Mutex<Option<oneshot::Receiver<Result<(), Error>>>>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -83,6 +84,7 @@ impl Broker {
         let thread = thread::Builder::new().name(THREAD_NAME.into()).spawn(run).map_err(failed)?;
         started.recv().map_err(died)?.map_err(failed)?;
         tracing::info!(%address, "broker listening");
+        let stopped = Some(stopped).into();
         Ok(Self { address, metrics_address, node: weak_node, stop, stopped, thread: Some(thread) })
     }
 
@@ -97,20 +99,28 @@ impl Broker {
     }
 
     /// The engine's and the endpoint's metrics, in the OpenMetrics text format that Prometheus
-    /// reads. It is for a host that has an HTTP server of its own.
+    /// reads. It is for a host that has an HTTP server of its own, and is empty once the broker has
+    /// closed.
     pub fn metrics(&self) -> String {
         self.node.upgrade().map(metrics::render).unwrap_or_default()
     }
 
     /// Answers the writes that are under way, disconnects every client and frees the ports. The
-    /// engine stays open: close it afterwards. If the future is dropped, so is the broker.
+    /// engine stays open: close it afterwards. A second call only waits for the first.
     ///
     /// # Errors
     /// [`Error::ProducerState`] loses nothing: the next start finds that state in the logs.
     /// [`Error::Threads`] if the broker had died.
-    pub async fn close(mut self) -> Result<(), Error> {
+    ///
+    /// # Cancellation
+    /// If the future is dropped, closing goes on.
+    pub async fn close(&self) -> Result<(), Error> {
         self.stop.send_replace(true);
-        (&mut self.stopped).await.map_err(died)?
+        let mut stopped = self.stopped.lock().await;
+        let Some(news) = &mut *stopped else { return Ok(()) };
+        let outcome = news.await;
+        *stopped = None;
+        outcome.map_err(died)?
     }
 }
 
@@ -118,7 +128,9 @@ impl Drop for Broker {
     fn drop(&mut self) {
         self.stop.send_replace(true);
         let _panic_was_printed = self.thread.take().map(JoinHandle::join);
-        if let Ok(Err(error)) = self.stopped.try_recv() {
+        if let Some(Ok(Err(error))) =
+            self.stopped.get_mut().as_mut().map(oneshot::Receiver::try_recv)
+        {
             tracing::warn!(%error, "broker closed uncleanly");
         }
     }

@@ -107,13 +107,15 @@ impl BrokerConfig {
         Self { metrics: Some(address), ..self }
     }
 
-    /// Allows metrics on an address that is not loopback. They have no password, and name the topics.
+    /// Allows metrics on an address that is not loopback. They have no password, and name the
+    /// topics.
     pub fn public_metrics(self, are_metrics_public: bool) -> Self {
         Self { are_metrics_public, ..self }
     }
 
     /// Demands TLS of every client. The chain starts with the broker's own certificate. The
-    /// cryptography is `ring`'s, unless the host has installed a default provider for `rustls` 0.23.
+    /// cryptography is at present `ring`'s, unless the host has installed a default provider for
+    /// the `rustls` in use.
     ///
     /// # Errors
     /// [`Error::InvalidSetting`] unless they are PEM, and belong together.

@@ -20,6 +20,8 @@
 //!
 //! It runs on threads of its own, so the host needs no async runtime and may have any.
 
+#![warn(missing_debug_implementations, unnameable_types, clippy::missing_errors_doc)]
+
 mod api;
 mod broker;
 mod budget;

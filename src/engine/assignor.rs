@@ -2,7 +2,7 @@
 
 /// How a group shares out partitions: Kafka's `partition.assignment.strategy`. Members are in the
 /// order in which they joined.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Assignor {
     /// Each topic is cut into runs, one for each subscriber, and the first runs are the longer. So

@@ -16,7 +16,7 @@ const SMALLEST_BUDGET_PER_SHARD: usize = 1 << 20;
 const DESCRIPTORS_PER_SHARD: usize = 4;
 
 /// How segments are written. Either way, a synced append is equally safe.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum WriteMode {
     /// Past the page cache, with `O_DIRECT`. Where the file system cannot do that, writes are

@@ -14,7 +14,7 @@ use super::membership::{Lease, Membership};
 use super::offsets::no_group;
 use super::{Batch, ConsumerConfig, Delivery, Engine, Lag, Partition, Seek};
 use crate::error::{Error, Result};
-use crate::partition::{Cursor, Position};
+use crate::partition::{Bookmark, Cursor};
 use crate::sync::unpoisoned;
 
 /// Reads the partitions of some topics, each in order and all in turn.
@@ -22,8 +22,6 @@ use crate::sync::unpoisoned;
 /// Delivery is at least once: whoever has a partition next, after a rebalance or a crash, goes on
 /// from its last commit. Nothing is committed unless the caller says so. A member is never timed
 /// out, and keeps its partitions until it is dropped or the group rebalances.
-///
-/// Any of its futures may be dropped without losing a record.
 ///
 /// ```
 /// # use uringlog::{ConsumerConfig, Engine, EngineConfig, Record, TopicConfig};
@@ -65,7 +63,7 @@ struct Claim {
 }
 
 impl Claim {
-    fn uncommitted(&self) -> Option<Position> {
+    fn uncommitted(&self) -> Option<Bookmark> {
         let position = self.cursor.as_ref()?.position;
         (*unpoisoned(self.lease.committed.lock()) != Some(position)).then_some(position)
     }
@@ -114,7 +112,7 @@ impl Claim {
 impl Consumer {
     pub(super) async fn join(
         engine: &Engine,
-        topics: &[&str],
+        topics: &[impl AsRef<str>],
         config: ConsumerConfig,
     ) -> Result<Self> {
         if let Some(name) = &config.group {
@@ -169,7 +167,10 @@ impl Consumer {
     ///
     /// # Errors
     /// [`Error::UnknownTopic`], which changes nothing.
-    pub async fn subscribe(&mut self, topics: &[&str]) -> Result<()> {
+    ///
+    /// # Cancellation
+    /// If the future is dropped once polled, the topics are replaced all the same.
+    pub async fn subscribe(&mut self, topics: &[impl AsRef<str>]) -> Result<()> {
         self.membership.subscribe(topics)?;
         self.find_starts().await;
         Ok(())
@@ -188,6 +189,9 @@ impl Consumer {
     /// # Errors
     /// As for [`Reader::next`](crate::Reader::next). The error is one partition's, and the next
     /// call starts with the others.
+    ///
+    /// # Cancellation
+    /// Dropping the future loses no record.
     pub async fn poll(&mut self) -> Result<Option<Delivery>> {
         let catalog = Arc::clone(&self.membership.catalog);
         loop {
@@ -230,6 +234,9 @@ impl Consumer {
     ///
     /// # Errors
     /// As for `poll`. Closing the engine ends the wait with [`Error::Closed`].
+    ///
+    /// # Cancellation
+    /// Dropping the future loses no record.
     pub async fn poll_or_wait(&mut self) -> Result<Delivery> {
         loop {
             if let Some(delivery) = self.poll().await? {
@@ -251,16 +258,16 @@ impl Consumer {
 
     /// What [`poll_or_wait`](Self::poll_or_wait) gives, until the engine closes. Commit through
     /// [`Delivery::commit`]. An error repeats until its cause is dealt with.
-    pub fn stream(&mut self) -> impl Stream<Item = Result<Delivery>> + Send + Unpin {
-        Box::pin(stream::unfold(self, async |consumer| match consumer.poll_or_wait().await {
+    pub fn into_stream(self) -> impl Stream<Item = Result<Delivery>> + Send + Unpin {
+        Box::pin(stream::unfold(self, async |mut consumer| match consumer.poll_or_wait().await {
             Err(Error::Closed) => None,
             item => Some((item, consumer)),
         }))
     }
 
-    /// The [`stream`](Self::stream) as an iterator that blocks. Do not use it in async code.
-    pub fn iter(&mut self) -> impl Iterator<Item = Result<Delivery>> + Send {
-        futures_lite::stream::block_on(self.stream())
+    /// The [stream](Self::into_stream) as an iterator that blocks. Do not use it in async code.
+    pub fn into_blocking_iter(self) -> impl Iterator<Item = Result<Delivery>> + Send {
+        futures_lite::stream::block_on(self.into_stream())
     }
 
     /// Moves within one of its partitions, and gives the new position. It lasts until the partition
@@ -268,6 +275,9 @@ impl Consumer {
     ///
     /// # Errors
     /// [`Error::NotAssigned`], or as for [`Reader::seek`](crate::Reader::seek).
+    ///
+    /// # Cancellation
+    /// If the future is dropped, the position stays where it was.
     pub async fn seek(&mut self, topic: &str, partition: u32, to: Seek) -> Result<u64> {
         self.follow_rebalance();
         let claim = self
@@ -280,14 +290,16 @@ impl Consumer {
         Ok(cursor.position.offset)
     }
 
-    /// Durably records that all it has been given is dealt with. Those records are synced first. If
-    /// the future is dropped, the commit may still go ahead.
+    /// Durably records that all it has been given is dealt with. Those records are synced first.
     ///
     /// # Errors
     /// - [`Error::NotAssigned`] if it has lost a partition with records read and not committed, or
     ///   [`Error::Truncated`] if some of those are gone. Its other partitions are committed.
     /// - [`Error::InvalidSetting`] if it has no group.
     /// - As for an [`Ack`](crate::Ack).
+    ///
+    /// # Cancellation
+    /// If the future is dropped, it may still go ahead.
     pub async fn commit(&mut self) -> Result<()> {
         if self.config.group.is_none() {
             return Err(no_group());
@@ -303,6 +315,9 @@ impl Consumer {
     ///
     /// # Errors
     /// Whatever keeps a partition's start from being found.
+    ///
+    /// # Cancellation
+    /// Dropping the future changes nothing.
     pub async fn lag(&mut self) -> Result<Vec<Lag>> {
         self.follow_rebalance();
         let mut lags = Vec::new();

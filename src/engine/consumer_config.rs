@@ -25,8 +25,8 @@ impl Default for ConsumerConfig {
 }
 
 impl ConsumerConfig {
-    /// `group.id`: the group that it shares partitions and committed offsets with. By default it has
-    /// none, reads every partition, and cannot commit.
+    /// `group.id`: the group that it shares partitions and committed offsets with. By default it
+    /// has none, reads every partition, and cannot commit.
     pub fn group(self, name: &str) -> Self {
         Self { group: Some(name.into()), ..self }
     }
@@ -37,9 +37,9 @@ impl ConsumerConfig {
     }
 
     /// Where it starts in a partition that has no committed offset. The default is
-    /// [`Seek::Earliest`]. Kafka's is `Latest`, which is looked up when the consumer first
-    /// polls a partition. So it misses records if that is added later, or changes hands before its
-    /// first commit.
+    /// [`Seek::Earliest`]. Kafka's is `Latest`, which is looked up on joining, or at the next poll
+    /// for a partition gained later. So it misses records if a partition is added, or changes hands
+    /// before its first commit.
     pub fn start(self, start: Seek) -> Self {
         Self { start, ..self }
     }

@@ -8,13 +8,13 @@ use super::catalog::Catalog;
 use super::membership::Lease;
 use crate::error::Result;
 use crate::format::record::RecordRef;
-use crate::partition::Position;
+use crate::partition::Bookmark;
 
 /// A batch that a [`Consumer`](crate::Consumer) was given, and where it is from.
 #[derive(Clone)]
 pub struct Delivery {
     pub(super) batch: Batch,
-    pub(super) end: Position,
+    pub(super) end: Bookmark,
     pub(super) lease: Arc<Lease>,
     pub(super) catalog: Arc<Catalog>,
 }
@@ -41,10 +41,15 @@ impl Delivery {
         self.batch.records()
     }
 
-    /// Commits this batch **and all before it** in its partition.
+    /// Commits this batch **and all before it** in its partition. The last commit stands, even if
+    /// it is of an earlier batch, so commit deliveries in order.
     ///
     /// # Errors
-    /// As for [`Consumer::commit`](crate::Consumer::commit). It is `NotAssigned` too once the consumer has been dropped.
+    /// As for [`Consumer::commit`](crate::Consumer::commit). It is `NotAssigned` too once the
+    /// consumer has been dropped.
+    ///
+    /// # Cancellation
+    /// If the future is dropped, it may still go ahead.
     pub async fn commit(&self) -> Result<()> {
         self.lease.key()?;
         commit(&self.catalog, vec![(Arc::clone(&self.lease), self.end)]).await
@@ -63,7 +68,7 @@ impl fmt::Debug for Delivery {
 
 pub(super) async fn commit(
     catalog: &Arc<Catalog>,
-    positions: Vec<(Arc<Lease>, Position)>,
+    positions: Vec<(Arc<Lease>, Bookmark)>,
 ) -> Result<()> {
     if positions.is_empty() {
         return Ok(());

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 
-use super::{TopicConfig, offsets};
+use super::{TopicConfig, offsets, topic_settings};
 use crate::error::{Error, Result};
 use crate::format::checkpoint::Unreadable;
 use crate::format::names::{
@@ -68,6 +68,13 @@ impl StoredTopic {
         let held = held.unwrap_or_else(|| (0..config.partitions).collect());
         let is_possible = held.iter().all(|&number| number < config.partitions);
         is_possible.then(|| Self::holding(config, held)).ok_or(Unreadable::Damaged)
+    }
+
+    /// In a file that passes its checksum, that is not damage.
+    fn unknown_setting(bytes: &[u8]) -> Option<&str> {
+        let known = Vec::from_iter(topic_settings::names().chain([PARTITIONS, HELD]));
+        let mut names = topic_file::decode(bytes).ok()?.into_iter().map(|(name, _)| name);
+        names.find(|name| !known.contains(name))
     }
 
     fn adopt(&mut self, number: u32) {
@@ -181,6 +188,9 @@ async fn read_topic_files(
     for entry in entries.iter().filter(|entry| !entry.is_dir) {
         let (Some(name), path) = (name_of(&entry.name), dir.join(&entry.name)) else { continue };
         let Some(bytes) = disk.read_file(&path, topic_file::MAX_LEN).await? else { continue };
+        if let Some(setting) = StoredTopic::unknown_setting(&bytes) {
+            return Err(Error::from_newer_release(path, format_args!("the setting {setting:?}")));
+        }
         match StoredTopic::decode(&bytes) {
             Ok(topic) => drop(topics.insert(name.to_owned(), topic)),
             Err(Unreadable::NewerVersion(version)) => {

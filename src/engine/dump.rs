@@ -17,7 +17,7 @@ use crate::partition::{LogSettings, StoredBatch};
 const LARGEST_BATCH: usize = 128 << 20;
 
 /// A batch, an index entry, or the zeros that end a file. It displays as one line, for people.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Dumped {
     line: String,
     batch: Option<Batch>,

@@ -14,7 +14,7 @@ const LONGEST_NAME: usize = 255;
 const LONGEST_METADATA: usize = 4096;
 
 /// Where a group goes on in one partition.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Commit {
     /// The topic's name.
@@ -36,7 +36,7 @@ impl Commit {
 }
 
 /// How far a consumer or a group is behind in one partition.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Lag {
     /// The topic's name.
@@ -109,6 +109,9 @@ impl Group {
     ///
     /// # Errors
     /// Whatever keeps the committed offsets from being read.
+    ///
+    /// # Cancellation
+    /// Dropping the future changes nothing.
     pub async fn committed(&self) -> Result<Vec<Commit>> {
         let first = CommitKey { group: self.name().into(), topic: String::new(), partition: 0 };
         let commits = self.engine.catalog().on_shard(async move |_, catalog| {
@@ -128,6 +131,9 @@ impl Group {
     ///
     /// # Errors
     /// Whatever keeps the offsets, or one of their partitions, from being read.
+    ///
+    /// # Cancellation
+    /// Dropping the future changes nothing.
     pub async fn lag(&self) -> Result<Vec<Lag>> {
         let mut lags = Vec::new();
         for Commit { topic, partition, offset, .. } in self.committed().await? {
@@ -143,16 +149,19 @@ impl Group {
     }
 
     /// Durably sets where the group goes on, once the records below those offsets are durable too.
-    /// It is for resetting a group, and for readers that are not [`Consumer`](crate::Consumer)s. If
-    /// the future is dropped, it may still go ahead.
+    /// It is for resetting a group, and for readers that are not [`Consumer`](crate::Consumer)s.
     ///
     /// An offset may be below its partition's start. Unlike a consumer, it cannot tell whether the
     /// log has been truncated and has grown again since the records were read.
     ///
     /// # Errors
     /// Nothing is committed after [`Error::GroupInUse`] (it has members), [`Error::UnknownTopic`],
-    /// [`Error::UnknownPartition`], [`Error::OffsetOutOfRange`] (above the end), [`Error::Truncated`]
-    /// or [`Error::InvalidSetting`] (too much metadata). After any other error some may have been.
+    /// [`Error::UnknownPartition`], [`Error::OffsetOutOfRange`] (above the end),
+    /// [`Error::Truncated`] or [`Error::InvalidSetting`] (too much metadata). After any other error
+    /// some may have been.
+    ///
+    /// # Cancellation
+    /// If the future is dropped, it may still go ahead.
     pub async fn commit(&self, commits: &[Commit]) -> Result<()> {
         self.engine.catalog().check_writable()?;
         if commits.is_empty() {
@@ -185,10 +194,13 @@ impl Group {
         committed.await
     }
 
-    /// Durably forgets its committed offsets. If the future is dropped, it may still go ahead.
+    /// Durably forgets its committed offsets.
     ///
     /// # Errors
     /// [`Error::GroupInUse`] while it has members, or whatever keeps the change from being stored.
+    ///
+    /// # Cancellation
+    /// If the future is dropped, it may still go ahead.
     pub async fn delete(&self) -> Result<()> {
         let name = Arc::clone(&self.name);
         let deleted = self.engine.catalog().on_shard(async move |_, catalog| {

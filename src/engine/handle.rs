@@ -39,7 +39,8 @@ impl Engine {
     /// - [`Error::BackendUnavailable`] if io_uring was demanded and is forbidden.
     /// - [`Error::Locked`] if another engine or a broker has the directory open. A child that is
     ///   forked and does not `exec` shares the lock, and keeps it if its parent dies unclosed.
-    /// - [`Error::Unsupported`] if a newer release wrote it.
+    /// - [`Error::Unsupported`] if a newer release wrote it. A single partition that was copied in
+    ///   from one is reported and left alone.
     /// - [`Error::Io`] if it cannot be created or read.
     pub fn open(dir: impl AsRef<Path>, config: EngineConfig) -> Result<Self> {
         Launch::on_threads(dir.as_ref(), &config)?.open().wait()
@@ -72,11 +73,15 @@ impl Engine {
         Topic { engine: self.clone(), open: topic }
     }
 
-    /// Creates a topic, durably. If the future is dropped, the creation may still go ahead.
+    /// Creates a topic, durably. Its name has 1 to 249 of the ASCII letters, digits, `.`, `_` and
+    /// `-`. Those that start with `__uringlog_` are reserved.
     ///
     /// # Errors
     /// [`Error::InvalidTopicName`], [`Error::InvalidSetting`] and [`Error::TopicExists`] change
     /// nothing. After [`Error::Io`] the call can be repeated.
+    ///
+    /// # Cancellation
+    /// If the future is dropped, it may still go ahead.
     pub async fn create_topic(&self, name: &str, config: TopicConfig) -> Result<Topic> {
         self.check_topic(name, &config)?;
         let name = name.to_owned();
@@ -103,13 +108,23 @@ impl Engine {
     }
 
     /// The topic of this name, created with `config` if there is none. One that exists keeps its
-    /// stored settings.
+    /// stored settings, with a warning if they differ; [`Topic::reconfigure`] changes them.
     ///
     /// # Errors
     /// As for [`create_topic`](Self::create_topic), but for `TopicExists`.
+    ///
+    /// # Cancellation
+    /// If the future is dropped, it may still go ahead.
     pub async fn topic_or_create(&self, name: &str, config: TopicConfig) -> Result<Topic> {
-        match self.create_topic(name, config).await {
-            Err(Error::TopicExists { .. }) => self.topic(name),
+        match self.create_topic(name, config.clone()).await {
+            Err(Error::TopicExists { .. }) => self.topic(name).inspect(|topic| {
+                if topic.config() != config {
+                    tracing::warn!(
+                        topic = name,
+                        "the topic exists with other settings, which stand"
+                    );
+                }
+            }),
             other => other,
         }
     }
@@ -135,12 +150,14 @@ impl Engine {
     }
 
     /// Deletes a topic, its records and the offsets committed for it, durably. Its handles fail
-    /// with [`Error::UnknownTopic`] from then on, even if the name is used again. If the future is
-    /// dropped, the deletion may still go ahead.
+    /// with [`Error::UnknownTopic`] from then on, even if the name is used again.
     ///
     /// # Errors
     /// [`Error::UnknownTopic`]. After [`Error::Io`] the topic is unusable, the next open finds it
     /// whole or not at all, and the call can be repeated.
+    ///
+    /// # Cancellation
+    /// If the future is dropped, it may still go ahead.
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
         let name = name.to_owned();
         self.catalog()
@@ -152,8 +169,15 @@ impl Engine {
     ///
     /// # Errors
     /// [`Error::UnknownTopic`], or [`Error::InvalidSetting`] for a bad group name or an assignor
-    /// that is not the other members'.
-    pub async fn consumer(&self, topics: &[&str], config: ConsumerConfig) -> Result<Consumer> {
+    /// that is not the other members'. [`Error::ReadOnly`] for any group in a read-only engine.
+    ///
+    /// # Cancellation
+    /// If the future is dropped, the consumer leaves again.
+    pub async fn consumer(
+        &self,
+        topics: &[impl AsRef<str>],
+        config: ConsumerConfig,
+    ) -> Result<Consumer> {
         Consumer::join(self, topics, config).await
     }
 
@@ -169,6 +193,9 @@ impl Engine {
     ///
     /// # Errors
     /// Whatever keeps the committed offsets from being read.
+    ///
+    /// # Cancellation
+    /// Dropping the future changes nothing.
     pub async fn groups(&self) -> Result<Vec<Group>> {
         Group::all(self).await
     }
@@ -186,12 +213,15 @@ impl Engine {
     /// Syncs every append that has been admitted, trims the segments, writes their indexes and
     /// releases the directory. From then on, appends and reads fail with [`Error::Closed`].
     ///
-    /// It may be called again, and closing goes on if the future is dropped.
+    /// It may be called again.
     ///
     /// # Errors
     /// The first reason why a partition could not be closed cleanly, or why an admitted append was
     /// lost if neither its [`Ack`](crate::Ack) nor a flush has said so. The directory is released
-    /// all the same, and the next open recovers it.
+    /// all the same, and the next open recovers it, as after [`Error::ShardFailed`].
+    ///
+    /// # Cancellation
+    /// If the future is dropped, closing goes on.
     pub async fn close(&self) -> Result<()> {
         let shards = &self.0.catalog.shards;
         let remotes =

@@ -14,11 +14,11 @@ use crate::partition::{self, Finding, Inspection, LogSettings, RecoveryEvent};
 /// blocks until done.
 ///
 /// It changes no byte and takes no lock, so it works beside a running writer and on a read-only
-/// copy. Of `config`, only the back end matters.
+/// copy. It runs on shards, as `config` describes.
 ///
 /// # Errors
 /// Damage is not an error: see [`Inspection::is_sound`]. The call fails only if the directory
-/// cannot be listed, is from a newer release, or `config` is impossible.
+/// cannot be listed, is from a newer release, or `config` is impossible on this host.
 pub fn verify(dir: impl AsRef<Path>, config: EngineConfig) -> Result<Inspection> {
     let launch = Launch::on_threads(dir.as_ref(), &config)?;
     launch.verify().wait()
@@ -89,7 +89,7 @@ async fn inspect(
     each_partition: impl AsyncFn(&Disk, &Path, &LogSettings, &mut Inspection),
 ) -> Result<Inspection> {
     directory::has_format_file(disk, dir).await?;
-    let (mut report, mut events) = (Inspection::default(), Vec::new());
+    let (mut report, mut events) = (Inspection::new(), Vec::new());
     let (topics, _) = directory::find_topics(disk, dir, &mut events).await?;
     report.note_events(events);
     for (name, StoredTopic { partitions, config }) in topics {

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use super::assignor::{Assignor, Share};
 use super::catalog::{Catalog, OpenTopic};
 use crate::error::{Error, Result};
-use crate::partition::{Log, Position};
+use crate::partition::{Bookmark, Log};
 use crate::sync::{Watermark, unpoisoned};
 
 /// One member's unbroken hold on one partition.
@@ -20,7 +20,7 @@ pub(super) struct Lease {
     pub partition: u32,
     pub log: Arc<Log>,
     /// What was last committed under it, or found committed.
-    pub committed: Mutex<Option<Position>>,
+    pub committed: Mutex<Option<Bookmark>>,
     is_revoked: AtomicBool,
 }
 
@@ -172,8 +172,12 @@ impl Groups {
     }
 }
 
-fn known_topics(catalog: &Catalog, topics: &[&str]) -> Result<BTreeSet<String>> {
-    topics.iter().map(|&name| catalog.find(name).map(|_| name.to_owned())).collect()
+fn known_topics(catalog: &Catalog, topics: &[impl AsRef<str>]) -> Result<BTreeSet<String>> {
+    topics
+        .iter()
+        .map(AsRef::as_ref)
+        .map(|name| catalog.find(name).map(|_| name.to_owned()))
+        .collect()
 }
 
 impl Membership {
@@ -181,7 +185,7 @@ impl Membership {
         catalog: &Arc<Catalog>,
         name: Option<&str>,
         assignor: Assignor,
-        topics: &[&str],
+        topics: &[impl AsRef<str>],
     ) -> Result<Self> {
         let (topics, rebalances) = (known_topics(catalog, topics)?, Arc::new(Watermark::new(0)));
         let id = catalog.groups.members_joined.fetch_add(1, Ordering::Relaxed);
@@ -213,7 +217,7 @@ impl Membership {
         })
     }
 
-    pub fn subscribe(&self, topics: &[&str]) -> Result<()> {
+    pub fn subscribe(&self, topics: &[impl AsRef<str>]) -> Result<()> {
         let topics = known_topics(&self.catalog, topics)?;
         self.change(|members| {
             members.entry(self.id).and_modify(|member| member.topics = topics);

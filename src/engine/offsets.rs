@@ -15,7 +15,7 @@ use crate::format::commit::{CommitKey, CommitValue};
 use crate::format::names::OFFSETS_TOPIC;
 use crate::format::record::Record;
 use crate::io::Disk;
-use crate::partition::{Append, CleanupPolicy, Cursor, Lane, Log, Position, Ticket};
+use crate::partition::{Append, Bookmark, CleanupPolicy, Cursor, Lane, Log, Ticket};
 use crate::sync::unpoisoned;
 
 /// The last segment is never compacted, and is read whole on first use.
@@ -82,7 +82,7 @@ impl Catalog {
     }
 
     /// Commits all that may be, and then fails if any might not.
-    pub async fn commit(&self, disk: &Disk, mut wanted: Vec<(Arc<Lease>, Position)>) -> Result<()> {
+    pub async fn commit(&self, disk: &Disk, mut wanted: Vec<(Arc<Lease>, Bookmark)>) -> Result<()> {
         // A commit that outlived its records would skip those that take their offsets.
         let syncs = wanted.iter().map(|(lease, position)| lease.log.sync_below(position.offset));
         let mut syncs = futures_util::future::join_all(syncs).await.into_iter();
@@ -123,8 +123,16 @@ impl Ledger<'_> {
         while let Some(batch) = cursor.next().await? {
             for record in batch.records() {
                 let Some(key) = record.key.and_then(CommitKey::decode) else { continue };
-                match record.value.and_then(CommitValue::decode) {
-                    Some(value) => totals.committed.insert(key, value),
+                let unknown = || {
+                    Error::from_newer_release(
+                        log.dir.to_path_buf(),
+                        format_args!("the commit at offset {}", record.offset),
+                    )
+                };
+                match record.value {
+                    Some(value) => totals
+                        .committed
+                        .insert(key, CommitValue::decode(value).ok_or_else(unknown)?),
                     None => totals.committed.remove(&key),
                 };
             }

@@ -54,21 +54,26 @@ impl Partition {
         }
     }
 
-    /// Appends a record, and resolves once it is synced. If the future is dropped, the record may
-    /// still be stored.
+    /// Appends a record, and resolves once it is synced.
     ///
     /// # Errors
     /// As for [`Producer::send`] and [`Ack`](crate::Ack).
+    ///
+    /// # Cancellation
+    /// If the future is dropped, the record may still be stored.
     pub async fn append(&self, record: Record<'_>) -> Result<Appended> {
         let layout = self.topic.open.layout.load_full();
         append_once(&layout, self.slot, Append::single(&record, layout.host())?).await
     }
 
     /// Appends the records as one batch, and resolves once it is synced. Whatever happens, a
-    /// dropped future or a crash included, all of them are stored or none.
+    /// crash included, all of them are stored or none.
     ///
     /// # Errors
     /// As for [`Producer::send_batch`] and [`Ack`](crate::Ack).
+    ///
+    /// # Cancellation
+    /// If the future is dropped, the records may still be stored: all or none.
     pub async fn append_batch(&self, records: &[Record<'_>]) -> Result<Appended> {
         let layout = self.topic.open.layout.load_full();
         append_once(&layout, self.slot, Append::records(records, layout.host())?).await
@@ -79,6 +84,9 @@ impl Partition {
     ///
     /// # Errors
     /// As for [`Producer::send_at`] and [`Ack`](crate::Ack).
+    ///
+    /// # Cancellation
+    /// If the future is dropped, the records may still be stored: all or none.
     pub async fn append_at(&self, offset: u64, records: &[Record<'_>]) -> Result<Appended> {
         self.producer().send_at(offset, records).await?.await
     }
@@ -93,6 +101,9 @@ impl Partition {
     /// # Errors
     /// Whatever kept one of those records from being synced. An earlier failure is reported here,
     /// once, unless the [`Ack`](crate::Ack) of every append that it failed has reported it.
+    ///
+    /// # Cancellation
+    /// If the future is dropped, the sync goes on.
     pub async fn flush(&self) -> Result<()> {
         self.log.flush(None).await
     }
@@ -101,6 +112,9 @@ impl Partition {
     ///
     /// # Errors
     /// As for [`Reader::seek`].
+    ///
+    /// # Cancellation
+    /// Dropping the future changes nothing.
     pub async fn reader(&self, from: Seek) -> Result<Reader> {
         Ok(Reader::new(self.clone(), from.cursor(&self.log).await?))
     }
@@ -111,6 +125,9 @@ impl Partition {
     /// # Errors
     /// [`Error::OffsetOutOfRange`] unless `offset` is in [`offsets`](Self::offsets), and otherwise
     /// as for [`Reader::next`].
+    ///
+    /// # Cancellation
+    /// Dropping the future changes nothing.
     pub async fn fetch(&self, offset: u64) -> Result<Option<FetchedRecord>> {
         self.log.refresh().await?;
         let mut cursor = Cursor::at(&self.log, |_, _| offset)?;
@@ -121,12 +138,14 @@ impl Partition {
     }
 
     /// Drops the records below `offset`, durably. It may be the end of the log, and one at or below
-    /// the start changes nothing. Space is freed by whole segments. If the future is dropped, it
-    /// may still go ahead.
+    /// the start changes nothing. Space is freed by whole segments.
     ///
     /// # Errors
     /// [`Error::OffsetOutOfRange`] above the end. After [`Error::Io`] it may or may not have
     /// happened, and can be repeated.
+    ///
+    /// # Cancellation
+    /// If the future is dropped, it may still go ahead.
     pub async fn truncate_before(&self, offset: u64) -> Result<()> {
         let (log, catalog) = (Arc::clone(&self.log), self.topic.engine.catalog());
         catalog
@@ -136,13 +155,12 @@ impl Partition {
             .await
     }
 
-    /// Drops the records from `offset` on, durably. **Their offsets are used again.** If the future
-    /// is dropped, it may still go ahead.
+    /// Drops the records from `offset` on, durably. **Their offsets are used again.**
     ///
-    /// Groups' committed offsets above `offset` are lowered to it. Readers that are past it fail
-    /// with [`Error::Truncated`] until they seek. Appends admitted before this call are stored
-    /// first, and so dropped too; one that races with it is dropped, fails with that error, or
-    /// follows the cut.
+    /// Groups' committed offsets above `offset` are lowered to it, and lose their metadata. Readers
+    /// that are past it fail with [`Error::Truncated`] until they seek. Appends admitted before
+    /// this call are stored first, and so dropped too; one that races with it is dropped, fails
+    /// with that error, or follows the cut.
     ///
     /// It does not undo compaction: a key whose only remaining record is dropped has none.
     ///
@@ -150,6 +168,9 @@ impl Partition {
     /// [`Error::OffsetOutOfRange`] below the start or above the end. After [`Error::Fenced`] the
     /// next open finds the log cut or whole. After any other error it is whole, though committed
     /// offsets may have been lowered.
+    ///
+    /// # Cancellation
+    /// If the future is dropped, it may still go ahead.
     pub async fn truncate_from(&self, offset: u64) -> Result<()> {
         let (log, topic, index) = (Arc::clone(&self.log), self.topic.name().to_owned(), self.index);
         let truncated = self.topic.engine.catalog().on_janitor(async move |disk, catalog| {
@@ -171,11 +192,13 @@ impl Partition {
     }
 
     /// Runs retention and compaction now, as far as the topic's settings allow, and at full speed.
-    /// A compacted partition is rolled first, and compacted however little of it is dirty. If the
-    /// future is dropped, the work goes on.
+    /// A compacted partition is rolled first, and compacted however little of it is dirty.
     ///
     /// # Errors
     /// Whatever stopped either. The log is whole, and the call can be repeated.
+    ///
+    /// # Cancellation
+    /// If the future is dropped, the work goes on.
     pub async fn maintain(&self) -> Result<()> {
         let (log, catalog) = (Arc::clone(&self.log), self.topic.engine.catalog());
         catalog

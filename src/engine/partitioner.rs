@@ -11,7 +11,19 @@ use crate::partition::Append;
 /// Kafka's `batch.size`.
 const STICKY_BYTES: usize = 16 * 1024;
 
-type Choose = dyn Fn(Option<&[u8]>, Option<&[u8]>, u32) -> u32 + Send + Sync;
+type Choose = dyn Fn(Routing<'_>) -> u32 + Send + Sync;
+
+/// What a [custom](Partitioner::custom) partitioner goes by.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Routing<'a> {
+    /// The record's key, or `None` if it is null.
+    pub key: Option<&'a [u8]>,
+    /// Its value, or `None` if it is null.
+    pub value: Option<&'a [u8]>,
+    /// How many partitions the topic has.
+    pub partition_count: u32,
+}
 
 /// How a topic's [`Producer`](crate::Producer) chooses partitions. A batch goes to one partition,
 /// so all its records that have a say must agree.
@@ -55,10 +67,9 @@ impl Partitioner {
         Self(Rule::Sticky)
     }
 
-    /// `choose` is given each record's key and value and the number of partitions, once.
-    pub fn custom(
-        choose: impl Fn(Option<&[u8]>, Option<&[u8]>, u32) -> u32 + Send + Sync + 'static,
-    ) -> Self {
+    /// `choose` is asked once for each record, on the sender's thread, and gives a partition's
+    /// number.
+    pub fn custom(choose: impl Fn(Routing<'_>) -> u32 + Send + Sync + 'static) -> Self {
         Self(Rule::Custom(Arc::new(choose)))
     }
 }
@@ -86,7 +97,7 @@ impl Rule {
                 (Self::KeyRanges(boundaries), Some(key)) => {
                     boundaries.partition_point(|boundary| &boundary[..] <= key) as u32
                 }
-                (Self::Custom(choose), _) => choose(key, value, count),
+                (Self::Custom(choose), _) => choose(Routing { key, value, partition_count: count }),
                 _ => return Ok(()),
             };
             if *chosen.get_or_insert(partition) != partition {

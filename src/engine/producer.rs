@@ -18,7 +18,7 @@ use crate::format::record::Record;
 use crate::partition::{Append, Lane, Ticket};
 
 /// What an acknowledgement promises.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum AckLevel {
     /// The record, and all before it in its partition, survive a power cut.
@@ -30,7 +30,7 @@ pub enum AckLevel {
 }
 
 /// Where an append was stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Appended {
     /// The partition's number.
@@ -106,8 +106,7 @@ pub(super) async fn append_once(
 /// after it, with [`Error::EarlierAppendFailed`] for new sends. So what the log holds is always an
 /// unbroken prefix of what was sent. A send that is refused changes nothing.
 ///
-/// A send waits only while the memory budget is spent. If its future is dropped before it resolves,
-/// nothing is admitted. It does not otherwise yield to the executor.
+/// A send waits only while the memory budget is spent. It does not otherwise yield to the executor.
 pub struct Producer {
     topic: Topic,
     layout: Arc<Layout>,
@@ -227,7 +226,12 @@ impl Producer {
     /// None of them stores the record.
     /// - [`Error::TooLarge`] or [`Error::InvalidTimestamp`] for the record itself, and
     ///   [`Error::InvalidRecord`] if it has no key and the topic is compacted.
-    /// - [`Error::EarlierAppendFailed`], [`Error::Fenced`] or [`Error::Closed`].
+    /// - [`Error::UnknownTopic`] once it is deleted, or [`Error::UnknownPartition`].
+    /// - [`Error::EarlierAppendFailed`], [`Error::Fenced`], [`Error::ReadOnly`] or
+    ///   [`Error::Closed`].
+    ///
+    /// # Cancellation
+    /// If the future is dropped before it resolves, nothing is admitted.
     #[inline]
     pub async fn send(&mut self, record: Record<'_>) -> Result<Ack> {
         if let Some(ack) = self.join_open_batch(&record) {
@@ -255,6 +259,9 @@ impl Producer {
     /// # Errors
     /// As for [`send`](Self::send), and [`Error::InvalidRecord`] if there are no records, or if
     /// this is a topic's producer and their keys belong to different partitions.
+    ///
+    /// # Cancellation
+    /// If the future is dropped before it resolves, nothing is admitted.
     pub async fn send_batch(&mut self, records: &[Record<'_>]) -> Result<Ack> {
         let append = Append::records(records, self.layout().host())?;
         self.admit(append).await
@@ -276,6 +283,9 @@ impl Producer {
     /// # Errors
     /// As for [`send_batch`](Self::send_batch), with [`Error::InvalidRecord`] also for a batch that
     /// is malformed or transactional or whose codec is not built in, and [`Error::ExpandsTooFar`].
+    ///
+    /// # Cancellation
+    /// If the future is dropped before it resolves, nothing is admitted.
     pub async fn send_encoded(&mut self, batch: &[u8]) -> Result<Ack> {
         let append = Append::encoded(batch, self.layout().config.log.max_uncompressed_bytes)?;
         self.admit(append).await
@@ -287,6 +297,9 @@ impl Producer {
     /// # Errors
     /// Also [`Error::UnexpectedOffset`], which gives the offset that is next, and
     /// [`Error::InvalidRecord`] unless this is a partition's producer.
+    ///
+    /// # Cancellation
+    /// If the future is dropped before it resolves, nothing is admitted.
     pub async fn send_at(&mut self, offset: u64, records: &[Record<'_>]) -> Result<Ack> {
         if !matches!(self.route, Route::Fixed(_)) {
             return Err(Error::invalid_record("an offset is one partition's; use its producer"));
@@ -300,6 +313,9 @@ impl Producer {
     ///
     /// # Errors
     /// Whatever kept one of those records from being synced.
+    ///
+    /// # Cancellation
+    /// If the future is dropped, the sync goes on.
     pub async fn flush(&mut self) -> Result<()> {
         let first_slot = if let Route::Fixed(slot) = self.route { slot } else { 0 };
         let lanes = self.layout.partitions[first_slot..].iter().zip(&self.lanes);

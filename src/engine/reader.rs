@@ -12,7 +12,7 @@ use crate::format::record::{Header, RecordRef, decode_headers};
 use crate::partition::{Cursor, Isolation, Log, StoredBatch, TimestampType};
 
 /// Where a reader starts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Seek {
     /// At the first record.
@@ -40,8 +40,8 @@ impl Seek {
 
 /// Reads one partition's acknowledged records in order.
 ///
-/// Cached data is served on the caller's thread, and the rest by the partition's shard. Any of its
-/// futures may be dropped without losing a record, and after an error it is still where it was.
+/// Cached data is served on the caller's thread, and the rest by the partition's shard. After an
+/// error it is still where it was.
 pub struct Reader {
     cursor: Cursor,
     partition: Partition,
@@ -77,6 +77,9 @@ impl Reader {
     /// - [`Unsupported`](crate::Error::Unsupported) at a codec that is not built in, or
     ///   [`ExpandsTooFar`](crate::Error::ExpandsTooFar).
     /// - [`Io`](crate::Error::Io) or [`Closed`](crate::Error::Closed).
+    ///
+    /// # Cancellation
+    /// Dropping the future loses no record.
     #[inline]
     pub async fn next(&mut self) -> Result<Option<Batch>> {
         if let Some(batch) = self.cursor.next_in_window() {
@@ -89,6 +92,9 @@ impl Reader {
     ///
     /// # Errors
     /// As for [`next`](Self::next). Closing the engine ends the wait with `Closed`.
+    ///
+    /// # Cancellation
+    /// Dropping the future loses no record.
     #[inline]
     pub async fn next_or_wait(&mut self) -> Result<Batch> {
         if let Some(batch) = self.cursor.next_in_window() {
@@ -97,7 +103,8 @@ impl Reader {
         self.cursor.next_or_wait().await.map(Batch)
     }
 
-    /// The next batch as it is stored, in Kafka's message format 2, or `None` at the end of the log.
+    /// The next batch as it is stored, in Kafka's message format 2, or `None` at the end of the
+    /// log.
     ///
     /// Its checksum is checked, and it keeps its codec. It may have records from before the
     /// reader's position, or none, or be a marker of one of Kafka's transactions. An older format
@@ -105,11 +112,17 @@ impl Reader {
     ///
     /// # Errors
     /// As for [`next`](Self::next).
+    ///
+    /// # Cancellation
+    /// Dropping the future loses no record.
     pub async fn next_encoded(&mut self) -> Result<Option<Bytes>> {
         self.cursor.next_encoded().await
     }
 
     /// After a read has given `None`, sleeps until another may give more, or an error.
+    ///
+    /// # Cancellation
+    /// Dropping the future changes nothing.
     pub async fn readable(&self) {
         self.cursor.wait().await
     }
@@ -119,6 +132,9 @@ impl Reader {
     /// # Errors
     /// [`OffsetOutOfRange`](crate::Error::OffsetOutOfRange),
     /// [`InvalidTimestamp`](crate::Error::InvalidTimestamp), or as for [`next`](Self::next).
+    ///
+    /// # Cancellation
+    /// If the future is dropped, the reader stays where it was.
     pub async fn seek(&mut self, to: Seek) -> Result<()> {
         let manner = self.cursor.manner;
         self.cursor = to.cursor(&self.partition.log).await?;

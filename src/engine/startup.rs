@@ -7,27 +7,11 @@ use std::time::Duration;
 
 use super::catalog::Catalog;
 use super::config::Shares;
-use super::{Engine, EngineConfig, WriteMode, directory};
+use super::{Engine, EngineConfig, Fallback, OpenReport, WriteMode, directory};
 use crate::error::{Error, Operation, Result};
 use crate::io::{Host, Remote, os};
-use crate::partition::{Janitor, Mapping, RecoveryEvent, Resources, SegmentCache};
+use crate::partition::{Janitor, Mapping, Resources, SegmentCache};
 use crate::shard::{Backend, ShardThread, ThreadOptions};
-
-/// How an engine is running, and what opening it found and did.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct OpenReport {
-    /// The back end in use. It is never [`Backend::Auto`].
-    pub backend: Backend,
-    /// The write mode in use.
-    pub write_mode: WriteMode,
-    /// For each shard, the CPU that it is pinned to.
-    pub shard_cpus: Vec<Option<usize>>,
-    /// Why anything that was asked for is not in use.
-    pub fallbacks: Vec<String>,
-    /// What recovery found and did. It is empty after a clean close.
-    pub recovery: Vec<RecoveryEvent>,
-}
 
 /// Stops the shards together, and then waits for each.
 pub(super) struct Threads(Vec<ShardThread>);
@@ -79,10 +63,10 @@ impl Launch {
             placement.iter().enumerate().map(start).collect()
         };
         let backend = if config.backend == Backend::Auto { Backend::Uring } else { config.backend };
-        let mut report = OpenReport { backend, ..OpenReport::default() };
+        let mut report = OpenReport::new(backend);
         let mut threads = match start_all(backend) {
             Err(Error::BackendUnavailable { reason }) if config.backend == Backend::Auto => {
-                report.fallbacks.push(reason);
+                report.fallbacks.push(Fallback::Backend { reason });
                 report.backend = Backend::Syscall;
                 start_all(report.backend)
             }
@@ -90,9 +74,7 @@ impl Launch {
         }?;
         report.shard_cpus = threads.iter().map(|thread| thread.cpu).collect();
         if report.shard_cpus != placement {
-            report
-                .fallbacks
-                .push("the host refused to pin some shards, so they run on any CPU".into());
+            report.fallbacks.push(Fallback::Pinning);
         }
         let remotes = threads.iter().map(|thread| Arc::clone(&thread.remote)).collect();
         // Kernel workers would not take on its priority, so it has no ring.
@@ -126,7 +108,7 @@ impl Launch {
             janitor,
             host,
             shares,
-            report: OpenReport::default(),
+            report: OpenReport::new(Backend::Syscall),
             threads: Threads(Vec::new()),
         }
     }
@@ -178,9 +160,7 @@ impl Launch {
         report.write_mode =
             if shares.each_shard.direct { WriteMode::Direct } else { WriteMode::Buffered };
         if wants_direct && !shares.each_shard.direct {
-            report
-                .fallbacks
-                .push("the file system does not take direct writes, so they are buffered".into());
+            report.fallbacks.push(Fallback::WriteMode);
         }
 
         let cache = SegmentCache::new(shares.cached_segments);
@@ -202,7 +182,7 @@ impl Launch {
             });
         }
 
-        report.fallbacks.iter().for_each(|reason| tracing::warn!(reason, "falling back"));
+        report.fallbacks.iter().for_each(|reason| tracing::warn!(%reason, "falling back"));
         report.recovery.iter().for_each(|event| tracing::warn!(%event, "recovery"));
         tracing::info!(
             dir = %catalog.dir.display(),

@@ -80,7 +80,7 @@ impl Stats {
     }
 }
 
-/// An HdrHistogram of durations, exact to three significant digits.
+/// A histogram of durations.
 #[derive(Clone)]
 pub struct Latencies(Histogram<u64>);
 

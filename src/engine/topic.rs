@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 
 use super::catalog::OpenTopic;
@@ -33,12 +33,15 @@ impl Topic {
 
     /// Replaces the topic's settings, durably and while it is in use. Start from
     /// [`config`](Self::config). A higher partition count adds partitions, which moves most keys
-    /// to another. If the future is dropped, the change may still go ahead.
+    /// to another.
     ///
     /// # Errors
     /// [`InvalidSetting`](crate::Error::InvalidSetting), as for a lower partition count, changes
     /// nothing. After [`Io`](crate::Error::Io) the next open may find the old settings or the new,
     /// and the call can be repeated.
+    ///
+    /// # Cancellation
+    /// If the future is dropped, it may still go ahead.
     pub async fn reconfigure(&self, config: TopicConfig) -> Result<()> {
         config.check_for_use()?;
         let (topic, catalog) = (Arc::clone(&self.open), self.engine.catalog());
@@ -75,10 +78,11 @@ impl Topic {
     /// one partition for about 16 KiB, then move to the next. Concurrent calls share syncs; to have
     /// many appends in flight from one task, use a [`Producer`].
     ///
-    /// If the future is dropped, the record may still be stored.
-    ///
     /// # Errors
     /// As for [`Producer::send`] and [`Ack`](crate::Ack).
+    ///
+    /// # Cancellation
+    /// If the future is dropped, the record may still be stored.
     pub async fn append(&self, record: Record<'_>) -> Result<Appended> {
         let layout = self.open.layout.load_full();
         let append = Append::single(&record, layout.host())?;
@@ -98,8 +102,8 @@ impl Topic {
     }
 
     /// The partition that [`append`](Self::append) chooses for this key, as Kafka would.
-    pub fn partition_for_key(&self, key: &[u8]) -> u32 {
-        partitioner::by_key(key, self.partition_count())
+    pub fn partition_for_key(&self, key: impl AsRef<[u8]>) -> u32 {
+        partitioner::by_key(key.as_ref(), self.partition_count())
     }
 
     /// Copies these partitions into the log directory of a stopped Kafka broker, and gives the
@@ -107,34 +111,24 @@ impl Topic {
     /// nothing in them. Offsets, timestamps, keys and headers stay as they are, and nothing here
     /// changes.
     ///
-    /// If the future is dropped, the work goes on.
-    ///
     /// # Errors
     /// [`CannotExport`](crate::Error::CannotExport) if the broker is running or not ready, or as
     /// for [`Reader::next`](crate::Reader::next). No partition changes until all have been copied.
     /// If [`Io`](crate::Error::Io) comes later than that, create the broker's topic again.
+    ///
+    /// # Cancellation
+    /// If the future is dropped, the work goes on.
     pub async fn export(
         &self,
         partitions: &[u32],
-        broker_dir: impl Into<PathBuf>,
+        broker_dir: impl AsRef<Path>,
     ) -> Result<Vec<Range<u64>>> {
         let logs = partitions.iter().map(|&index| Ok(self.partition(index)?.log));
-        let (logs, broker_dir) = (logs.collect::<Result<Vec<_>>>()?, broker_dir.into());
+        let (logs, broker_dir) =
+            (logs.collect::<Result<Vec<_>>>()?, broker_dir.as_ref().to_owned());
         let janitor = Arc::clone(&self.engine.catalog().janitor.remote);
         let runner = Arc::clone(&janitor);
         janitor.run(async move |disk| export(&disk, &runner, &logs, &broker_dir).await).await
-    }
-
-    /// Does [`Partition::maintain`] for each partition.
-    ///
-    /// # Errors
-    /// The first partition's that fails. The others are still done.
-    pub async fn maintain(&self) -> Result<()> {
-        let mut outcome = Ok(());
-        for partition in self.partitions() {
-            outcome = outcome.and(partition.maintain().await);
-        }
-        outcome
     }
 
     /// Resolves once everything admitted to any partition so far is synced.
@@ -142,6 +136,9 @@ impl Topic {
     /// # Errors
     /// Whatever kept one of those records from being synced. An earlier failure is reported here,
     /// once, unless the [`Ack`](crate::Ack) of every append that it failed has reported it.
+    ///
+    /// # Cancellation
+    /// If the future is dropped, the sync goes on.
     pub async fn flush(&self) -> Result<()> {
         let flushes = self.open.layout.load().logs().map(|log| log.flush(None)).collect();
         flush_all(flushes).await

@@ -99,7 +99,7 @@ impl TopicConfig {
     /// `flush.messages`: fewer than this many records are ever acknowledged as
     /// [`Written`](crate::AckLevel::Written) and not yet synced. By default there is no limit.
     pub fn flush_messages(self, records: u64) -> Self {
-        self.with(|log| log.flush_messages = records)
+        self.with(|log| log.flush_messages = records.min(LONG))
     }
 
     /// `flush.ms`: a sync starts at most this long after a record is acknowledged as
@@ -114,10 +114,10 @@ impl TopicConfig {
         self.with(|log| log.preallocate = preallocate)
     }
 
-    /// `compression.type`: the codec of every batch, whatever its producer chose. The default is
-    /// `producer`, which leaves the choice to them and which [`set`](Self::set) can restore.
-    pub fn compression(self, codec: Compression) -> Self {
-        self.with(|log| log.compression = Some(codec))
+    /// `compression.type`: the codec of every batch, whatever its producer chose. The default,
+    /// `None`, leaves the choice to them.
+    pub fn compression(self, codec: Option<Compression>) -> Self {
+        self.with(|log| log.compression = codec)
     }
 
     /// `max.uncompressed.bytes`: the most that a compressed batch may expand to, when it is
@@ -179,12 +179,13 @@ impl TopicConfig {
 
     /// A setting's value by its Kafka name, or `None` if there is no such setting.
     pub fn get(&self, name: &str) -> Option<String> {
-        self.settings().find(|(known, _)| *known == name).map(|(_, value)| value)
+        topic_settings::get(self.log.clone(), name)
     }
 
     /// Every setting's Kafka name and value.
     pub fn settings(&self) -> impl Iterator<Item = (&'static str, String)> + use<> {
-        topic_settings::list(self.log.clone()).into_iter()
+        let config = self.clone();
+        topic_settings::names().filter_map(move |name| Some((name, config.get(name)?)))
     }
 
     pub(super) fn check(&self) -> Result<()> {

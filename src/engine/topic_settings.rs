@@ -158,12 +158,15 @@ pub(super) fn set(settings: &mut LogSettings, name: &str, value: &str) -> Result
     Ok(())
 }
 
-pub(super) fn list(mut settings: LogSettings) -> Vec<(&'static str, String)> {
-    let numbers =
-        NUMBERS.iter().map(|it| (it.name, (it.field)(&mut settings).cast_signed().to_string()));
-    let mut all: Vec<_> = numbers.collect();
-    all.extend(WORDS.iter().map(|word| (word.name, (word.print)(&settings))));
-    all
+pub(super) fn names() -> impl Iterator<Item = &'static str> {
+    NUMBERS.iter().map(|number| number.name).chain(WORDS.iter().map(|word| word.name))
+}
+
+pub(super) fn get(mut settings: LogSettings, name: &str) -> Option<String> {
+    match NUMBERS.iter().find(|number| number.name == name) {
+        Some(number) => Some((number.field)(&mut settings).cast_signed().to_string()),
+        None => WORDS.iter().find(|word| word.name == name).map(|word| (word.print)(&settings)),
+    }
 }
 
 /// For values that came through the typed setters.

@@ -15,7 +15,7 @@ use crate::error::Error;
 
 /// A way to compress batches. Each codec needs the cargo feature of its name, and all four are on
 /// by default.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Compression {
     /// No compression.

@@ -6,6 +6,8 @@ use super::index::{Indexes, OFFSET_ENTRY_LEN, OffsetEntry, TIME_ENTRY_LEN, TimeE
 
 /// Index entries hold positions and relative offsets as signed 32-bit numbers.
 pub const MAX_RELATIVE: u64 = i32::MAX as u64;
+/// In one segment, or one batch.
+pub const MOST_OFFSETS: u64 = MAX_RELATIVE + 1;
 
 /// How far apart index entries are.
 #[derive(Clone, Copy, Debug)]

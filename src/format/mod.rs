@@ -1,4 +1,5 @@
-//! The bytes on disk. Nothing here does I/O or reads a clock, and no input can make it panic.
+//! The bytes on disk. Nothing here does I/O or reads a clock, and no bytes can make a parser
+//! panic. What changes a batch takes one that has been parsed.
 
 pub(crate) mod batch;
 pub(crate) mod checkpoint;

@@ -10,10 +10,11 @@ pub const COMPACTED_FILE: &str = "uringlog.compacted";
 pub const SHORTENED_FILE: &str = "uringlog.shortened";
 pub const TRUNCATION_FILE: &str = "uringlog.truncation";
 
-/// A broker has the first two in its log directory, and the last in each partition.
+/// A broker has the first two in its log directory, and the others in each partition.
 pub const KAFKA_META_FILE: &str = "meta.properties";
 pub const KAFKA_START_FILE: &str = "log-start-offset-checkpoint";
 pub const KAFKA_TOPIC_ID_FILE: &str = "partition.metadata";
+pub const KAFKA_EPOCHS_FILE: &str = "leader-epoch-checkpoint";
 
 /// Holds the groups' committed offsets. It is not Kafka's name, which a broker's directory has.
 pub const OFFSETS_TOPIC: &str = "__uringlog_offsets";

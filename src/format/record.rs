@@ -58,7 +58,7 @@ impl<'a> Record<'a> {
 }
 
 /// A name and value attached to a record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Header<'a> {
     name: &'a [u8],
     value: Option<&'a [u8]>,

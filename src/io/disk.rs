@@ -3,25 +3,21 @@
 use std::future::poll_fn;
 use std::io::ErrorKind;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures_util::future::join_all;
-
 use super::{
     Advice, BLOCK_LEN, Buffer, DirEntry, File, FileInfo, Host, LockOutcome, Op, OpenMode, Pending,
     Reactor, Reply, Timer,
 };
 use crate::error::{Error, Result};
-use crate::format::names;
 use crate::sync::Semaphore;
 
 const READ_RETRIES: u32 = 3;
-const COPY_LEN: u64 = 256 * 1024;
 const LARGEST_FIRST_READ: u64 = 2 * 1024 * 1024;
 
 /// Turns "no such file" into `None`.
@@ -107,7 +103,8 @@ impl Disk {
         Ok(file)
     }
 
-    /// Opens a file for the length of `work`, which must open no other.
+    /// Opens a file for the length of `work`, which must make no call that takes a brief
+    /// descriptor too: they could all wait for each other.
     pub async fn with_file<T>(
         &self,
         path: &Path,
@@ -239,83 +236,6 @@ impl Disk {
         Ok(())
     }
 
-    /// Writes `range` of `source` at `position` in `target`, and gives the position after.
-    pub async fn copy(
-        &self,
-        source: &File,
-        range: Range<u64>,
-        target: &File,
-        position: u64,
-    ) -> Result<u64> {
-        for from in range.clone().step_by(COPY_LEN as usize) {
-            let bytes = self.read(source, from..range.end.min(from + COPY_LEN), Vec::new()).await?;
-            self.write_bytes(target, position + from - range.start, bytes).await?;
-        }
-        Ok(position + range.end - range.start)
-    }
-
-    /// Creates a file, has `fill` write it, and syncs it. The caller syncs the directory.
-    pub async fn create_file(
-        &self,
-        path: &Path,
-        fill: impl AsyncFnOnce(&File) -> Result<()>,
-    ) -> Result<()> {
-        let fill_and_sync = async |file| {
-            let filled = async {
-                fill(&file).await?;
-                self.sync(&file).await
-            }
-            .await;
-            if filled.is_err() {
-                // Half a file only takes up room.
-                let _ = self.remove(path).await;
-            }
-            filled
-        };
-        self.with_file(path, OpenMode::Create { direct: false }, fill_and_sync).await
-    }
-
-    /// Gives `path` new contents, whole or not at all. The caller syncs the directory.
-    pub async fn replace_file_with(
-        &self,
-        path: &Path,
-        fill: impl AsyncFnOnce(&File) -> Result<()>,
-    ) -> Result<()> {
-        self.prepare_replacement(path, fill).await?;
-        self.rename(&names::temporary(path), path).await
-    }
-
-    async fn prepare_replacement(
-        &self,
-        path: &Path,
-        fill: impl AsyncFnOnce(&File) -> Result<()>,
-    ) -> Result<()> {
-        let temporary = names::temporary(path);
-        self.remove(&temporary).await?;
-        self.create_file(&temporary, fill).await
-    }
-
-    pub async fn replace_file(&self, path: &Path, bytes: Vec<u8>) -> Result<()> {
-        self.replace_files(vec![(path.into(), bytes)]).await
-    }
-
-    /// Replaces each in turn. They are written together, so that they can share a flush of the
-    /// disk.
-    pub async fn replace_files(&self, files: Vec<(PathBuf, Vec<u8>)>) -> Result<()> {
-        let prepare = async |(path, bytes): (PathBuf, _)| {
-            let fill = async |file: &_| self.write_bytes(file, 0, bytes).await;
-            self.prepare_replacement(&path, fill).await.map(|()| path)
-        };
-        let mut prepared = join_all(files.into_iter().map(prepare)).await;
-        // A failed sync must not hide behind a lesser failure.
-        prepared.sort_by_key(|result| !result.as_ref().is_err_and(Error::is_failed_sync));
-        for path in prepared {
-            let path = path?;
-            self.rename(&names::temporary(&path), &path).await?;
-        }
-        Ok(())
-    }
-
     pub async fn sync(&self, file: &File) -> Result<()> {
         self.run(Op::SyncData { file: file.clone() }).await
     }
@@ -347,15 +267,6 @@ impl Disk {
 
     pub async fn stat(&self, path: &Path) -> Result<FileInfo> {
         reply!(self, Op::Stat { path: path.into() }, Reply::Info)
-    }
-
-    /// The first of the numbered names that nothing has.
-    pub async fn unused_name(&self, name: impl Fn(u32) -> PathBuf) -> Result<PathBuf> {
-        let mut number = 0;
-        while if_found(self.stat(&name(number)).await)?.is_some() {
-            number += 1;
-        }
-        Ok(name(number))
     }
 
     pub async fn rename(&self, from: &Path, to: &Path) -> Result<()> {

@@ -6,6 +6,7 @@
 
 mod buffer;
 mod disk;
+mod files;
 mod op;
 pub(crate) mod os;
 mod reactor;

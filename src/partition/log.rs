@@ -8,16 +8,16 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use arc_swap::{ArcSwap, Guard};
 
-use super::custody::Keep;
-use super::follow::Follower;
-use super::intake::{Intake, Lane};
-use super::mark::MarkFile;
-use super::orders::OrderSender;
-use super::probe::CacheProbe;
-use super::recovery::Recovered;
-use super::segment::Segment;
-use super::segments::Segments;
-use super::ticket::Failure;
+use super::read::follow::Follower;
+use super::recover::recovery::Recovered;
+use super::store::mark::MarkFile;
+use super::store::probe::CacheProbe;
+use super::store::segment::Segment;
+use super::store::segments::Segments;
+use super::upkeep::custody::CustodyState;
+use super::write::intake::{Intake, Lane};
+use super::write::orders::OrderSender;
+use super::write::ticket::Failure;
 use super::{Append, LogSettings, Resources, Ticket};
 use crate::error::{Error, Result};
 use crate::format::batch::Measured;
@@ -37,14 +37,14 @@ pub(crate) struct Log {
     /// that a reader sees belongs together.
     edition: AtomicU64,
     pub(super) mark: MarkFile,
-    pub(super) keep: Keep,
+    pub(super) custody: CustodyState,
     /// Present if the engine is read-only.
     pub(super) follower: Option<Box<Follower>>,
     /// The offset after the last acknowledged record. Readers see nothing beyond it.
     pub(super) end: Arc<Watermark>,
     pub(super) gapless_from: AtomicU64,
     /// Readers that have caught up with the end, for whom a longer tail is kept in memory.
-    pub(super) followers: AtomicUsize,
+    pub(super) tail_readers: AtomicUsize,
     /// Sealed segments whose index files could not be written, to try again when quiet.
     pub(super) owed_indexes: Mutex<BTreeSet<u64>>,
     /// Set once recovery's cut and mark are durable. A summary says that all before it is in order,
@@ -84,7 +84,7 @@ impl Log {
             intake: Intake::new(&resources, &dir, &settings, &end),
             orders,
             mark: MarkFile::new(&dir, mark, recovered.mark_is_stored),
-            keep: Keep::new(recovered.leftovers.clone()),
+            custody: CustodyState::new(recovered.leftovers.clone()),
             follower: resources.options.is_read_only.then(Box::default),
             dir,
             settings: ArcSwap::from_pointee(settings),
@@ -94,7 +94,7 @@ impl Log {
             edition: AtomicU64::new(0),
             end,
             gapless_from: AtomicU64::new(mark.gapless_from),
-            followers: AtomicUsize::new(0),
+            tail_readers: AtomicUsize::new(0),
             owed_indexes: Mutex::default(),
             is_settled: AtomicBool::new(false),
             cache_probe: CacheProbe::default(),
@@ -179,7 +179,7 @@ impl Log {
     }
 
     pub fn is_deleted(&self) -> bool {
-        self.keep.is_deleted.load(Ordering::Relaxed)
+        self.custody.is_deleted.load(Ordering::Relaxed)
     }
 
     #[inline]

@@ -15,7 +15,7 @@ use crate::sync::{Permit, Semaphore, unpoisoned};
 ///
 /// Reading a mapped page that is not cached blocks the reader's thread, and raises `SIGBUS` if the
 /// disk fails or another program has shortened the file. The engine itself never shortens one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Mapping {
     /// None. The indexes of recently read segments are kept on the heap.

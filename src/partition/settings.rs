@@ -8,7 +8,7 @@ pub(crate) const UNLIMITED: u64 = u64::MAX;
 const DAY_MS: u64 = 24 * 60 * 60 * 1000;
 
 /// How a topic sheds old records: Kafka's `cleanup.policy`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum CleanupPolicy {
     /// Retention deletes the oldest segments.
@@ -21,7 +21,7 @@ pub enum CleanupPolicy {
 }
 
 /// Whose clock a record's timestamp comes from: Kafka's `message.timestamp.type`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum TimestampType {
     /// The time given with the record.

@@ -12,7 +12,7 @@ use crate::io::os::{SyscallDriver, UringDriver, lower_this_threads_priority, pin
 use crate::io::{Driver, Host, Remote};
 
 /// How shards reach the disk. The files are the same either way.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Backend {
     /// io_uring where the host allows it, and otherwise system calls.

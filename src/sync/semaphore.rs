@@ -1,6 +1,7 @@
 //! A first-come, first-served budget of units: bytes, descriptors or jobs.
 //!
-//! Nobody overtakes a waiter, so a busy partition cannot starve its neighbours.
+//! Nobody overtakes a waiter, so a busy partition cannot starve its neighbours. It is our own so
+//! that it needs no runtime's crate, can say whether anyone waits, and runs under loom.
 
 use std::collections::VecDeque;
 use std::pin::Pin;

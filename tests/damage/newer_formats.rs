@@ -65,3 +65,39 @@ fn a_newer_mark_in_either_slot_closes_its_partition_with_nothing_changed() {
         }
     });
 }
+
+#[test]
+fn a_setting_that_this_release_does_not_know_is_refused_and_not_taken_for_damage() {
+    on_every_setup(|site| {
+        five_segments(site);
+        let body = "version=1\npartitions=1\nnovelty=on\n";
+        let checksum = crc32c::crc32c(body.as_bytes());
+        fs::write(
+            site.dir.join(format!("{TOPIC}.topic")),
+            format!("{body}crc32c={checksum:08x}\n"),
+        )
+        .unwrap();
+        let before = fingerprint(&site.dir);
+        for error in [
+            Engine::open(&site.dir, site.config()).unwrap_err(),
+            uringlog::repair(&site.dir, site.config()).unwrap_err(),
+        ] {
+            assert!(error.to_string().contains("\"novelty\", from a newer release"), "{error}");
+        }
+        assert_eq!(fingerprint(&site.dir), before);
+    });
+}
+
+#[test]
+fn a_commit_in_a_newer_form_is_an_error_and_not_a_missing_commit() {
+    on_every_setup(|site| {
+        let (engine, partition) = site.open_log(uringlog::TopicConfig::default());
+        let key = b"\0\x01\0\x01g\0\x01t\0\0\0\0";
+        partition.append(uringlog::Record::new(b"\0\x04 and more").key(key)).wait().unwrap();
+        drop((engine, partition));
+        fs::remove_file(site.dir.join(format!("{TOPIC}.topic"))).unwrap();
+        fs::rename(site.log_dir(), site.dir.join("__uringlog_offsets-0")).unwrap();
+        let error = site.open().group("g").unwrap().committed().wait().unwrap_err();
+        assert!(matches!(error, Error::Unsupported { .. }), "{error}");
+    });
+}

@@ -82,7 +82,7 @@ fn where_io_uring_is_forbidden_auto_falls_back_and_says_why() {
         let auto = site.config().backend(Backend::Auto).shards(2);
         let (engine, partition) = site.open_log_with(auto, TopicConfig::default());
         assert_eq!(engine.report().backend, Backend::Syscall);
-        let why = engine.report().fallbacks.join("\n");
+        let why = String::from_iter(engine.report().fallbacks.iter().map(ToString::to_string));
         assert!(why.contains("io_uring") && why.contains("not permitted"), "{why}");
 
         append_each(&partition, &numbered(0..10));
@@ -109,7 +109,11 @@ fn where_a_ring_lacks_locked_memory_auto_falls_back_and_names_the_limit() {
         fail_ring_setup(libc::ENOMEM);
         let engine = site.open_with(site.config().backend(Backend::Auto));
         assert_eq!(engine.report().backend, Backend::Syscall);
-        assert!(engine.report().fallbacks[0].contains("ulimit -l"), "{:?}", engine.report());
+        assert!(
+            engine.report().fallbacks[0].to_string().contains("ulimit -l"),
+            "{:?}",
+            engine.report()
+        );
     });
 }
 

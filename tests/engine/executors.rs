@@ -9,18 +9,22 @@ use uringlog::{
 use crate::support::site::{Site, TOPIC, on_every_setup};
 
 const fn is_shared_handle<T: Clone + Send + Sync + std::fmt::Debug + 'static>() {}
-const fn is_sendable<T: Send + 'static>() {}
-const fn is_ticket<T: Future + Unpin + Send + 'static>() {}
+const fn is_sendable<T: Send + Sync + 'static>() {}
+const fn is_ticket<T: Future + Unpin + Send + Sync + 'static>() {}
 const fn is_error<T: std::error::Error + Clone + Send + Sync + 'static>() {}
 
 const _: () = {
     is_shared_handle::<Engine>();
     is_shared_handle::<Topic>();
     is_shared_handle::<Partition>();
+    is_shared_handle::<uringlog::Group>();
+    is_shared_handle::<uringlog::Delivery>();
+    is_shared_handle::<uringlog::Partitioner>();
+    is_shared_handle::<Batch>();
+    is_shared_handle::<FetchedRecord>();
     is_sendable::<Producer>();
     is_sendable::<Reader>();
-    is_sendable::<Batch>();
-    is_sendable::<FetchedRecord>();
+    is_sendable::<uringlog::Consumer>();
     is_ticket::<Ack>();
     is_error::<Error>();
 };

@@ -32,9 +32,9 @@ fn when_a_shard_dies_nobody_hangs_and_reopening_finds_what_was_acknowledged() {
         send(&mut partition.producer(), &Entry::numbered(5)).wait().unwrap();
         eventually("the waiter behind the panic is woken", || bell.rang());
         let error = partition.append(Record::new("late")).wait().unwrap_err();
-        assert!(error.to_string().ends_with(&Error::ShardFailed.to_string()), "{error}");
-        assert!(matches!(partition.fetch(0).wait(), Err(Error::ShardFailed)));
-        assert!(matches!(engine.close().wait(), Err(Error::ShardFailed)));
+        assert!(error.to_string().ends_with("a shard has failed; reopen the engine"), "{error}");
+        assert!(matches!(partition.fetch(0).wait(), Err(Error::ShardFailed { .. })));
+        assert!(matches!(engine.close().wait(), Err(Error::ShardFailed { .. })));
 
         assert_eq!(replay(&site.reopen_log().1), numbered(0..6));
     });

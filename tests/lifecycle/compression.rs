@@ -75,7 +75,7 @@ fn the_topics_codec_overrides_the_producers_from_the_moment_it_is_set() {
         let (mut plain, mut packing) =
             (partition.producer(), partition.producer().compression(Compression::Lz4));
         for (codec, number) in built_in().chain([(Compression::None, 0)]) {
-            reconfigure(&partition, |config| config.compression(codec));
+            reconfigure(&partition, |config| config.compression(Some(codec)));
             let encoded = plain.send_encoded(&encode_batch(0, &numbered(0..1))).wait().unwrap();
             let acks = [encoded, send(&mut plain, &entry), send(&mut packing, &entry)];
             for at in
@@ -109,7 +109,7 @@ fn a_codec_that_cannot_be_read_is_named() {
             let sent = Entry::numbered(0)
                 .with_record(|it| partition.producer().compression(codec).try_send(it));
             assert!(sent.unwrap_err().to_string().contains(&codec.to_string()));
-            let changed = partition.topic().reconfigure(roomy().compression(codec)).wait();
+            let changed = partition.topic().reconfigure(roomy().compression(Some(codec))).wait();
             assert_fails!(changed, Error::InvalidSetting { value, .. } if *value == codec.to_string());
         }
     });

@@ -86,7 +86,7 @@ fn a_consumer_alone_reads_several_topics_from_where_it_is_told_and_cannot_commit
         consumer.subscribe(&[TOPIC, "other"]).wait().unwrap();
         append_each(&events.partition(0).unwrap(), &numbered(5..6));
         append_each(&other, &numbered(0..1));
-        let read = consumer.iter().take(2).map(Result::unwrap);
+        let read = (0..2).map(|_| consumer.poll_or_wait().wait().unwrap());
         let read = Vec::from_iter(read.map(|it| (it.topic().to_owned(), it.batch().next_offset())));
         assert_eq!(read, [(TOPIC.into(), 6), ("other".into(), 1)]);
 
@@ -144,13 +144,14 @@ fn waiting_members_are_woken_by_appends_rebalances_new_partitions_and_the_close(
     on_every_setup(|site| {
         let (engine, topic) = filled(site, 1, 0);
         let (idle, seen) = (join(&engine, in_group()), Mutex::new(BTreeSet::new()));
-        let (mut blocking, mut streaming) = (join(&engine, in_group()), join(&engine, in_group()));
+        let (blocking, streaming) = (join(&engine, in_group()), join(&engine, in_group()));
         let note = |delivery: uringlog::Delivery| {
             seen.lock().unwrap().insert((delivery.partition(), delivery.batch().next_offset()));
         };
         thread::scope(|scope| {
-            scope.spawn(|| blocking.iter().map(Result::unwrap).for_each(note));
-            let streamed = streaming.stream().map(Result::unwrap).for_each(async |it| note(it));
+            scope.spawn(|| blocking.into_blocking_iter().map(Result::unwrap).for_each(note));
+            let streamed =
+                streaming.into_stream().map(Result::unwrap).for_each(async |it| note(it));
             scope.spawn(|| futures_executor::block_on(streamed));
             append_each(&topic.partition(0).unwrap(), &numbered(0..5));
             drop(idle);

@@ -21,9 +21,11 @@ fn each_partitioner_follows_its_rule() {
         let in_turn = chosen(&topic, Partitioner::round_robin(), &keyed);
         assert!(in_turn.windows(2).all(|pair| pair[1] == (pair[0] + 1) % 3), "{in_turn:?}");
 
-        let by_lengths = Partitioner::custom(|key, value, count| {
-            (key.unwrap().len() + value.unwrap().len()) as u32 % count
-        });
+        let by_lengths = Partitioner::custom(
+            |uringlog::Routing { key, value, partition_count: count, .. }| {
+                (key.unwrap().len() + value.unwrap().len()) as u32 % count
+            },
+        );
         assert_eq!(chosen(&topic, by_lengths, &keyed), [2, 0, 0, 1, 0, 0]);
 
         let large = Record::new(&[0; 1000]);

@@ -108,15 +108,16 @@ pub async fn save(
     scan_from: Option<u64>,
     sequences: &Sequences,
 ) -> uringlog::Result<()> {
+    let config =
+        TopicConfig::default().cleanup_policy(CleanupPolicy::Compact).segment_bytes(SEGMENT_BYTES);
     let topic = match engine.topic(STATE_TOPIC) {
         Ok(topic) => topic,
-        Err(_) => {
-            let config = TopicConfig::default()
-                .cleanup_policy(CleanupPolicy::Compact)
-                .segment_bytes(SEGMENT_BYTES);
-            engine.topic_or_create(STATE_TOPIC, config).await?
-        }
+        Err(_) => engine.topic_or_create(STATE_TOPIC, config.clone()).await?,
     };
+    // With its settings file lost, it would grow for ever.
+    if topic.config() != config {
+        topic.reconfigure(config).await?;
+    }
     let value =
         (scan_from.is_some() || !sequences.0.is_empty()).then(|| encode(scan_from, sequences));
     let key = encode_key(key);
@@ -140,6 +141,8 @@ mod tests {
             \0\0\0\0\0\0\0\x02\0\x03\0\0\0\x09\0\0\0\0\0\0\0\x07\0\x01\
             \0\0\0\x04\0\0\0\x05\0\0\0\0\0\0\0\x06";
         assert_eq!(encode(Some(11), &sequences), bytes);
+        assert_eq!(encode_key(&("t".into(), 1)), b"\0\0\0\x01t");
+        assert_eq!(decode_key(b"\0\0\0\x01t"), Some(("t".into(), 1)));
         assert_eq!(decode(bytes), Some(Checkpoint { scan_from: Some(11), sequences }));
         assert!((11..bytes.len()).all(|len| decode(&bytes[..len]).is_none()));
         assert_eq!(decode(&[b"\0\x02", &bytes[2..]].concat()), None);

@@ -12,6 +12,14 @@ pub const REMEMBERED_BATCHES: usize = 5;
 /// any that have stored nothing.
 pub const MOST_PRODUCERS: usize = 2000;
 
+// Where Kafka's batch header has these.
+const BASE_OFFSET: usize = 0;
+const MAGIC: usize = 16;
+const LAST_OFFSET_DELTA: usize = 23;
+const PRODUCER_ID: usize = 43;
+const PRODUCER_EPOCH: usize = 51;
+const BASE_SEQUENCE: usize = 53;
+
 /// Who wrote a batch, and its place in what they wrote.
 #[derive(Clone, Copy, Debug)]
 pub struct Stamp {
@@ -58,16 +66,16 @@ impl Stamp {
     /// From the header of a batch in message format 2, if it has a producer.
     pub fn of(batch: &[u8]) -> Option<Self> {
         let stamp = Self {
-            id: i64::from_be_bytes(field(batch, 43)?),
-            epoch: i16::from_be_bytes(field(batch, 51)?),
-            first: i32::from_be_bytes(field(batch, 53)?),
-            count: i32::from_be_bytes(field(batch, 23)?).wrapping_add(1),
+            id: i64::from_be_bytes(field(batch, PRODUCER_ID)?),
+            epoch: i16::from_be_bytes(field(batch, PRODUCER_EPOCH)?),
+            first: i32::from_be_bytes(field(batch, BASE_SEQUENCE)?),
+            count: i32::from_be_bytes(field(batch, LAST_OFFSET_DELTA)?).wrapping_add(1),
         };
-        (batch[16] == 2 && stamp.id >= 0).then_some(stamp)
+        (batch[MAGIC] == 2 && stamp.id >= 0).then_some(stamp)
     }
 
     pub fn base_offset(batch: &[u8]) -> Option<u64> {
-        field(batch, 0).map(u64::from_be_bytes)
+        field(batch, BASE_OFFSET).map(u64::from_be_bytes)
     }
 }
 

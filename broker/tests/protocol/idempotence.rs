@@ -174,6 +174,20 @@ fn a_producer_goes_on_after_a_crash_though_its_last_batch_was_deleted_unseen() {
 }
 
 #[test]
+fn the_state_topic_gets_its_settings_back_if_it_loses_them() {
+    let rig = Rig::new();
+    rig.client().produce(numbered(0)).unwrap();
+    std::fs::remove_file(rig.dir.path().join("__uringlog_producers.topic")).unwrap();
+    let rig = rig.restart();
+    assert_eq!(
+        (rig.client().produce(numbered(0)), rig.client().produce(numbered(1))),
+        (Ok(0), Ok(1))
+    );
+    let config = rig.engine.topic("__uringlog_producers").unwrap().config();
+    assert_eq!(config.get("cleanup.policy").unwrap(), "compact");
+}
+
+#[test]
 fn state_from_a_newer_release_stops_the_start() {
     let dir = scratch_dir();
     let engine = open(dir.path());

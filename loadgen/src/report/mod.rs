@@ -86,9 +86,10 @@ impl Report {
         };
         self.clients = clients.to_vec();
         let of_clients = clients.iter().flat_map(|client| &client.fallbacks);
-        for fallback in engine.fallbacks.iter().chain(of_clients) {
-            if !self.fallbacks.contains(fallback) {
-                self.fallbacks.push(fallback.clone());
+        for fallback in engine.fallbacks.iter().map(ToString::to_string).chain(of_clients.cloned())
+        {
+            if !self.fallbacks.contains(&fallback) {
+                self.fallbacks.push(fallback);
             }
         }
         self.recovery.extend(engine.recovery.iter().map(ToString::to_string));

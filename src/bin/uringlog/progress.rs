@@ -33,6 +33,6 @@ pub fn meter(unit: &str, total: Option<u64>, is_wanted: bool) -> ProgressBar {
 }
 
 /// Whether results go to a file, and so cannot end up on the terminal through a pipe.
-pub fn has_the_terminal() -> bool {
+pub fn stdout_is_file() -> bool {
     rustix::fs::fstat(io::stdout()).is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_file())
 }

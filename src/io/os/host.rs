@@ -48,7 +48,9 @@ impl Host for OsHost {
 
     fn map(&self, file: &File, len: usize) -> io::Result<Bytes> {
         // SAFETY: the mapping is read-only and covers bytes that the engine never changes or cuts
-        // off; it replaces such files by rename. `Mapping` documents changes from outside.
+        // off; index files are replaced by rename, a truncation copies a segment that may be
+        // mapped, and a read-only engine, whose files another process writes, maps nothing.
+        // `Mapping` documents changes from outside.
         let mapping = unsafe { MmapOptions::new().len(len).map(&descriptor(file)?) }?;
         Ok(Bytes::from_owner(mapping))
     }

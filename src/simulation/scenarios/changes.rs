@@ -11,7 +11,7 @@ use crate::format::names::SegmentFile;
 use crate::io::Op;
 use crate::io::sim::Fault;
 use crate::simulation::world::DATA_DIR;
-use crate::{AckLevel, ConsumerConfig, Error, Mapping, Partition, Seek};
+use crate::{AckLevel, ConsumerConfig, Error, Mapping, Partition};
 
 fn commit_at(partition: &crate::Partition, offset: u64) -> crate::Commit {
     crate::Commit::new(partition.topic().name(), partition.index(), offset)

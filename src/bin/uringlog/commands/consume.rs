@@ -95,7 +95,7 @@ fn consume(
     let meter = progress::meter(
         "records",
         (!args.follow).then_some(total.min(records_left)),
-        progress::has_the_terminal(),
+        progress::stdout_is_file(),
     );
     let (printer, last_commit) = (Printer::new(&args.format), Instant::now());
     let mut run =

@@ -7,7 +7,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
 use rustix::process::{Resource, getrlimit};
-use uringlog::{Backend, Engine, Record, TopicConfig, Wait, WriteMode};
+use uringlog::{Backend, Engine, Fallback, Record, TopicConfig, Wait, WriteMode};
 
 use crate::cli::StoreArgs;
 use crate::failure::is_wrong_call;
@@ -101,8 +101,8 @@ fn try_engine(store: &StoreArgs, dir: &Path) -> Result<[Check; 3]> {
     }
     let (report, latency) = (engine.report().clone(), engine.stats().append_latency);
     engine.close().wait()?;
-    let why = |word| {
-        report.fallbacks.iter().find(|it| it.contains(word)).map_or("not asked for", String::as_str)
+    let why = |is_about: fn(&&Fallback) -> bool| {
+        report.fallbacks.iter().find(is_about).map_or("not asked for".into(), Fallback::to_string)
     };
     let [median, p99] = [50.0, 99.0].map(|percent| latency.percentile(percent));
     let timing =
@@ -113,13 +113,13 @@ fn try_engine(store: &StoreArgs, dir: &Path) -> Result<[Check; 3]> {
             report.backend != Backend::Uring,
             "io_uring",
             format!("the back end is {}, on Linux {release}", report.backend),
-            why("io_uring"),
+            &why(|it| matches!(it, Fallback::Backend { .. })),
         ),
         warn_if(
             report.write_mode != WriteMode::Direct,
             "direct I/O",
             format!("writes are {}", report.write_mode),
-            why("direct"),
+            &why(|it| matches!(it, Fallback::WriteMode { .. })),
         ),
         warn_if(median > SLOW_SYNC, "sync latency", timing, "keep many appends in flight"),
     ])

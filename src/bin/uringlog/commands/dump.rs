@@ -36,21 +36,24 @@ fn write_record(out: &mut impl Write, record: &RecordRef<'_>) -> io::Result<()> 
 pub fn run(path: &Path, batches_only: bool) -> Result<()> {
     let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
     let (mut out, mut is_damaged) = (BufWriter::new(io::stdout().lock()), false);
-    for item in uringlog::dump(path, file).map_err(wrong_call)? {
-        match item {
-            Ok(item) => {
-                writeln!(out, "{item}")?;
-                let mut records =
-                    item.batch().filter(|_| !batches_only).into_iter().flat_map(|it| it.records());
-                records.try_for_each(|record| write_record(&mut out, &record))?;
-            }
-            Err(error) => {
-                out.flush()?;
-                note(format_args!("error: {error}"));
-                is_damaged = true;
-            }
+    let mut items = uringlog::unstable_dump::dump(path, file).map_err(wrong_call)?;
+    let said = items.try_for_each(|item| match item {
+        Ok(item) => {
+            writeln!(out, "{item}")?;
+            let batch = item.batch().filter(|_| !batches_only);
+            batch
+                .iter()
+                .flat_map(|it| it.records())
+                .try_for_each(|record| write_record(&mut out, &record))
         }
-    }
-    out.flush()?;
-    if is_damaged { Err(Quiet.into()) } else { Ok(()) }
+        Err(error) => {
+            let flushed = out.flush();
+            note(format_args!("error: {error}"));
+            is_damaged = true;
+            flushed
+        }
+    });
+    let said = said.and_then(|()| out.flush());
+    // A closed pipe must not hide damage from the exit code.
+    if is_damaged { Err(Quiet.into()) } else { Ok(said?) }
 }

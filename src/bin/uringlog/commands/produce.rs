@@ -124,8 +124,7 @@ impl Feed<'_> {
             (Format::Lines, Encoding::Base64) => 2,
             (Format::Lines, Encoding::Utf8) => 1,
         };
-        let is_alone =
-            !input.is_typed && (!self.args.print_offsets || progress::has_the_terminal());
+        let is_alone = !input.is_typed && (!self.args.print_offsets || progress::stdout_is_file());
         let meter = progress::meter("bytes", input.len, is_alone);
         let mut blocks =
             lines::read_blocks(input.bytes, spread * self.batcher.largest_record + 4096);

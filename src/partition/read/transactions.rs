@@ -1,0 +1,81 @@
+//! Finds out how Kafka's transactions ended, by reading on to their markers.
+//!
+//! Kafka's `.txnindex` files would be quicker, but they can be missing or stale.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::scan::Scan;
+use crate::error::Result;
+use crate::format::batch::{self, BatchHeader};
+use crate::partition::{Log, StoredBatch};
+
+/// Which records of Kafka's transactions are read: its `isolation.level`. This engine makes no
+/// transactions, so it matters only in a log that a broker wrote.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Isolation {
+    /// All of them.
+    #[default]
+    Uncommitted,
+    /// Those that were committed. For this reader, the log ends at the first batch it meets of a
+    /// transaction that is still open.
+    Committed,
+}
+
+const MOST_MARKERS: usize = 1 << 16;
+
+#[derive(Default)]
+pub(in crate::partition) struct Transactions {
+    /// A batch that has been read, and waits to be given out or passed over.
+    pub undecided: Option<StoredBatch>,
+    ahead: Option<Scan>,
+    /// By producer and offset: whether each marker commits.
+    markers: BTreeMap<(i64, u64), bool>,
+    /// The end of the batch whose search met more markers than are kept.
+    overflowed_after: Option<u64>,
+}
+
+impl Transactions {
+    /// No marker below this offset decides the undecided batch.
+    pub fn searched_to(&self) -> u64 {
+        self.ahead
+            .as_ref()
+            .filter(|_| self.undecided.is_some())
+            .map_or(0, |ahead| ahead.next_offset)
+    }
+
+    /// Whether the undecided batch was committed, or `None` if its transaction is still open.
+    pub async fn decide(&mut self, log: &Arc<Log>) -> Result<Option<bool>> {
+        let Some(batch) = &self.undecided else { return Ok(None) };
+        let Some(producer) = batch::producer_id(&batch.bytes) else { return Ok(Some(true)) };
+        let after = batch.header.next_offset();
+        if let Some((_, &commits)) =
+            self.markers.range((producer, after)..=(producer, u64::MAX)).next()
+        {
+            return Ok(Some(commits));
+        }
+        if self.overflowed_after.take_if(|earlier| *earlier != after).is_some() {
+            (self.markers, self.ahead) = Default::default();
+        }
+        self.ahead.take_if(|ahead| ahead.next_offset < after);
+        let ahead = self.ahead.get_or_insert_with(|| Scan::new(log, after));
+        while let Some(marker) = ahead.next_of(log.end_offset(), BatchHeader::is_control).await? {
+            let commits = batch::commits_transaction(&marker.header, &marker.bytes);
+            let Some((id, commits)) = batch::producer_id(&marker.bytes).zip(commits) else {
+                continue;
+            };
+            if self.overflowed_after.is_none() && self.markers.len() >= MOST_MARKERS {
+                self.markers.retain(|&(_, offset), _| offset >= after);
+                self.overflowed_after = (self.markers.len() > MOST_MARKERS / 2).then_some(after);
+            }
+            if self.overflowed_after.is_none() || id == producer {
+                self.markers.insert((id, marker.header.base_offset), commits);
+            }
+            if id == producer {
+                return Ok(Some(commits));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,105 @@
+//! A partition's durable mark: how far the log is known to have been synced, and where it starts.
+//!
+//! It trails the syncs and never leads them. Recovery cuts a bad batch above it as a torn write,
+//! and reports one below it as damage.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use crate::error::{Error, Result};
+use crate::format::checkpoint::{Mark, Unreadable};
+use crate::format::extent::LogPoint;
+use crate::format::names::MARK_FILE;
+use crate::io::{Disk, OpenMode, if_found};
+use crate::sync::unpoisoned;
+
+pub(in crate::partition) struct MarkFile {
+    dir: Arc<Path>,
+    /// With whether the file holds it. If not, it is only what the first write starts from.
+    mark: Mutex<(Mark, bool)>,
+    writing: futures_util::lock::Mutex<()>,
+}
+
+/// What a partition's mark file holds.
+#[derive(Clone, Copy)]
+pub(in crate::partition) enum StoredMark {
+    Absent,
+    Damaged,
+    /// A crash came between the two writes of a new start offset, so it may be only in the cache.
+    Doubtful(Mark),
+    Sound(Mark),
+}
+
+impl StoredMark {
+    pub async fn read(disk: &Disk, dir: &Path) -> Result<Self> {
+        let path = dir.join(MARK_FILE);
+        let Some(bytes) = disk.read_file(&path, Mark::FILE_LEN).await? else {
+            return Ok(Self::Absent);
+        };
+        match Mark::decode_file(&bytes) {
+            Ok(mark) if Mark::is_half_amended(&bytes) => Ok(Self::Doubtful(mark)),
+            Ok(mark) => Ok(Self::Sound(mark)),
+            Err(Unreadable::NewerVersion(version)) => Err(Error::newer_format(path, version)),
+            Err(Unreadable::Damaged) => Ok(Self::Damaged),
+        }
+    }
+
+    pub fn get(self) -> Option<Mark> {
+        if let Self::Doubtful(mark) | Self::Sound(mark) = self { Some(mark) } else { None }
+    }
+}
+
+impl MarkFile {
+    pub fn new(dir: &Arc<Path>, mark: Mark, is_stored: bool) -> Self {
+        Self { dir: Arc::clone(dir), mark: Mutex::new((mark, is_stored)), writing: ().into() }
+    }
+
+    pub fn get(&self) -> Mark {
+        unpoisoned(self.mark.lock()).0
+    }
+
+    pub fn is_stored(&self) -> bool {
+        unpoisoned(self.mark.lock()).1
+    }
+
+    pub async fn advance(
+        &self,
+        disk: &Disk,
+        durable: LogPoint,
+        segment_created: i64,
+    ) -> Result<()> {
+        let _writing = self.writing.lock().await;
+        let old = self.get();
+        if self.is_stored() && old.durable == durable {
+            return Ok(());
+        }
+        self.write(disk, Mark { durable, segment_created, ..old }).await
+    }
+
+    /// For a change that must not be undone if one slot is lost, so it is written to both.
+    pub async fn amend(&self, disk: &Disk, change: impl FnOnce(&mut Mark)) -> Result<()> {
+        let _writing = self.writing.lock().await;
+        let mut mark = self.get();
+        change(&mut mark);
+        self.write(disk, mark).await?;
+        self.write(disk, self.get()).await
+    }
+
+    async fn write(&self, disk: &Disk, mut mark: Mark) -> Result<()> {
+        mark.sequence += 1;
+        let path = self.dir.join(MARK_FILE);
+        let overwrite_slot = async |file| {
+            disk.write_bytes(&file, mark.slot_position() as u64, mark.encode_slot()).await?;
+            disk.sync(&file).await
+        };
+        let mode = OpenMode::Write { direct: false };
+        if !self.is_stored()
+            || if_found(disk.with_file(&path, mode, overwrite_slot).await)?.is_none()
+        {
+            disk.replace_file(&path, mark.encode_file()).await?;
+            disk.sync_dir(&self.dir).await?;
+        }
+        *unpoisoned(self.mark.lock()) = (mark, true);
+        Ok(())
+    }
+}
