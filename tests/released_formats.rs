@@ -1,0 +1,211 @@
+//! Directories written by releases, which every later release must open whole.
+//!
+//! **Never rewrite a fixture.** For a new format version, add one: `URINGLOG_WRITE_FIXTURE=DIR` makes
+//! the last test leave what it writes in `DIR`.
+
+#[path = "support/mod.rs"]
+mod support;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fs};
+
+use support::disk::{base_offsets, copy_tree, fingerprint};
+use support::entry::{EPOCH, Entry, append_each, drain, reader, send_batch};
+use support::site::{Site, close, on_every_setup};
+use uringlog::{
+    CleanupPolicy, Commit, Compression, ConsumerConfig, Engine, Record, Seek, TopicConfig, Wait,
+    verify,
+};
+
+const CODECS: [Compression; 5] = [
+    Compression::None,
+    Compression::Gzip,
+    Compression::Snappy,
+    Compression::Lz4,
+    Compression::Zstd,
+];
+/// The second was copied while its engine was running.
+const STATES: [&str; 2] = ["closed", "killed"];
+
+/// Every setting is given, so that none of them depends on a default.
+const SETTINGS: [(&str, &str); 20] = [
+    ("segment.bytes", "1000"),
+    ("segment.ms", "9000000000000"),
+    ("segment.jitter.ms", "3"),
+    ("segment.index.bytes", "4096"),
+    ("index.interval.bytes", "200"),
+    ("index.interval.ms", "5"),
+    ("max.message.bytes", "900"),
+    ("max.uncompressed.bytes", "70000"),
+    ("flush.messages", "7"),
+    ("flush.ms", "8"),
+    ("retention.ms", "-1"),
+    ("retention.bytes", "1000000"),
+    ("delete.retention.ms", "9000000000000"),
+    ("min.compaction.lag.ms", "0"),
+    ("max.compaction.lag.ms", "9000000000001"),
+    ("message.timestamp.type", "CreateTime"),
+    ("preallocate", "false"),
+    ("compression.type", "producer"),
+    ("cleanup.policy", "delete"),
+    ("min.cleanable.dirty.ratio", "0.25"),
+];
+
+fn version_1() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1")
+}
+
+fn entry(number: u64) -> Entry {
+    Entry {
+        timestamp: EPOCH + number as i64,
+        key: Some(format!("key-{}", number % 7).into()),
+        value: (number % 10 != 9).then(|| format!("value-{number:040}").into()),
+        headers: vec![("n".into(), Some(number.to_string().into())), ("n".into(), None)],
+    }
+}
+
+fn commits() -> [Commit; 2] {
+    let mut noted = Commit::new("orders", 0, 20);
+    noted.metadata = "a note".into();
+    // The second was 40 until its partition was truncated.
+    [noted, Commit::new("orders", 1, 32)]
+}
+
+/// Leaves the engine open.
+fn write(site: &Site) -> Engine {
+    let engine = site.open();
+    let config = SETTINGS
+        .iter()
+        .fold(TopicConfig::default(), |it, (name, value)| it.set(name, value).unwrap());
+    let orders = engine.create_topic("orders", config.clone().partitions(3)).wait().unwrap();
+    let stock =
+        engine.create_topic("stock", config.cleanup_policy(CleanupPolicy::Compact)).wait().unwrap();
+    let [first, second, compacted] =
+        [orders.partition(0), orders.partition(1), stock.partition(0)].map(Result::unwrap);
+    for partition in [&first, &second, &compacted] {
+        for (start, codec) in (0..60).step_by(3).zip(CODECS.iter().cycle()) {
+            let entries = Vec::from_iter((start..start + 3).map(entry));
+            send_batch(&mut partition.producer().compression(*codec), &entries).wait().unwrap();
+        }
+    }
+    let (group, mut commits) = (engine.group("billing").unwrap(), commits());
+    commits[1].offset = 40;
+    group.commit(&commits).wait().unwrap();
+    let gone = engine.group("gone").unwrap();
+    gone.commit(&commits).wait().and_then(|()| gone.delete().wait()).unwrap();
+
+    first.truncate_before(16).wait().unwrap();
+    second.truncate_from(32).wait().unwrap();
+    compacted.maintain().wait().unwrap();
+    append_each(&compacted, &[entry(60), entry(61)]);
+    engine
+}
+
+#[track_caller]
+fn assert_whole(engine: &Engine) {
+    assert_eq!(
+        Vec::from_iter(engine.topics().iter().map(|it| it.name().to_owned())),
+        ["orders", "stock"]
+    );
+    for (topic, index, offsets, held) in [
+        ("orders", 0, 16..60, 16..60),
+        ("orders", 1, 0..32, 0..32),
+        ("orders", 2, 0..0, 0..0),
+        ("stock", 0, 0..62, 53..62),
+    ] {
+        let partition = engine.topic(topic).unwrap().partition(index).unwrap();
+        assert_eq!(partition.offsets().unwrap(), offsets);
+        assert_eq!(
+            drain(&mut reader(&partition, Seek::Earliest)),
+            Vec::from_iter(held.clone().map(|it| (it, entry(it))))
+        );
+        for offset in held {
+            assert_eq!(
+                partition.fetch(offset).wait().unwrap().unwrap().timestamp(),
+                entry(offset).timestamp
+            );
+            let reader = reader(&partition, Seek::Timestamp(entry(offset).timestamp));
+            assert_eq!(reader.position(), offset);
+        }
+    }
+    for (topic, partitions, policy) in [("orders", 3, "delete"), ("stock", 1, "compact")] {
+        let topic = engine.topic(topic).unwrap();
+        assert_eq!(topic.partition_count(), partitions);
+        for (name, value) in SETTINGS {
+            assert_eq!(
+                topic.config().get(name).unwrap(),
+                if name == "cleanup.policy" { policy } else { value }
+            );
+        }
+    }
+    let groups = engine.groups().wait().unwrap();
+    assert_eq!(Vec::from_iter(groups.iter().map(|it| it.name())), ["billing"]);
+    assert_eq!(groups[0].committed().wait().unwrap(), commits());
+}
+
+/// Reads `original` in place, and then goes on with a copy of it.
+fn check(site: &Site, original: &Path) {
+    let before = fingerprint(original);
+    assert_whole(&Engine::open_read_only(original, site.config()).unwrap());
+    assert_eq!(fingerprint(original), before);
+    assert!(base_offsets(&original.join("orders-0")).len() >= 3);
+
+    copy_tree(original, &site.dir);
+    let engine = site.open_with(site.config().retention_check_interval(Duration::from_millis(1)));
+    if original.ends_with("closed") {
+        assert!(engine.report().recovery.is_empty(), "{:?}", engine.report().recovery);
+    }
+    assert_whole(&engine);
+    let orders = engine.topic("orders").unwrap();
+    let appended = orders
+        .partitions()
+        .into_iter()
+        .map(|it| it.append(Record::new("new")).wait().unwrap().offset);
+    assert_eq!(Vec::from_iter(appended), [60, 32, 0]);
+    let mut consumer =
+        engine.consumer(&["orders"], ConsumerConfig::default().group("billing")).wait().unwrap();
+    assert_eq!(
+        Vec::from_iter(consumer.lag().wait().unwrap().iter().map(|it| it.offset)),
+        [20, 32, 0]
+    );
+    let stock = engine.topic("stock").unwrap().partition(0).unwrap();
+    stock.maintain().wait().unwrap();
+    assert_eq!(
+        drain(&mut reader(&stock, Seek::Earliest)),
+        Vec::from_iter((55..62).map(|it| (it, entry(it))))
+    );
+    close(&engine);
+    let inspection = verify(&site.dir, site.config()).unwrap();
+    assert!(inspection.findings.is_empty(), "{inspection:?}");
+}
+
+#[test]
+fn format_1_opens_whole_and_goes_on() {
+    on_every_setup(|site| {
+        STATES.iter().for_each(|state| check(&site.beside(state), &version_1().join(state)))
+    });
+}
+
+#[test]
+fn the_format_1_fixture_is_the_one_that_was_released() {
+    let listing = fingerprint(&version_1()).into_iter().map(|(path, contents)| {
+        format!("{} {contents:?}\n", path.strip_prefix(version_1()).unwrap().display())
+    });
+    assert_eq!(crc32c::crc32c(String::from_iter(listing).as_bytes()), 1023780837);
+}
+
+#[test]
+fn what_this_release_writes_passes_the_same_check() {
+    on_every_setup(|site| {
+        let written = site.beside("closed");
+        let engine = write(&written);
+        // The first set-up to get here makes it, and none replaces one.
+        let fixture = env::var_os("URINGLOG_WRITE_FIXTURE").map(PathBuf::from);
+        let fixture = fixture.filter(|dir| fs::create_dir(dir).is_ok());
+        fixture.iter().for_each(|dir| copy_tree(&written.dir, &dir.join("killed")));
+        close(&engine);
+        fixture.iter().for_each(|dir| copy_tree(&written.dir, &dir.join("closed")));
+        check(site, &written.dir);
+    });
+}
