@@ -36,6 +36,11 @@ pub(crate) struct Log {
     /// Rises just before the snapshot of that edition is stored. So while it stays the same, all
     /// that a reader sees belongs together.
     edition: AtomicU64,
+    /// Copies of the snapshot's, stored after it and in this order, which spare each seek a load.
+    start_offset: AtomicU64,
+    settled_edition: AtomicU64,
+    /// Likewise, of the settings'.
+    index_interval_bytes: AtomicU64,
     pub(super) mark: MarkFile,
     pub(super) custody: CustodyState,
     /// Present if the engine is read-only.
@@ -86,6 +91,9 @@ impl Log {
             mark: MarkFile::new(&dir, mark, recovered.mark_is_stored),
             custody: CustodyState::new(recovered.leftovers.clone()),
             follower: resources.options.is_read_only.then(Box::default),
+            start_offset: segments.start_offset.into(),
+            settled_edition: segments.edition.into(),
+            index_interval_bytes: settings.index_interval_bytes.into(),
             dir,
             settings: ArcSwap::from_pointee(settings),
             resources,
@@ -121,7 +129,19 @@ impl Log {
 
     pub(super) fn set_settings(&self, settings: LogSettings) {
         self.intake.set_limits(&settings);
+        self.index_interval_bytes.store(settings.index_interval_bytes, Ordering::Relaxed);
         self.settings.store(Arc::new(settings));
+    }
+
+    #[inline]
+    pub(super) fn index_interval_bytes(&self) -> u64 {
+        self.index_interval_bytes.load(Ordering::Relaxed)
+    }
+
+    /// An edition, and the start offset in it or in a later one.
+    #[inline]
+    pub(super) fn edition_and_start(&self) -> (u64, u64) {
+        (self.settled_edition.load(Ordering::SeqCst), self.start_offset.load(Ordering::SeqCst))
     }
 
     #[inline]
@@ -243,7 +263,10 @@ impl Log {
         let mut draft = self.segments.load().draft();
         draft.edition = self.edition.fetch_add(1, Ordering::SeqCst) + 1;
         let outcome = change(&mut draft);
+        let (start_offset, edition) = (draft.start_offset, draft.edition);
         self.segments.store(Arc::new(draft));
+        self.start_offset.store(start_offset, Ordering::SeqCst);
+        self.settled_edition.store(edition, Ordering::SeqCst);
         drop(replacing);
         self.end.wake_all();
         outcome

@@ -62,10 +62,7 @@ impl Cursor {
     #[inline]
     pub fn at(log: &Arc<Log>, choose: impl FnOnce(u64, u64) -> u64) -> Result<Self> {
         log.check_readable()?;
-        let (start, edition) = {
-            let segments = log.segments.load();
-            (segments.start_offset, segments.edition)
-        };
+        let (edition, start) = log.edition_and_start();
         let end = log.end.get().max(start);
         let offset = choose(start, end);
         if offset < start || offset > end {

@@ -87,7 +87,7 @@ impl Place {
         let span = above.position - below.position;
 
         // Batches this large each have an entry.
-        let is_large = |len: u64| len > 2 * log.settings().index_interval_bytes;
+        let is_large = |len: u64| len > 2 * log.index_interval_bytes();
         if is_large(span) && is_large(until - above.position) {
             let place = Self::read(Some(above), until, opened, log).await?;
             let holds_offset = |batch: BatchHeader| {

@@ -69,11 +69,11 @@ impl Scan {
         if segments.around(start).0.is_some()
             && let Some(segment) = segments.first_reaching(timestamp, log).await?
         {
-            let candidate =
-                segment.open(log).await?.search(|index| index.first_candidate(timestamp));
+            let opened = segment.open(log).await?;
+            let candidate = opened.search(|index| index.first_candidate(timestamp));
             self.next_offset = candidate.clamp(start, end);
-            if self.next_offset < end {
-                self.place = Some(self.locate(Aim::NextEntry).await?);
+            if self.next_offset < end.min(opened.extent().end.offset) {
+                self.place = Some(self.locate_in(&opened, Aim::NextEntry).await?);
             }
         }
         while let Some(header) = self.peek(end).await? {
@@ -283,7 +283,12 @@ impl Scan {
             Some(opened) => opened,
             None => Box::pin(self.open_segment(self.next_offset)).await?.0,
         };
-        let place = Place::near(self.next_offset, aim, &opened, &self.log).await?;
+        self.locate_in(&opened, aim).await
+    }
+
+    #[inline]
+    async fn locate_in(&self, opened: &Opened, aim: Aim) -> Result<Place> {
+        let place = Place::near(self.next_offset, aim, opened, &self.log).await?;
         self.look_back().await.map(|()| place)
     }
 
