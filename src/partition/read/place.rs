@@ -45,6 +45,15 @@ impl Expected {
         let (Self::From(offset) | Self::EndingOn(offset)) = self;
         offset
     }
+
+    /// Whether `batch` is the one expected, with no gap before it.
+    #[inline]
+    pub fn is_exactly(self, batch: &BatchHeader) -> bool {
+        match self {
+            Self::From(offset) => batch.base_offset == offset,
+            Self::EndingOn(offset) => batch.last_offset == offset,
+        }
+    }
 }
 
 /// What a seek wants its first read to hold.

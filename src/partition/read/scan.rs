@@ -76,7 +76,12 @@ impl Scan {
                 self.place = Some(self.locate_in(&opened, Aim::NextEntry).await?);
             }
         }
-        while let Some(header) = self.peek(end).await? {
+        loop {
+            let peeked = match self.peek_in_window(end) {
+                None => self.peek(end).await?,
+                read_already => read_already,
+            };
+            let Some(header) = peeked else { break };
             if header.max_timestamp >= timestamp
                 && let Some(mut batch) = self.decode(header)?
                 && let Some(offset) = first_at_or_after(&batch, timestamp)
@@ -98,6 +103,20 @@ impl Scan {
             return Ok(Some(batch));
         }
         let end = self.log.end.get();
+        // `peek` would do this too, but a seek that avoids its nested futures is a fifth faster.
+        if self.place.is_none() && !self.checks_every_batch && self.next_offset < end {
+            match self.locate(Aim::Batch).await {
+                Ok(place) => self.place = Some(place),
+                Err(error) => self.start_over_carefully(error)?,
+            }
+            if form == Form::Records
+                && let Some(header) = self.skip_in_window(end)
+                && let Some(batch) = self.take_if_plain(header)
+            {
+                self.log.note_batch_width(header.record_count.into());
+                return Ok(Some(batch));
+            }
+        }
         while let Some(header) = self.peek(end).await? {
             let batch = match form {
                 Form::Records => self.decode(header)?,
@@ -115,35 +134,72 @@ impl Scan {
     /// starts at the cursor. A replay of small batches spends most of its time here.
     #[inline]
     pub fn next_in_window(&mut self) -> Option<StoredBatch> {
-        let place = self.place.as_mut().filter(|_| self.found.is_none())?;
+        let place = self.place.as_ref().filter(|_| self.found.is_none())?;
         let header = BatchHeader::parse(&place.window).ok()?;
         let is_next = header.base_offset == self.next_offset
             && matches!(place.expected, Expected::From(offset) if offset == self.next_offset)
             && self.next_offset < self.log.end.get();
+        if is_next { self.take_if_plain(header) } else { None }
+    }
+
+    /// Checks and takes the batch at the front of the window, which holds `next_offset`.
+    #[inline(always)]
+    fn take_if_plain(&mut self, header: BatchHeader) -> Option<StoredBatch> {
         let is_plain = header.is_full() && !header.is_transactional() && !header.is_compressed();
-        if !(is_next && is_plain) {
-            return None;
-        }
+        let place = self.place.as_mut().filter(|_| is_plain)?;
         header.verify(&place.window).and_then(|()| header.check_records(&place.window)).ok()?;
-        self.next_offset = header.next_offset();
+        let from_offset = std::mem::replace(&mut self.next_offset, header.next_offset());
         place.position += header.len as u64;
         place.expected = Expected::From(self.next_offset);
         let bytes = place.window.split_to(header.len);
-        Some(StoredBatch { header, bytes, compressed: None, from_offset: header.base_offset })
+        Some(StoredBatch { header, bytes, compressed: None, from_offset })
+    }
+
+    /// The usual case of `peek`, with no wait, gap or old format. The checksum is left to the caller.
+    #[inline(always)]
+    fn skip_in_window(&mut self, end: u64) -> Option<BatchHeader> {
+        loop {
+            let place = self.place.as_ref().filter(|_| self.next_offset < end)?;
+            let header = BatchHeader::parse(&place.window).ok()?;
+            if !place.expected.is_exactly(&header) || header.len > place.window.len() {
+                return None;
+            }
+            if header.last_offset >= self.next_offset {
+                return (header.base_offset <= self.next_offset).then_some(header);
+            }
+            if !self.is_vouched_for(&header) {
+                return None;
+            }
+            self.step_over(&header);
+        }
+    }
+
+    /// What `peek` would give, if that is the usual case.
+    #[inline(always)]
+    fn peek_in_window(&mut self, end: u64) -> Option<BatchHeader> {
+        let header = self.skip_in_window(end)?;
+        header.verify(&self.place.as_ref()?.window).ok().map(|()| header)
     }
 
     /// Brings the first batch that reaches `next_offset` to the front of the window.
     async fn peek(&mut self, end: u64) -> Result<Option<BatchHeader>> {
         loop {
             match self.scan(end).await {
-                Err(Error::Corrupt { .. } | Error::MissingOffsets { .. })
-                    if !self.checks_every_batch =>
-                {
-                    (self.checks_every_batch, self.place) = (true, None);
-                }
+                Err(error) => self.start_over_carefully(error)?,
                 settled => return settled,
             }
         }
+    }
+
+    /// Fails with `error`, unless checking every batch may get around it.
+    #[cold]
+    fn start_over_carefully(&mut self, error: Error) -> Result<()> {
+        let is_damage = matches!(error, Error::Corrupt { .. } | Error::MissingOffsets { .. });
+        if !is_damage || self.checks_every_batch {
+            return Err(error);
+        }
+        (self.checks_every_batch, self.place) = (true, None);
+        Ok(())
     }
 
     async fn scan(&mut self, end: u64) -> Result<Option<BatchHeader>> {
@@ -171,28 +227,29 @@ impl Scan {
         Ok(None)
     }
 
-    /// A batch before the wanted one is checksummed only where a gap may follow it. Elsewhere the
-    /// next one's offset vouches for it.
     #[inline]
     fn check(&self, place: &Place, header: BatchHeader) -> Result<BatchHeader, Flaw> {
-        let fits = match place.expected {
-            Expected::From(offset) if offset == header.base_offset => true,
-            Expected::From(offset) => {
-                self.log.gaps().allows(offset, header.base_offset)
-                    && header.next_offset() <= place.gap_limit
-            }
-            Expected::EndingOn(offset) => header.last_offset == offset,
+        let follows_gap = || {
+            matches!(place.expected, Expected::From(offset)
+                if self.log.gaps().allows(offset, header.base_offset)
+                    && header.next_offset() <= place.gap_limit)
         };
-        if !fits {
+        if !place.expected.is_exactly(&header) && !follows_gap() {
             return Err(Flaw::WrongOffset);
         }
-        let is_vouched_for = !self.checks_every_batch
-            && header.last_offset < self.next_offset
-            && header.base_offset >= self.log.gaps().gapless_from;
-        if !is_vouched_for && header.len <= place.window.len() {
+        if !self.is_vouched_for(&header) && header.len <= place.window.len() {
             header.verify(&place.window)?;
         }
         Ok(header)
+    }
+
+    /// A batch before the wanted one is checksummed only where a gap may follow it. Elsewhere the
+    /// next one's offset vouches for it.
+    #[inline]
+    fn is_vouched_for(&self, header: &BatchHeader) -> bool {
+        !self.checks_every_batch
+            && header.last_offset < self.next_offset
+            && header.base_offset >= self.log.gaps().gapless_from
     }
 
     /// The batch that `peek` found, unless it has nothing for an application.
