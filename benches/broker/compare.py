@@ -29,11 +29,11 @@ def positive(text: str) -> int:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="benches/broker/run", description=__doc__)
     for name, default, meaning in [
-        ("--records", 100_000, "records written at full speed, and read"),
+        ("--records", 400_000, "records written at full speed, and read"),
         ("--record-size", 1000, "bytes in each"),
         ("--partitions", 4, "partitions of each topic"),
         ("--rate", 2000, "the fixed rate, in records a second"),
-        ("--seconds", 4, "time spent at the fixed rate"),
+        ("--seconds", 10, "time spent at the fixed rate"),
         ("--rounds", 3, "counted rounds, after one that warms up"),
     ]:
         text = f"{meaning} (default: {default})"
