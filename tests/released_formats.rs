@@ -152,7 +152,8 @@ fn check(site: &Site, original: &Path) {
     assert!(base_offsets(&original.join("orders-0")).len() >= 3);
 
     copy_tree(original, &site.dir);
-    let engine = site.open_with(site.config().retention_check_interval(Duration::from_millis(1)));
+    let config = site.config().background_maintenance(true);
+    let engine = site.open_with(config.retention_check_interval(Duration::from_millis(1)));
     if original.ends_with("closed") {
         assert!(engine.report().recovery.is_empty(), "{:?}", engine.report().recovery);
     }

@@ -89,6 +89,7 @@ fn any_engine() -> impl Strategy<Value = EngineConfig> {
                 .write_mode(write_mode)
                 .shards(shards)
                 .pin(false)
+                .background_maintenance(false)
                 .mapping(mapping)
                 .merge_bytes(merge_bytes)
                 .quiet_after(quiet_after)

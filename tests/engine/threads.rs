@@ -111,8 +111,9 @@ fn an_idle_engine_with_a_waiting_reader_never_wakes() {
     on_every_setup_in_own_process(|site| {
         let not_ours = threads();
         let config = site.config().shards(2).spin(Duration::from_micros(50));
-        let config = config.quiet_after(Duration::from_millis(50));
-        let (_engine, partition) = site.open_log_with(config, TopicConfig::default());
+        let config = config.quiet_after(Duration::from_millis(50)).background_maintenance(true);
+        let (_engine, partition) =
+            site.open_log_with(config, TopicConfig::default().retention(None));
         append_each(&partition, &numbered(0..10));
         let mut reader = reader(&partition, Seek::Latest);
         let mut waiting = pin!(reader.next_or_wait());

@@ -26,7 +26,8 @@ fn memory() -> u64 {
 
 fn write_and_go_quiet(engine: &Engine) {
     let mut acks = Vec::new();
-    for partition in topic(engine, TopicConfig::default().partitions(PARTITIONS)).partitions() {
+    let config = TopicConfig::default().partitions(PARTITIONS).retention(None);
+    for partition in topic(engine, config).partitions() {
         let mut producer = partition.producer();
         let entries = (0..RECORDS_EACH).map(|number| Entry::numbered(number).sized(VALUE_BYTES));
         acks.extend(entries.map(|entry| send(&mut producer, &entry)));
@@ -54,7 +55,9 @@ fn measure(site: &Site) {
         write_and_go_quiet(&engine);
     }
     let growth = memory() - before;
-    assert_eq!(engine.topics()[0].partition_count(), PARTITIONS);
+    let partitions = engine.topics()[0].partitions();
+    let held = Vec::from_iter(partitions.iter().map(|it| it.offsets().unwrap()));
+    assert_eq!(held, vec![0..RECORDS_EACH; PARTITIONS as usize]);
     tell_parent(&(growth / u64::from(PARTITIONS)).to_string());
     close(&engine);
 }

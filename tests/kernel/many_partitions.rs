@@ -1,6 +1,8 @@
 //! Far more partitions and segments than an ordinary user has descriptors.
 
-use uringlog::{EngineConfig, Partition, Seek, TopicConfig, Wait};
+use std::time::Duration;
+
+use uringlog::{Engine, EngineConfig, Partition, Seek, TopicConfig, Wait};
 
 use crate::rig::limits::confine;
 use crate::rig::setups::{DEFAULT_SETUP, on_each_with_children, open_exactly, run_child};
@@ -18,10 +20,16 @@ fn entry(partition: &Partition, offset: u64) -> Entry {
     Entry::numbered(u64::from(partition.index()) * RECORDS_EACH + offset)
 }
 
+/// Retention passes over every partition meanwhile, however fast the machine is.
+fn open(site: &Site) -> Engine {
+    open_exactly(site, EngineConfig::default().retention_check_interval(Duration::from_secs(1)))
+}
+
 fn write(site: &Site) {
-    let engine = open_exactly(site, EngineConfig::default());
+    let engine = open(site);
     let config = TopicConfig::default()
         .partitions(PARTITIONS)
+        .retention(None)
         .segment_bytes(RECORDS_PER_SEGMENT * Entry::BATCH_BYTES)
         .index_interval_bytes(0);
     let partitions = topic(&engine, config).partitions();
@@ -42,7 +50,7 @@ fn write(site: &Site) {
 }
 
 fn read(site: &Site) {
-    let engine = open_exactly(site, EngineConfig::default());
+    let engine = open(site);
     assert!(engine.report().recovery.is_empty(), "{:?}", engine.report().recovery);
     let partitions = engine.topic(TOPIC).unwrap().partitions();
     let segments: usize = partitions.iter().map(|it| base_offsets(it.path()).len()).sum();

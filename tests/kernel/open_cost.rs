@@ -53,7 +53,7 @@ fn write_and_await_kill(site: &Site) {
     let engine = open(site);
     // The tail is never synced, so the mark cannot pass it.
     let config = TopicConfig::default().segment_bytes(SEGMENT_BYTES).flush_interval(HOUR);
-    let partition = topic(&engine, config).partition(0).unwrap();
+    let partition = topic(&engine, config.retention(None)).partition(0).unwrap();
     write(&partition, AckLevel::Synced, SYNCED_BYTES);
     let marked = engine.stats().bytes;
     wait_for_mark(&partition);

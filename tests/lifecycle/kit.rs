@@ -22,7 +22,7 @@ pub fn compacted() -> TopicConfig {
 /// Background work runs at once.
 pub fn eager(site: &Site) -> EngineConfig {
     let soon = Duration::from_millis(5);
-    site.config().retention_check_interval(soon).cleaner_backoff(soon)
+    site.config().background_maintenance(true).retention_check_interval(soon).cleaner_backoff(soon)
 }
 
 pub fn now() -> i64 {

@@ -5,7 +5,7 @@ use std::slice;
 
 use uringlog::{Ack, Appended, Batch, Header, Partition, Producer, Reader, Record, Seek, Wait};
 
-/// The timestamp of the first [`Entry::numbered`].
+/// The timestamp of the first [`Entry::numbered`]. It is so old that default retention deletes it.
 pub const EPOCH: i64 = 1_700_000_000_000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -27,13 +27,15 @@ pub struct Site {
 }
 
 impl Site {
-    /// Unpinned, or the shards of all concurrent tests would crowd onto one CPU.
+    /// Unpinned, or the shards of all concurrent tests would crowd onto one CPU. Without
+    /// background maintenance, or a slow run would find its records expired or compacted.
     pub fn config(&self) -> EngineConfig {
         EngineConfig::default()
             .backend(self.backend)
             .write_mode(self.write_mode)
             .shards(1)
             .pin(false)
+            .background_maintenance(false)
     }
 
     /// The same set-up over another directory, which goes away with this one.

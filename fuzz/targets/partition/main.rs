@@ -102,7 +102,8 @@ fn create(data: &Path, dir: &Path, files: &Files) {
 
 fn open(data: &Path) -> (Engine, Partition) {
     let config = EngineConfig::default().backend(Backend::Syscall).write_mode(WriteMode::Buffered);
-    let engine = Engine::open(data, config.shards(1).pin(false)).unwrap();
+    let engine =
+        Engine::open(data, config.shards(1).pin(false).background_maintenance(false)).unwrap();
     let partition = engine.topic(TOPIC).unwrap().partition(0).unwrap();
     (engine, partition)
 }
