@@ -22,7 +22,7 @@ const BACKLOG: u64 = 64 << 10;
 const KEYS: u64 = BACKLOG / 2;
 const TARGET: f64 = 2.0;
 
-fn sample(rate: u32, with_upkeep: bool) -> Result<(Histogram<u64>, Stats)> {
+fn sample(rate: u32, with_maintenance: bool) -> Result<(Histogram<u64>, Stats)> {
     let (dir, soon) = (scratch_dir(), Duration::from_millis(200));
     let engine = Engine::open(
         &dir,
@@ -43,12 +43,12 @@ fn sample(rate: u32, with_upkeep: bool) -> Result<(Histogram<u64>, Stats)> {
     events.flush().wait().and(state.flush().wait())?;
     // For the last seals and marks.
     thread::sleep(Duration::from_secs(1));
-    let tended = [
+    let maintained = [
         plain.clone().retention_bytes(Some(16 << 20)),
         plain.clone().cleanup_policy(CleanupPolicy::Compact).min_cleanable_dirty_ratio(0.0),
     ];
-    for (topic, tended) in [&events, &state].into_iter().zip(tended) {
-        topic.reconfigure(if with_upkeep { tended } else { plain.clone() }).wait()?;
+    for (topic, maintained) in [&events, &state].into_iter().zip(maintained) {
+        topic.reconfigure(if with_maintenance { maintained } else { plain.clone() }).wait()?;
     }
 
     let (sent, acks) = mpsc::channel::<(Instant, Ack)>();
@@ -77,32 +77,32 @@ pub fn run() -> Result<bool> {
 fn compare(rate: u32) -> Result<bool> {
     println!("\n{rate} appends a second\n");
     println!(
-        "| Round | Upkeep | p50 µs | p90 µs | p99 µs | p99.9 µs | Segments deleted | Passes finished |"
+        "| Round | Maintenance | p50 µs | p90 µs | p99 µs | p99.9 µs | Segments deleted | Passes finished |"
     );
     println!("|---:|---|---:|---:|---:|---:|---:|---:|");
     let (mut p99s, mut has_worked) = ([Vec::new(), Vec::new()], true);
     for round in 1..=ROUNDS {
-        for with_upkeep in [round % 2 == 0, round % 2 == 1] {
+        for with_maintenance in [round % 2 == 0, round % 2 == 1] {
             let (latencies, Stats { segments_deleted, compactions, maintenance_failures, .. }) =
-                sample(rate, with_upkeep)?;
+                sample(rate, with_maintenance)?;
             let [p50, p90, p99, p999] =
                 [50.0, 90.0, 99.0, 99.9].map(|it| latencies.value_at_percentile(it));
             println!(
-                "| {round} | {with_upkeep} | {p50} | {p90} | {p99} | {p999} | {segments_deleted} | {compactions} |"
+                "| {round} | {with_maintenance} | {p50} | {p90} | {p99} | {p999} | {segments_deleted} | {compactions} |"
             );
-            p99s[usize::from(with_upkeep)].push(p99);
-            has_worked &= (segments_deleted > 0 && compactions > 0) == with_upkeep
+            p99s[usize::from(with_maintenance)].push(p99);
+            has_worked &= (segments_deleted > 0 && compactions > 0) == with_maintenance
                 && maintenance_failures == 0;
         }
     }
     let [without, with] = p99s.map(|mut p99s| *p99s.select_nth_unstable(ROUNDS / 2).1);
     let ratio = with as f64 / without as f64;
     println!(
-        "\nMedian p99: {with} µs with upkeep and {without} µs without, {ratio:.2}× (target ≤ {TARGET}×)"
+        "\nMedian p99: {with} µs with maintenance and {without} µs without, {ratio:.2}× (target ≤ {TARGET}×)"
     );
     if !has_worked {
         println!(
-            "The ratio means nothing: upkeep failed, or did not run just where it should have."
+            "The ratio means nothing: maintenance failed, or did not run just where it should have."
         );
     }
     Ok(has_worked && ratio <= TARGET)

@@ -1,8 +1,8 @@
 //! What retention and compaction cost appends, and whether a long run levels off.
 //!
 //! ```sh
-//! cargo bench --bench upkeep                  # append latency with and without them
-//! cargo bench --bench upkeep -- soak [SECONDS]
+//! cargo bench --bench maintenance                  # append latency with and without them
+//! cargo bench --bench maintenance -- soak [SECONDS]
 //! ```
 
 mod latency;
