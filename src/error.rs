@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
+use crate::units::{FilePosition, Offset};
+
 /// The result of a library call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -172,7 +174,7 @@ pub enum Error {
         next: u64,
     },
 
-    /// The log's tail was dropped under a reader, a commit or an append. Later offsets may now
+    /// The log was truncated under a reader, a commit or an append. Later offsets may now
     /// belong to other records.
     #[error("{path} was truncated at offset {offset}; go on from there or before")]
     #[non_exhaustive]
@@ -362,6 +364,32 @@ impl Error {
 
     pub(crate) fn io(operation: Operation, path: &Path, cause: io::Error) -> Self {
         Self::Io { operation, path: path.to_owned(), cause: Arc::new(cause) }
+    }
+
+    pub(crate) fn corrupt(
+        path: &Path,
+        position: FilePosition,
+        offsets: Range<Offset>,
+        reason: &'static str,
+    ) -> Self {
+        let (position, offsets) = (position.get(), Offset::plain(offsets));
+        Self::Corrupt { path: path.into(), position, offsets, reason }
+    }
+
+    pub(crate) fn missing(dir: &Path, offsets: Range<Offset>) -> Self {
+        Self::MissingOffsets { path: dir.into(), offsets: Offset::plain(offsets) }
+    }
+
+    pub(crate) fn out_of_range(dir: &Path, offset: Offset, valid: Range<Offset>) -> Self {
+        Self::OffsetOutOfRange {
+            path: dir.into(),
+            offset: offset.get(),
+            valid: Offset::plain(valid),
+        }
+    }
+
+    pub(crate) fn truncated(dir: &Path, offset: Offset) -> Self {
+        Self::Truncated { path: dir.into(), offset: offset.get() }
     }
 
     pub(crate) fn invalid_setting(

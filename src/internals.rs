@@ -1,21 +1,27 @@
 //! The internals that the targets in `fuzz/` and `benches/` use. Any release may change them.
 
 pub use crate::format::batch::{BatchHeader, HEADER_LEN, set_checksum};
-pub use crate::format::checkpoint::{Mark, Summary, Truncation};
 pub use crate::format::codec::{compress, plain_form};
 pub use crate::format::extent::{Extent, IndexRule};
 pub use crate::format::index::Indexes;
+pub use crate::format::index_set::IndexSet;
+pub use crate::format::mark::Mark;
 pub use crate::format::names::{
     MARK_FILE, SegmentFile, parse_partition_dir, parse_topic_file, partition_dir, topic_file,
 };
 pub use crate::format::rewrite::retain;
-pub use crate::format::topic_file::{decode as decode_text_file, encode as encode_text_file};
+pub use crate::format::summary::Summary;
+pub use crate::format::text_file::{decode as decode_text_file, encode as encode_text_file};
+pub use crate::format::truncation::Truncation;
+pub use crate::format::version::FormatVersion;
+pub use crate::units::{FilePosition, Offset};
 
 use std::sync::LazyLock;
 
+use crate::error::Result;
+use crate::format::record::Record;
 use crate::io::os::OsHost;
-use crate::partition::Append;
-use crate::{Record, Result};
+use crate::partition::queue::Append;
 
 /// The batch that appending `records` would store.
 pub fn store_records(records: &[Record<'_>], base_offset: u64) -> Result<Vec<u8>> {
@@ -31,7 +37,7 @@ pub fn store_records_in<'a>(
     static HOST: LazyLock<OsHost> = LazyLock::new(OsHost::new);
     let append = Append::records(records, &*HOST)?;
     let batch = &mut buffer[..append.len];
-    append.encode(batch, base_offset);
+    append.encode(batch, Offset(base_offset));
     set_checksum(batch);
     Ok(batch)
 }
@@ -43,7 +49,7 @@ pub fn store_encoded(batch: &[u8], base_offset: u64) -> Result<Vec<u8>> {
 
 fn store(append: &Append<'_>, base_offset: u64) -> Vec<u8> {
     let mut batch = vec![0; append.len];
-    append.encode(&mut batch, base_offset);
+    append.encode(&mut batch, Offset(base_offset));
     set_checksum(&mut batch);
     batch
 }

@@ -75,39 +75,49 @@
 #[cfg(not(target_os = "linux"))]
 compile_error!("uringlog runs only on Linux");
 
-mod engine;
+// Each module uses only those below it in docs/design.md, which tests/layers.rs checks.
+mod api;
+mod config;
 mod error;
 #[cfg_attr(feature = "unstable-internals", allow(missing_docs))]
 mod format;
+mod groups;
 #[cfg(feature = "unstable-internals")]
 #[doc(hidden)]
 pub mod internals;
 mod io;
 mod partition;
+mod runtime;
 mod shard;
 #[cfg(test)]
 mod simulation;
 mod sync;
+mod tools;
+mod topics;
+#[cfg_attr(feature = "unstable-internals", allow(missing_docs))]
+mod units;
 
+pub use api::{
+    Ack, AckLevel, Appended, Commit, Consumer, Delivery, Engine, Group, Lag, Latencies, Partition,
+    Partitioner, Producer, Reader, Routing, Stats, Topic, Wait, repair, verify,
+};
 #[doc(no_inline)]
 pub use bytes::Bytes;
-/// For the `uringlog` command alone. Any release may change it.
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub use engine::dump as unstable_dump;
-pub use engine::{
-    Ack, AckLevel, Appended, Assignor, Batch, Commit, Consumer, ConsumerConfig, Delivery, Engine,
-    EngineConfig, Fallback, FetchedRecord, Group, Lag, Latencies, OpenReport, Partition,
-    Partitioner, Producer, Reader, Routing, Seek, Stats, Topic, TopicConfig, Wait, WriteMode,
-    repair, verify,
-};
+pub use config::{Assignor, ConsumerConfig, EngineConfig, TopicConfig, WriteMode};
 pub use error::{Error, Operation, Result};
 pub use format::codec::Compression;
 pub use format::record::{Header, Record, RecordRef};
-pub use partition::{
-    CleanupPolicy, Finding, Inspection, Isolation, Mapping, RecoveryEvent, TimestampType,
-};
+pub use partition::events::RecoveryEvent;
+pub use partition::read::{Batch, FetchedRecord, Isolation, Seek};
+pub use partition::resources::Mapping;
+pub use partition::settings::{CleanupPolicy, TimestampType};
+pub use runtime::{Fallback, OpenReport};
 pub use shard::Backend;
+/// For the `uringlog` command alone. Any release may change it.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use tools::dump as unstable_dump;
+pub use tools::{Finding, Inspection};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -22,10 +22,10 @@ const THREAD_NAME: &str = "uringlog-broker";
 pub struct Broker {
     address: SocketAddr,
     metrics_address: Option<SocketAddr>,
-    /// Weak, so that the engine is let go on the broker's thread.
+    /// Weak, so that the engine is let go on the endpoint's thread.
     node: Weak<Node>,
     stop: watch::Sender<bool>,
-    /// Absent once it has told how the broker stopped.
+    /// Absent once it has told how the endpoint stopped.
     stopped: Mutex<Option<oneshot::Receiver<Result<(), Error>>>>,
     thread: Option<JoinHandle<()>>,
 }
@@ -99,7 +99,7 @@ impl Broker {
     }
 
     /// The engine's and the endpoint's metrics, in the OpenMetrics text format that Prometheus
-    /// reads. It is for a host that has an HTTP server of its own, and is empty once the broker has
+    /// reads. It is for a host that has an HTTP server of its own, and is empty once the endpoint has
     /// closed.
     pub fn metrics(&self) -> String {
         self.node.upgrade().map(metrics::render).unwrap_or_default()
@@ -110,7 +110,7 @@ impl Broker {
     ///
     /// # Errors
     /// [`Error::ProducerState`] loses nothing: the next start finds that state in the logs.
-    /// [`Error::Threads`] if the broker had died.
+    /// [`Error::Threads`] if the endpoint had died.
     ///
     /// # Cancellation
     /// If the future is dropped, closing goes on.

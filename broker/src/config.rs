@@ -1,4 +1,4 @@
-//! Where a broker listens, whom it lets in, and its limits.
+//! Where an endpoint listens, whom it lets in, and its limits.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -17,7 +17,7 @@ use crate::Error;
 
 const GIB: usize = 1 << 30;
 
-/// How a broker meets its clients. By default it listens on `127.0.0.1:9092`, with no TLS and no
+/// How an endpoint meets its clients. By default it listens on `127.0.0.1:9092`, with no TLS and no
 /// passwords.
 #[derive(Clone)]
 #[must_use]
@@ -113,7 +113,7 @@ impl BrokerConfig {
         Self { are_metrics_public, ..self }
     }
 
-    /// Demands TLS of every client. The chain starts with the broker's own certificate. The
+    /// Demands TLS of every client. The chain starts with the endpoint's own certificate. The
     /// cryptography is at present `ring`'s, unless the host has installed a default provider for
     /// the `rustls` in use.
     ///
@@ -199,7 +199,7 @@ impl BrokerConfig {
         Ok(self)
     }
 
-    /// Whether a broker would start with it, if its addresses are free. It opens nothing.
+    /// Whether an endpoint would start with it, if its addresses are free. It opens nothing.
     ///
     /// # Errors
     /// [`Error::Unprotected`] or [`Error::InvalidSetting`].

@@ -1,4 +1,4 @@
-//! Why a broker could not be set up, or not be closed cleanly.
+//! Why an endpoint could not be set up, or not be closed cleanly.
 
 use std::io;
 use std::net::SocketAddr;
@@ -47,7 +47,7 @@ pub enum Error {
         cause: io::Error,
     },
 
-    /// The broker's threads could not be started, or one has died.
+    /// The endpoint's threads could not be started, or one has died.
     #[error("the broker's threads have failed: {cause}")]
     #[non_exhaustive]
     Threads {

@@ -3,7 +3,7 @@
 
 use libfuzzer_sys::fuzz_target;
 use uringlog::internals::{
-    BatchHeader, HEADER_LEN, compress, plain_form, retain, set_checksum, store_encoded,
+    BatchHeader, HEADER_LEN, Offset, compress, plain_form, retain, set_checksum, store_encoded,
     store_records,
 };
 use uringlog::{Compression, Error, Header, Record};
@@ -74,12 +74,12 @@ fn rewrite(header: &BatchHeader, plain: &[u8], contents: &[Content<'_>]) {
 fn read(bytes: &[u8]) -> Option<(BatchHeader, Vec<Content<'_>>)> {
     let header = BatchHeader::parse(bytes).ok()?;
     assert!(header.len >= HEADER_LEN);
-    assert!(header.base_offset <= header.last_offset && header.next_offset() <= i64::MAX as u64);
+    assert!(header.base_offset <= header.last_offset && header.next_offset() <= Offset::LIMIT);
     header.verify(bytes).ok()?;
     assert_eq!(crc32c::crc32c(&bytes[21..header.len]).to_be_bytes(), bytes[17..21]);
     header.check_records(bytes).ok()?;
 
-    let offsets: Vec<_> = header.records(bytes).map(|record| record.offset()).collect();
+    let offsets: Vec<_> = header.records(bytes).map(|record| Offset(record.offset())).collect();
     assert_eq!(offsets.len(), header.record_count as usize);
     assert!(offsets.is_sorted_by(|a, b| a < b));
     assert!(offsets.iter().all(|at| (header.base_offset..=header.last_offset).contains(at)));
@@ -97,8 +97,8 @@ fn assert_stores(stored: &[u8], expected: &[Content<'_>]) {
     let (header, contents) = read(stored).expect("a stored batch cannot be read");
     assert_eq!(contents, expected);
     assert_eq!(header.len, stored.len());
-    assert_eq!(header.base_offset, BASE_OFFSET);
-    assert_eq!(header.next_offset(), BASE_OFFSET + expected.len() as u64);
+    assert_eq!(header.base_offset, Offset(BASE_OFFSET));
+    assert_eq!(header.next_offset(), Offset(BASE_OFFSET) + expected.len() as u64);
     assert_eq!(Some(header.max_timestamp), expected.iter().map(|it| it.timestamp).max());
 }
 

@@ -3,7 +3,9 @@
 
 use arbitrary::Arbitrary;
 use libfuzzer_sys::fuzz_target;
-use uringlog::internals::{BatchHeader, Extent, HEADER_LEN, IndexRule, Indexes, Summary};
+use uringlog::internals::{
+    BatchHeader, Extent, HEADER_LEN, IndexRule, IndexSet, Indexes, Offset, Summary,
+};
 
 const MAX_BATCHES: usize = 64;
 
@@ -38,11 +40,11 @@ struct Shape {
 }
 
 impl Shape {
-    fn header_after(&self, offset: u64) -> Option<BatchHeader> {
+    fn header_after(&self, offset: Offset) -> Option<BatchHeader> {
         let length = self.body_len.get().saturating_add(HEADER_LEN as u32 - 12);
         let max_timestamp = self.max_timestamp.map_or_else(|large| large, i64::from);
         let mut bytes = [0; HEADER_LEN];
-        bytes[..8].copy_from_slice(&(offset + u64::from(self.gap.get())).to_be_bytes());
+        bytes[..8].copy_from_slice(&(offset + u64::from(self.gap.get())).get().to_be_bytes());
         bytes[8..12].copy_from_slice(&length.to_be_bytes());
         bytes[16] = 2;
         bytes[23..27].copy_from_slice(&self.last_offset_delta.get().to_be_bytes());
@@ -55,32 +57,38 @@ impl Shape {
 fuzz_target!(|input: Input<'_>| match input {
     Input::Batches { base_offset, interval_bytes, interval_ms, shapes } => {
         let (interval_bytes, interval_ms) = (interval_bytes.get().into(), interval_ms.get().into());
-        index_and_search(base_offset / 2, IndexRule { interval_bytes, interval_ms }, &shapes);
+        index_and_search(
+            Offset(base_offset / 2),
+            IndexRule { interval_bytes, interval_ms },
+            &shapes,
+        );
     }
     Input::Noise { base_offset, offset, timestamp, offsets, times } => {
-        let indexes = Indexes::new(base_offset / 2, offsets, times);
+        let (base_offset, offset) = (Offset(base_offset / 2), Offset(offset));
+        let indexes = Indexes::new(base_offset, IndexSet { offsets, times });
         assert!(indexes.scan_range(offset).from.is_none_or(|entry| entry.offset <= offset));
-        assert!(indexes.first_candidate(timestamp) >= base_offset / 2);
+        assert!(indexes.first_candidate(timestamp) >= base_offset);
     }
 });
 
-fn index_and_search(base_offset: u64, rule: IndexRule, shapes: &[Shape]) {
+fn index_and_search(base_offset: Offset, rule: IndexRule, shapes: &[Shape]) {
     let mut extent = Extent::empty(base_offset);
     let (mut batches, mut offsets, mut times) = (Vec::new(), Vec::new(), Vec::new());
     for shape in shapes.iter().take(MAX_BATCHES) {
         let batch = shape.header_after(extent.end.offset);
-        let Some(batch) = batch.filter(|batch| extent.can_index(batch)) else { continue };
+        let Some(batch) = batch.filter(|batch| extent.end.can_index(batch)) else { continue };
         batches.push((extent.end.position, batch));
         if let Some(entries) = extent.add(&batch, rule) {
             offsets.extend(entries.offset.encode(base_offset));
             times.extend(entries.time.iter().flat_map(|entry| entry.encode(base_offset)));
         }
     }
-    assert_eq!((offsets.len(), times.len()), (extent.offset_index_len(), extent.time_index_len()));
-    let summary = Summary { extent, offset_index_crc: 1, time_index_crc: 2, gapless_from: 3 };
+    assert_eq!(IndexSet { offsets: offsets.len(), times: times.len() }, extent.index_lens());
+    let summary =
+        Summary { extent, offset_index_crc: 1, time_index_crc: 2, gapless_from: Offset(3) };
     assert_eq!(Summary::decode(&summary.encode()), Ok(summary));
 
-    let indexes = Indexes::new(base_offset, &offsets, &times);
+    let indexes = Indexes::new(base_offset, IndexSet { offsets: &offsets, times: &times });
     for &(position, batch) in &batches {
         for offset in [batch.base_offset, batch.last_offset] {
             let range = indexes.scan_range(offset);

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use libfuzzer_sys::fuzz_target;
 use uringlog::internals::{
-    Mark, SegmentFile, Summary, Truncation, decode_text_file, encode_text_file,
+    FormatVersion, Mark, SegmentFile, Summary, Truncation, decode_text_file, encode_text_file,
     parse_partition_dir, parse_topic_file, partition_dir, topic_file,
 };
 use uringlog::{Error, TopicConfig};
@@ -66,7 +66,10 @@ fn check_text_file(bytes: &[u8]) {
     let Ok(entries) = decode_text_file(bytes) else { return };
     // A carriage return that ends a value would be read back as part of the line's end.
     if !bytes.contains(&b'\r') {
-        let again = encode_text_file(entries.iter().map(|&(name, value)| (name, value.into())));
+        let again = encode_text_file(
+            FormatVersion::V1,
+            entries.iter().map(|&(name, value)| (name, value.into())),
+        );
         assert_eq!(decode_text_file(&again), Ok(entries));
     }
     let mut flipped = bytes.to_vec();

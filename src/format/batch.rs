@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use super::record::{self, Deltas, Record, RecordRef};
 use super::{NO_TIMESTAMP, field, legacy, varint};
+use crate::units::Offset;
 
 pub const HEADER_LEN: usize = 61;
 
@@ -61,8 +62,8 @@ impl Flaw {
 /// A batch's header, checked only for values that no batch can have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BatchHeader {
-    pub base_offset: u64,
-    pub last_offset: u64,
+    pub base_offset: Offset,
+    pub last_offset: Offset,
     /// The size of the whole batch.
     pub len: usize,
     pub crc: u32,
@@ -94,8 +95,8 @@ impl BatchHeader {
             return Err(Flaw::BadHeader);
         }
         Ok(Self {
-            base_offset: base_offset as u64,
-            last_offset: base_offset as u64 + delta as u64,
+            base_offset: Offset(base_offset as u64),
+            last_offset: Offset(base_offset as u64 + delta as u64),
             len: length as usize + LEADER_EPOCH,
             crc: u32::from_be_bytes(field(bytes, CRC)),
             max_timestamp: i64::from_be_bytes(field(bytes, MAX_TIMESTAMP)),
@@ -136,8 +137,13 @@ impl BatchHeader {
         }
     }
 
-    pub fn next_offset(&self) -> u64 {
+    #[inline]
+    pub fn next_offset(&self) -> Offset {
         self.last_offset + 1
+    }
+
+    pub fn offsets(&self) -> Range<Offset> {
+        self.base_offset..self.next_offset()
     }
 
     /// Whether it has a record at each of its offsets.
@@ -217,7 +223,7 @@ pub struct Records<'a> {
 
 impl Records<'_> {
     #[inline]
-    pub fn skip_below(&mut self, offset: u64) {
+    pub fn skip_below(&mut self, offset: Offset) {
         if offset <= self.header.base_offset {
             return;
         }
@@ -236,7 +242,9 @@ impl<'a> Iterator for Records<'a> {
     fn next(&mut self) -> Option<RecordRef<'a>> {
         let (record, header) = (record::decode(&mut self.rest)?, &self.header);
         Some(RecordRef {
-            offset: header.base_offset.wrapping_add_signed(record.deltas.offset.into()),
+            offset: Offset(
+                header.base_offset.get().wrapping_add_signed(record.deltas.offset.into()),
+            ),
             timestamp: match header.has_log_append_time() {
                 true => header.max_timestamp,
                 false => header.base_timestamp.wrapping_add(record.deltas.timestamp),
@@ -259,8 +267,8 @@ pub(super) fn put(batch: &mut [u8], at: usize, bytes: &[u8]) {
 }
 
 /// Gives a batch its place in the log. Leader epoch 0 is the one that any broker accepts.
-pub fn set_base_offset(batch: &mut [u8], base_offset: u64) {
-    put(batch, BASE_OFFSET, &base_offset.to_be_bytes());
+pub fn set_base_offset(batch: &mut [u8], base_offset: Offset) {
+    put(batch, BASE_OFFSET, &base_offset.get().to_be_bytes());
     put(batch, LEADER_EPOCH, &0i32.to_be_bytes());
 }
 
@@ -270,12 +278,12 @@ pub(super) fn set_length(batch: &mut [u8]) {
 }
 
 /// Makes a whole batch take up `offsets`, which start where it does and are at most 2^31.
-pub fn set_offsets(batch: &mut [u8], offsets: Range<u64>) {
+pub fn set_offsets(batch: &mut [u8], offsets: Range<Offset>) {
     put(batch, LAST_OFFSET_DELTA, &((offsets.end - offsets.start - 1) as i32).to_be_bytes());
     set_checksum(batch);
 }
 
-/// If it has one, its last offset also stands for that producer's sequence number.
+/// In a batch that has a producer id, the last offset also stands for a sequence number.
 pub fn producer_id(batch: &[u8]) -> Option<i64> {
     Some(i64::from_be_bytes(field(batch, PRODUCER_FIELDS.start))).filter(|&id| id >= 0)
 }
@@ -306,14 +314,14 @@ pub fn set_checksum(batch: &mut [u8]) {
 }
 
 /// A batch that takes up `offsets`, at most 2^31 of them, and holds nothing.
-pub fn without_records(offsets: Range<u64>) -> Vec<u8> {
+pub fn without_records(offsets: Range<Offset>) -> Vec<u8> {
     let mut batch = vec![0; HEADER_LEN];
     BatchBuilder::EMPTY.finish(&mut batch, offsets.start);
     set_offsets(&mut batch, offsets);
     batch
 }
 
-/// A record with its timestamp settled and its fields measured.
+/// A record with its timestamp chosen and its fields measured.
 pub struct Measured<'a> {
     record: &'a Record<'a>,
     timestamp: i64,
@@ -391,7 +399,7 @@ impl BatchBuilder {
     }
 
     /// Writes the header, all but its checksum.
-    pub fn finish(&self, batch: &mut [u8], base_offset: u64) {
+    pub fn finish(&self, batch: &mut [u8], base_offset: Offset) {
         set_base_offset(batch, base_offset);
         set_length(&mut batch[..self.len]);
         batch[MAGIC] = 2;

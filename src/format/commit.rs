@@ -2,6 +2,8 @@
 
 use bytes::{Buf, BufMut};
 
+use crate::units::Offset;
+
 const KEY_VERSION: i16 = 1;
 const VALUE_VERSION: i16 = 3;
 const NO_LEADER_EPOCH: i32 = -1;
@@ -15,7 +17,7 @@ pub struct CommitKey {
 
 #[derive(Clone, Debug)]
 pub struct CommitValue {
-    pub offset: u64,
+    pub offset: Offset,
     pub metadata: String,
 }
 
@@ -48,7 +50,7 @@ impl CommitKey {
 impl CommitValue {
     pub fn encode(&self, committed_at: i64) -> Vec<u8> {
         let mut value = VALUE_VERSION.to_be_bytes().to_vec();
-        value.put_u64(self.offset);
+        value.put_u64(self.offset.get());
         value.put_i32(NO_LEADER_EPOCH);
         put_text(&mut value, &self.metadata);
         value.put_i64(committed_at);
@@ -57,14 +59,14 @@ impl CommitValue {
 
     pub fn decode(value: &[u8]) -> Option<Self> {
         let rest = &mut value.strip_prefix(&VALUE_VERSION.to_be_bytes())?;
-        let offset = rest.try_get_i64().ok()?.try_into().ok()?;
+        let offset = Offset(rest.try_get_i64().ok()?.try_into().ok()?);
         let _leader_epoch = rest.try_get_i32().ok()?;
         Some(Self { offset, metadata: take_text(rest)? })
     }
 }
 
-impl From<u64> for CommitValue {
-    fn from(offset: u64) -> Self {
+impl From<Offset> for CommitValue {
+    fn from(offset: Offset) -> Self {
         Self { offset, metadata: String::new() }
     }
 }

@@ -3,10 +3,12 @@
 use super::NO_TIMESTAMP;
 use super::batch::BatchHeader;
 use super::index::{Indexes, OFFSET_ENTRY_LEN, OffsetEntry, TIME_ENTRY_LEN, TimeEntry};
+use super::index_set::IndexSet;
+use crate::units::{FilePosition, Offset};
 
 /// Index entries hold positions and relative offsets as signed 32-bit numbers.
 pub const MAX_RELATIVE: u64 = i32::MAX as u64;
-/// In one segment, or one batch.
+/// The most offsets that one segment, or one batch, can span.
 pub const MOST_OFFSETS: u64 = MAX_RELATIVE + 1;
 
 /// How far apart index entries are.
@@ -21,15 +23,27 @@ pub struct IndexRule {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LogPoint {
     /// The base offset of the segment.
-    pub segment: u64,
-    pub position: u64,
+    pub segment: Offset,
+    pub position: FilePosition,
     /// The offset that follows the last batch before this point.
-    pub offset: u64,
+    pub offset: Offset,
 }
 
 impl LogPoint {
-    pub fn start_of(segment: u64) -> Self {
-        Self { segment, position: 0, offset: segment }
+    pub fn start_of(segment: Offset) -> Self {
+        Self { segment, position: FilePosition::ZERO, offset: segment }
+    }
+
+    /// The point after `batch`, which starts at this point.
+    #[inline]
+    pub fn after(self, batch: &BatchHeader) -> Self {
+        Self { position: self.position + batch.len as u64, offset: batch.next_offset(), ..self }
+    }
+
+    /// Whether an index entry could describe `batch` if it started at this point.
+    pub fn can_index(self, batch: &BatchHeader) -> bool {
+        batch.last_offset.checked_since(self.segment).is_some_and(|delta| delta <= MAX_RELATIVE)
+            && self.position.get() + batch.len as u64 <= MAX_RELATIVE
     }
 }
 
@@ -55,7 +69,7 @@ pub struct NewEntries {
 }
 
 impl Extent {
-    pub fn empty(base_offset: u64) -> Self {
+    pub fn empty(base_offset: Offset) -> Self {
         Self {
             end: LogPoint::start_of(base_offset),
             first_timestamp: NO_TIMESTAMP,
@@ -68,24 +82,24 @@ impl Extent {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.end.position == 0
+        self.end.position == FilePosition::ZERO
     }
 
-    pub fn offset_index_len(&self) -> usize {
-        self.offset_entries as usize * OFFSET_ENTRY_LEN
+    /// The size of the prefix in the `.log` file.
+    pub fn log_bytes(&self) -> u64 {
+        self.end.position.get()
     }
 
-    pub fn time_index_len(&self) -> usize {
-        self.time_entries as usize * TIME_ENTRY_LEN
+    /// The bytes that the prefix takes in each index.
+    #[inline]
+    pub fn index_lens(&self) -> IndexSet<usize> {
+        IndexSet {
+            offsets: self.offset_entries as usize * OFFSET_ENTRY_LEN,
+            times: self.time_entries as usize * TIME_ENTRY_LEN,
+        }
     }
 
-    /// Whether an index entry could describe `batch` if it came next.
-    pub fn can_index(&self, batch: &BatchHeader) -> bool {
-        batch.last_offset.checked_sub(self.end.segment).is_some_and(|delta| delta <= MAX_RELATIVE)
-            && self.end.position + batch.len as u64 <= MAX_RELATIVE
-    }
-
-    /// Extends the prefix over `batch`, for which `can_index` holds.
+    /// Extends the prefix over `batch`, for which `LogPoint::can_index` holds.
     pub fn add(&mut self, batch: &BatchHeader, rule: IndexRule) -> Option<NewEntries> {
         if self.is_empty() {
             self.first_timestamp = batch.max_timestamp;
@@ -103,8 +117,7 @@ impl Extent {
             NewEntries { offset, time }
         });
         self.bytes_since_entry += batch.len as u64;
-        self.end.position += batch.len as u64;
-        self.end.offset = batch.next_offset();
+        self.end = self.end.after(batch);
         entries
     }
 
@@ -137,7 +150,7 @@ impl Extent {
 
     /// Extends the prefix over unreadable bytes, up to `resume`.
     ///
-    /// They could hold any timestamp, so time seeks that get this far must run into them. The
+    /// Those bytes could hold any timestamp, so time seeks that get this far must run into them. The
     /// next batch is indexed, so that offset seeks need not.
     pub fn add_damage(&mut self, resume: LogPoint) {
         if self.largest.timestamp < i64::MAX {

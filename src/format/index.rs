@@ -1,20 +1,24 @@
 //! The entries of `.index` and `.timeindex`, and the searches over them.
 
 use super::field;
+use super::index_set::IndexSet;
+use crate::units::{FilePosition, Offset};
 
 pub const OFFSET_ENTRY_LEN: usize = 8;
 pub const TIME_ENTRY_LEN: usize = 12;
+pub const ENTRY_LENS: IndexSet<usize> =
+    IndexSet { offsets: OFFSET_ENTRY_LEN, times: TIME_ENTRY_LEN };
 
 /// The batch that starts at `position` ends on `offset`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OffsetEntry {
-    pub offset: u64,
-    pub position: u64,
+    pub offset: Offset,
+    pub position: FilePosition,
 }
 
 impl OffsetEntry {
-    pub fn encode(self, base_offset: u64) -> [u8; OFFSET_ENTRY_LEN] {
-        ((self.offset - base_offset) << 32 | self.position).to_be_bytes()
+    pub fn encode(self, base_offset: Offset) -> [u8; OFFSET_ENTRY_LEN] {
+        ((self.offset - base_offset) << 32 | self.position.get()).to_be_bytes()
     }
 }
 
@@ -22,11 +26,11 @@ impl OffsetEntry {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TimeEntry {
     pub timestamp: i64,
-    pub offset: u64,
+    pub offset: Offset,
 }
 
 impl TimeEntry {
-    pub fn encode(self, base_offset: u64) -> [u8; TIME_ENTRY_LEN] {
+    pub fn encode(self, base_offset: Offset) -> [u8; TIME_ENTRY_LEN] {
         let mut entry = [0; TIME_ENTRY_LEN];
         entry[..8].copy_from_slice(&self.timestamp.to_be_bytes());
         entry[8..].copy_from_slice(&((self.offset - base_offset) as u32).to_be_bytes());
@@ -42,29 +46,30 @@ pub struct ScanRange {
     /// The first entry above the offset, which may be in its batch.
     pub above: Option<OffsetEntry>,
     /// The offset's batch ends at or before this position. `None` is the segment's end.
-    pub until: Option<u64>,
+    pub until: Option<FilePosition>,
 }
 
-/// Both indexes of one segment.
+/// Searches the indexes of one segment.
 #[derive(Clone, Copy)]
 pub struct Indexes<'a> {
-    base_offset: u64,
+    base_offset: Offset,
     offsets: &'a [[u8; OFFSET_ENTRY_LEN]],
     times: &'a [[u8; TIME_ENTRY_LEN]],
 }
 
 impl<'a> Indexes<'a> {
-    pub fn new(base_offset: u64, offsets: &'a [u8], times: &'a [u8]) -> Self {
+    pub fn new(base_offset: Offset, entries: IndexSet<&'a [u8]>) -> Self {
+        let IndexSet { offsets, times } = entries;
         Self { base_offset, offsets: offsets.as_chunks().0, times: times.as_chunks().0 }
     }
 
-    fn offset_at(&self, entry: &[u8], at: usize) -> u64 {
+    fn offset_at(&self, entry: &[u8], at: usize) -> Offset {
         self.base_offset + u64::from(u32::from_be_bytes(field(entry, at)))
     }
 
     fn entry(&self, slot: usize) -> Option<OffsetEntry> {
         let entry = self.offsets.get(slot)?;
-        let position = u32::from_be_bytes(field(entry, 4)).into();
+        let position = FilePosition(u32::from_be_bytes(field(entry, 4)).into());
         Some(OffsetEntry { offset: self.offset_at(entry, 0), position })
     }
 
@@ -79,11 +84,15 @@ impl<'a> Indexes<'a> {
         )
     }
 
-    fn entries_below(&self, offset: u64) -> usize {
-        count_below(self.offsets, |entry| self.offset_at(entry, 0).into(), offset.into())
+    fn entries_below(&self, offset: Offset) -> usize {
+        count_below(
+            self.offsets,
+            |entry| self.offset_at(entry, 0).get().into(),
+            offset.get().into(),
+        )
     }
 
-    pub fn scan_range(&self, offset: u64) -> ScanRange {
+    pub fn scan_range(&self, offset: Offset) -> ScanRange {
         let above = self.entries_below(offset.saturating_add(1));
         let from = above.checked_sub(1).and_then(|slot| self.entry(slot));
         // Unless `from` names the offset itself, it may be in the batch of the entry above.
@@ -97,10 +106,10 @@ impl<'a> Indexes<'a> {
     /// The largest timestamp so far is offered to the time index with each offset entry. So at
     /// the last offset entry before the first time entry to reach `timestamp`, nothing had
     /// reached it. That bounds the scan by one index interval, however timestamps are ordered.
-    pub fn first_candidate(&self, timestamp: i64) -> u64 {
+    pub fn first_candidate(&self, timestamp: i64) -> Offset {
         let reached =
             count_below(self.times, |e| i64::from_be_bytes(field(e, 0)).into(), timestamp.into());
-        let reached_at = self.times.get(reached).map_or(u64::MAX, |e| self.offset_at(e, 8));
+        let reached_at = self.times.get(reached).map_or(Offset::MAX, |e| self.offset_at(e, 8));
         let before = self.entries_below(reached_at).checked_sub(1);
         before.and_then(|slot| self.entry(slot)).map_or(self.base_offset, |e| e.offset + 1)
     }
@@ -109,7 +118,7 @@ impl<'a> Indexes<'a> {
 /// How many of the sorted `entries` have a key below `wanted`.
 ///
 /// A binary search of a large index misses the CPU's cache at most steps. Logs tend to grow evenly,
-/// so this one starts where the key would then be, and widens. At worst it takes twice the steps.
+/// so this search starts where the key would then be, and widens. At worst it takes twice the steps.
 #[inline]
 fn count_below<Entry>(entries: &[Entry], key: impl Fn(&Entry) -> i128, wanted: i128) -> usize {
     let [first, .., last] = entries else {

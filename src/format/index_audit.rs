@@ -1,28 +1,32 @@
 //! Checks a finished segment's indexes against its batches.
 //!
-//! Kafka has built them in several ways, so this asks only for what a reader relies on.
+//! Kafka has built indexes in several ways, so the audit asks only for what a reader relies on.
 
 use std::iter::Peekable;
 
 use super::NO_TIMESTAMP;
 use super::batch::BatchHeader;
-use super::index::{Indexes, OFFSET_ENTRY_LEN, OffsetEntry, TIME_ENTRY_LEN, TimeEntry};
+use super::index::{ENTRY_LENS, Indexes, OffsetEntry, TimeEntry};
+use super::index_set::IndexSet;
+use crate::units::{FilePosition, Offset};
 
 pub struct IndexAudit {
     offsets: Peekable<std::vec::IntoIter<OffsetEntry>>,
     times: Peekable<std::vec::IntoIter<TimeEntry>>,
-    next_offset: u64,
-    last_entry_offset: Option<u64>,
+    next_offset: Offset,
+    last_entry_offset: Option<Offset>,
     last_entry_timestamp: i64,
     largest_timestamp: i64,
     is_sound: bool,
 }
 
 impl IndexAudit {
-    pub fn new(base_offset: u64, offsets: &[u8], times: &[u8]) -> Self {
-        let is_whole = offsets.len().is_multiple_of(OFFSET_ENTRY_LEN)
-            && times.len().is_multiple_of(TIME_ENTRY_LEN);
-        let (offsets, times) = Indexes::new(base_offset, offsets, times).entries();
+    pub fn new(base_offset: Offset, files: IndexSet<&[u8]>) -> Self {
+        let is_whole = files
+            .zip(ENTRY_LENS)
+            .into_iter()
+            .all(|(file, entry_len)| file.len().is_multiple_of(entry_len));
+        let (offsets, times) = Indexes::new(base_offset, files).entries();
         Self {
             is_sound: is_whole
                 && offsets.is_sorted_by(|a, b| a.offset < b.offset)
@@ -37,7 +41,7 @@ impl IndexAudit {
     }
 
     /// Takes each batch in turn.
-    pub fn check(&mut self, position: u64, batch: &BatchHeader) {
+    pub fn check(&mut self, position: FilePosition, batch: &BatchHeader) {
         while let Some(entry) = self.offsets.next_if(|entry| entry.position <= position) {
             self.is_sound &= entry.position == position && entry.offset >= self.next_offset;
         }
@@ -49,7 +53,7 @@ impl IndexAudit {
         }
     }
 
-    pub fn passes(mut self, end_offset: u64) -> bool {
+    pub fn passes(mut self, end_offset: Offset) -> bool {
         self.is_sound
             && self.offsets.next().is_none()
             && self.times.next().is_none()

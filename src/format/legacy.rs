@@ -10,6 +10,7 @@ use super::batch::{
 use super::codec::{self, CodecFault, Compression};
 use super::record::{self, Deltas, Record};
 use super::{NO_TIMESTAMP, field, varint};
+use crate::units::Offset;
 
 const CRC: usize = 12;
 const MAGIC: usize = 16;
@@ -28,8 +29,8 @@ pub(super) fn parse(bytes: &[u8]) -> Result<BatchHeader, Flaw> {
         _ => (i64::from_be_bytes(field(bytes, TIMESTAMP)), CODEC_MASK | LOG_APPEND_TIME),
     };
     Ok(BatchHeader {
-        base_offset: offset as u64,
-        last_offset: offset as u64,
+        base_offset: Offset(offset as u64),
+        last_offset: Offset(offset as u64),
         len: len.ok_or(Flaw::BadHeader)? as usize,
         crc: u32::from_be_bytes(field(bytes, CRC)),
         max_timestamp: timestamp,
@@ -88,7 +89,7 @@ fn convert(outer: &BatchHeader, mut messages: &[u8]) -> Option<Vec<u8>> {
     let (mut last_delta, mut max_timestamp, mut count) = (0, NO_TIMESTAMP, 0i32);
     while !messages.is_empty() {
         let (header, record) = take_message(&mut messages).filter(|(it, _)| !it.is_compressed())?;
-        last_delta = header.last_offset.checked_sub(first.last_offset)?;
+        last_delta = header.last_offset.checked_since(first.last_offset)?;
         let timestamp = header.max_timestamp.wrapping_sub(first.max_timestamp);
         let (deltas, fields_len) =
             (Deltas { offset: last_delta.try_into().ok()?, timestamp }, record.fields_len());
@@ -99,7 +100,7 @@ fn convert(outer: &BatchHeader, mut messages: &[u8]) -> Option<Vec<u8>> {
     }
     // The inner offsets are absolute in format 0 and relative in 1. Either way the last is the
     // outer.
-    let base_offset = outer.last_offset.checked_sub(last_delta)?;
+    let base_offset = Offset(outer.last_offset.get().checked_sub(last_delta)?);
     BatchBuilder::EMPTY.finish(&mut batch, base_offset);
     put(&mut batch, batch::BASE_TIMESTAMP, &first.max_timestamp.to_be_bytes());
     put(&mut batch, RECORD_COUNT, &count.to_be_bytes());

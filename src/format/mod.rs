@@ -1,26 +1,28 @@
 //! The bytes on disk. Nothing here does I/O or reads a clock, and no bytes can make a parser
-//! panic. What changes a batch takes one that has been parsed.
+//! panic. A function that changes a batch may assume that the batch has been parsed.
 
 pub(crate) mod batch;
-pub(crate) mod checkpoint;
 pub(crate) mod codec;
 pub(crate) mod commit;
 pub(crate) mod extent;
+mod fields;
 pub(crate) mod index;
 pub(crate) mod index_audit;
+pub(crate) mod index_set;
 pub(crate) mod kafka_checkpoint;
 pub(crate) mod legacy;
+pub(crate) mod mark;
 pub(crate) mod names;
 pub(crate) mod record;
 pub(crate) mod rewrite;
-pub(crate) mod topic_file;
+pub(crate) mod summary;
+pub(crate) mod text_file;
+pub(crate) mod truncation;
 mod varint;
+pub(crate) mod version;
 
 #[cfg(test)]
 mod tests;
-
-/// The version of our own files. Kafka's files carry theirs in each batch.
-pub(crate) const FORMAT_VERSION: u32 = 1;
 
 /// The timestamp of a record that has none.
 pub(crate) const NO_TIMESTAMP: i64 = -1;

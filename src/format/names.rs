@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::units::{FilePosition, Offset};
+
 pub const LOCK_FILE: &str = ".lock";
 pub const FORMAT_FILE: &str = "uringlog.format";
 pub const MARK_FILE: &str = "uringlog.mark";
@@ -47,40 +49,40 @@ impl SegmentFile {
         }
     }
 
-    pub fn path(self, dir: &Path, base_offset: u64) -> PathBuf {
+    pub fn path(self, dir: &Path, base_offset: Offset) -> PathBuf {
         numbered(dir, base_offset, self.extension())
     }
 
-    pub fn parse(name: &str) -> Option<(u64, Self)> {
+    pub fn parse(name: &str) -> Option<(Offset, Self)> {
         let (base_offset, extension) = parse_numbered(name)?;
         Some((base_offset, Self::ALL.into_iter().find(|kind| kind.extension() == extension)?))
     }
 }
 
 /// The base offset and extension of any file that belongs to a segment.
-pub fn parse_numbered(name: &str) -> Option<(u64, &str)> {
+pub fn parse_numbered(name: &str) -> Option<(Offset, &str)> {
     let (digits, extension) = name.split_once('.')?;
     let well_formed = digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
-    Some((digits.parse::<i64>().ok().filter(|_| well_formed)? as u64, extension))
+    Some((Offset(digits.parse::<i64>().ok().filter(|_| well_formed)? as u64), extension))
 }
 
-fn numbered(dir: &Path, base_offset: u64, extension: &str) -> PathBuf {
+fn numbered(dir: &Path, base_offset: Offset, extension: &str) -> PathBuf {
     dir.join(format!("{base_offset:020}.{extension}"))
 }
 
 /// A segment on its way into a broker's directory.
-pub fn exported_file(dir: &Path, base_offset: u64) -> PathBuf {
+pub fn exported_file(dir: &Path, base_offset: Offset) -> PathBuf {
     numbered(dir, base_offset, EXPORTED_EXTENSION)
 }
 
 /// Kafka's name for a complete segment that is replacing those whose offsets it covers.
-pub fn swap_file(dir: &Path, base_offset: u64) -> PathBuf {
+pub fn swap_file(dir: &Path, base_offset: Offset) -> PathBuf {
     numbered(dir, base_offset, "log.swap")
 }
 
 /// What a segment may have beside its `.log`: our files, any that a crash caught being replaced,
 /// and Kafka's transaction index and producer snapshot.
-pub fn side_files(dir: &Path, base_offset: u64) -> Vec<PathBuf> {
+pub fn side_files(dir: &Path, base_offset: Offset) -> Vec<PathBuf> {
     let ours = SegmentFile::ALL.map(|kind| kind.path(dir, base_offset));
     let half_written = ours.iter().map(|path| temporary(path));
     let kafkas = ["txnindex", "snapshot"].map(|extension| numbered(dir, base_offset, extension));
@@ -94,7 +96,7 @@ pub fn temporary(path: &Path) -> PathBuf {
 }
 
 /// Where bytes removed from a segment are kept. `copy` tells apart cuts at the same place.
-pub fn cut_file(dir: &Path, base_offset: u64, position: u64, copy: u32) -> PathBuf {
+pub fn cut_file(dir: &Path, base_offset: Offset, position: FilePosition, copy: u32) -> PathBuf {
     dir.join(format!("uringlog-{base_offset:020}-{position}-{copy}.cut"))
 }
 
@@ -124,7 +126,7 @@ pub fn parse_topic_file(name: &str) -> Option<&str> {
     name.strip_suffix(TOPIC_SUFFIX).filter(|topic| check_topic(topic).is_ok())
 }
 
-/// What a topic's file is called while the topic is being deleted.
+/// A copy of a topic's file, which exists while the topic is being deleted.
 pub fn deleted_topic_file(dir: &Path, topic: &str) -> PathBuf {
     dir.join(format!("{topic}{DELETED_TOPIC_SUFFIX}"))
 }

@@ -1,6 +1,7 @@
 //! One record inside a v2 batch: what callers append, and what they read back.
 
 use super::varint;
+use crate::units::Offset;
 
 /// A record to append. It borrows its bytes, which the append copies.
 ///
@@ -94,7 +95,7 @@ impl<'a> Header<'a> {
 /// A stored record, borrowed from its [`Batch`](crate::Batch).
 #[derive(Clone, Copy, Debug)]
 pub struct RecordRef<'a> {
-    pub(crate) offset: u64,
+    pub(crate) offset: Offset,
     pub(crate) timestamp: i64,
     pub(crate) key: Option<&'a [u8]>,
     pub(crate) value: Option<&'a [u8]>,
@@ -104,7 +105,7 @@ pub struct RecordRef<'a> {
 impl<'a> RecordRef<'a> {
     /// The record's number within its partition.
     pub fn offset(&self) -> u64 {
-        self.offset
+        self.offset.get()
     }
 
     /// Milliseconds since 1970, or -1 if the record has no timestamp.

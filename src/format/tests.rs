@@ -5,11 +5,15 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::batch::{self, BatchBuilder, BatchHeader, CHECKSUMMED_FROM, HEADER_LEN, Measured};
-use super::checkpoint::{Mark, Summary, Unreadable};
 use super::extent::{Extent, IndexRule, LogPoint};
 use super::index::{Indexes, OffsetEntry, ScanRange};
+use super::index_set::IndexSet;
+use super::mark::Mark;
 use super::record::{Header, Record};
-use super::{names, topic_file, varint};
+use super::summary::Summary;
+use super::version::{FormatVersion, Unreadable};
+use super::{names, text_file, varint};
+use crate::units::{FilePosition, Offset};
 
 type Nullable = Option<Vec<u8>>;
 
@@ -57,7 +61,7 @@ fn encode(samples: &[Sample], base_offset: u64) -> Vec<u8> {
         bytes.resize(builder.with(&record).len(), 0xaa);
         builder.push(&mut bytes, &record);
     }
-    builder.finish(&mut bytes, base_offset);
+    builder.finish(&mut bytes, Offset(base_offset));
     batch::set_checksum(&mut bytes);
     bytes
 }
@@ -69,7 +73,7 @@ fn checked(bytes: &[u8]) -> Option<BatchHeader> {
 
 /// One single-record batch for each timestamp, and their indexes.
 fn index(timestamps: &[i64], rule: IndexRule) -> (Extent, Vec<u8>, Vec<u8>) {
-    let (mut extent, mut offsets, mut times) = (Extent::empty(0), Vec::new(), Vec::new());
+    let (mut extent, mut offsets, mut times) = (Extent::empty(Offset(0)), Vec::new(), Vec::new());
     for (offset, &timestamp) in (0..).zip(timestamps) {
         let bytes = encode(
             &[Sample { timestamp, key: None, value: Some(vec![0; 32]), headers: vec![] }],
@@ -77,8 +81,8 @@ fn index(timestamps: &[i64], rule: IndexRule) -> (Extent, Vec<u8>, Vec<u8>) {
         );
         assert_eq!(bytes.len(), 100);
         if let Some(entries) = extent.add(&checked(&bytes).unwrap(), rule) {
-            offsets.extend(entries.offset.encode(0));
-            times.extend(entries.time.into_iter().flat_map(|entry| entry.encode(0)));
+            offsets.extend(entries.offset.encode(Offset(0)));
+            times.extend(entries.time.into_iter().flat_map(|entry| entry.encode(Offset(0))));
         }
     }
     (extent, offsets, times)
@@ -97,12 +101,21 @@ fn a_read_of_offset_5_starts_its_scan_at_the_entry_for_3() {
             .concat()
     );
 
-    let indexes = Indexes::new(0, &offsets, &times);
-    let three = Some(OffsetEntry { offset: 3, position: 300 });
-    let six = Some(OffsetEntry { offset: 6, position: 600 });
-    assert_eq!(indexes.scan_range(5), ScanRange { from: three, above: six, until: Some(900) });
-    assert_eq!(indexes.scan_range(3), ScanRange { from: three, above: six, until: Some(600) });
-    assert_eq!(indexes.scan_range(2), ScanRange { from: None, above: three, until: Some(600) });
+    let indexes = Indexes::new(Offset(0), IndexSet { offsets: &offsets, times: &times });
+    let three = Some(OffsetEntry { offset: Offset(3), position: FilePosition(300) });
+    let six = Some(OffsetEntry { offset: Offset(6), position: FilePosition(600) });
+    assert_eq!(
+        indexes.scan_range(Offset(5)),
+        ScanRange { from: three, above: six, until: Some(FilePosition(900)) }
+    );
+    assert_eq!(
+        indexes.scan_range(Offset(3)),
+        ScanRange { from: three, above: six, until: Some(FilePosition(600)) }
+    );
+    assert_eq!(
+        indexes.scan_range(Offset(2)),
+        ScanRange { from: None, above: three, until: Some(FilePosition(600)) }
+    );
 }
 
 #[test]
@@ -113,14 +126,19 @@ fn the_index_search_finds_the_entry_below_however_unevenly_offsets_rise() {
         let mut next = |position| {
             let scale = rng.u32(1..20);
             offset += rng.u64(1..1 << scale);
-            OffsetEntry { offset, position }
+            OffsetEntry { offset: Offset(offset), position: FilePosition(position) }
         };
         let entries: Vec<_> = (0..len).map(&mut next).collect();
-        let bytes: Vec<_> = entries.iter().flat_map(|entry| entry.encode(0)).collect();
-        let near = entries.iter().flat_map(|entry| entry.offset - 1..=entry.offset + 1);
-        for wanted in near.chain([0, u64::MAX]) {
+        let bytes: Vec<_> = entries.iter().flat_map(|entry| entry.encode(Offset(0))).collect();
+        let near = entries.iter().flat_map(|entry| entry.offset.get() - 1..=entry.offset.get() + 1);
+        for wanted in near.chain([0, u64::MAX]).map(Offset) {
             let below = entries.iter().rfind(|entry| entry.offset <= wanted).copied();
-            assert_eq!(Indexes::new(0, &bytes, &[]).scan_range(wanted).from, below);
+            assert_eq!(
+                Indexes::new(Offset(0), IndexSet { offsets: &bytes, times: &[] })
+                    .scan_range(wanted)
+                    .from,
+                below
+            );
         }
     }
 }
@@ -138,16 +156,20 @@ fn varints_have_kafkas_encoding() {
 }
 
 fn mark(sequence: u64) -> Mark {
-    let durable = LogPoint { segment: 10, position: 100 * sequence, offset: 10 + sequence };
+    let durable = LogPoint {
+        segment: Offset(10),
+        position: FilePosition(100 * sequence),
+        offset: Offset(10 + sequence),
+    };
     let rest = Mark::first(durable, 5);
     Mark {
         sequence,
-        start_offset: 3,
-        gapless_from: 4,
-        clean_below: 6,
+        start_offset: Offset(3),
+        gapless_from: Offset(4),
+        clean_below: Offset(6),
         truncations: 7,
-        last_cut: 8,
-        rewritten_below: 9,
+        last_truncation: Offset(8),
+        rewritten_below: Offset(9),
         created: 1,
         ..rest
     }
@@ -159,7 +181,7 @@ fn a_mark_torn_at_any_byte_falls_back_on_the_one_before() {
     let slot = new.encode_slot();
     for torn_at in 0..=slot.len() {
         let mut file = old.encode_file();
-        file[new.slot_position()..][..torn_at].copy_from_slice(&slot[..torn_at]);
+        file[new.slot_position().index()..][..torn_at].copy_from_slice(&slot[..torn_at]);
         assert_eq!(Mark::decode_file(&file), Ok(if torn_at == slot.len() { new } else { old }));
     }
 }
@@ -167,10 +189,11 @@ fn a_mark_torn_at_any_byte_falls_back_on_the_one_before() {
 #[test]
 fn any_flipped_bit_in_our_own_files_is_noticed() {
     let (extent, ..) = index(&[5, 9, 7], IndexRule { interval_bytes: 0, interval_ms: 0 });
-    let summary = Summary { extent, offset_index_crc: 1, time_index_crc: 2, gapless_from: 3 };
+    let summary =
+        Summary { extent, offset_index_crc: 1, time_index_crc: 2, gapless_from: Offset(3) };
     assert_eq!(Summary::decode(&summary.encode()), Ok(summary));
-    let settings = topic_file::encode([("segment.ms", "10".to_owned())]);
-    assert_eq!(topic_file::decode(&settings), Ok(vec![("segment.ms", "10")]));
+    let settings = text_file::encode(FormatVersion::V1, [("segment.ms", "10".to_owned())]);
+    assert_eq!(text_file::decode(&settings), Ok(vec![("segment.ms", "10")]));
 
     let flips = |bytes: Vec<u8>| {
         (0..bytes.len() * 8).map(move |bit| {
@@ -186,7 +209,7 @@ fn any_flipped_bit_in_our_own_files_is_noticed() {
         flips(mark(1).encode_slot())
             .all(|bytes| Mark::decode_file(&bytes) == Err(Unreadable::Damaged))
     );
-    assert!(flips(settings).all(|bytes| topic_file::decode(&bytes) == Err(Unreadable::Damaged)));
+    assert!(flips(settings).all(|bytes| text_file::decode(&bytes) == Err(Unreadable::Damaged)));
 }
 
 #[test]
@@ -219,9 +242,9 @@ proptest! {
     fn batches_round_trip(samples in samples(), base_offset in 0..1u64 << 62) {
         let bytes = encode(&samples, base_offset);
         let header = checked(&bytes).unwrap();
-        prop_assert_eq!((header.len, header.base_offset), (bytes.len(), base_offset));
+        prop_assert_eq!((header.len, header.base_offset), (bytes.len(), Offset(base_offset)));
         prop_assert_eq!(Some(header.max_timestamp), samples.iter().map(|sample| sample.timestamp).max());
-        prop_assert!(header.records(&bytes).map(|record| record.offset).eq(base_offset..header.next_offset()));
+        prop_assert!(header.records(&bytes).map(|record| record.offset()).eq(base_offset..header.next_offset().get()));
         let decoded = header.records(&bytes).map(|record| Sample {
             timestamp: record.timestamp,
             key: record.key.map(Vec::from),
@@ -259,7 +282,7 @@ proptest! {
         target in 0..42i64,
     ) {
         let (_, offsets, times) = index(&timestamps, IndexRule { interval_bytes, interval_ms });
-        let start = Indexes::new(0, &offsets, &times).first_candidate(target);
+        let start = Indexes::new(Offset(0), IndexSet { offsets: &offsets, times: &times }).first_candidate(target).get();
         let answer = timestamps.iter().position(|&timestamp| timestamp >= target).unwrap_or(timestamps.len()) as u64;
         prop_assert!(start <= answer && answer - start <= interval_bytes / 100 + 1, "{start} for {answer}");
     }

@@ -12,10 +12,11 @@ use std::time::Duration;
 
 use super::{
     Advice, BLOCK_LEN, Buffer, DirEntry, File, FileInfo, Host, LockOutcome, Op, OpenMode, Pending,
-    Reactor, Reply, Timer,
+    Reactor, Reply, SyncObserver, Timer,
 };
 use crate::error::{Error, Result};
 use crate::sync::Semaphore;
+use crate::units::FilePosition;
 
 const READ_RETRIES: u32 = 3;
 const LARGEST_FIRST_READ: u64 = 2 * 1024 * 1024;
@@ -44,6 +45,7 @@ pub(crate) struct Disk {
     /// One unit for each descriptor that a call here opens and closes again.
     brief_descriptors: Arc<Semaphore>,
     salvages: bool,
+    observer: Option<Arc<dyn SyncObserver>>,
 }
 
 impl Disk {
@@ -55,6 +57,7 @@ impl Disk {
             reactor,
             brief_descriptors: Semaphore::new(Self::BRIEF_DESCRIPTORS),
             salvages: false,
+            observer: None,
         }
     }
 
@@ -66,6 +69,16 @@ impl Disk {
 
     pub fn strict(&self) -> Self {
         Self { salvages: false, ..self.clone() }
+    }
+
+    /// The same disk, with every sync made through the new handle reported to `observer`.
+    pub fn observed_by(&self, observer: Arc<dyn SyncObserver>) -> Self {
+        Self { observer: Some(observer), ..self.clone() }
+    }
+
+    /// The same disk with no observer, for a new file that is thrown away if its sync fails.
+    pub fn for_scratch_file(&self) -> Self {
+        Self { observer: None, ..self.clone() }
     }
 
     pub fn host(&self) -> &dyn Host {
@@ -88,8 +101,8 @@ impl Disk {
         .await
     }
 
-    pub fn submit(&self, op: Op) -> Pending {
-        self.reactor.submit(op)
+    fn submit(&self, op: Op) -> Pending {
+        self.reactor.submit(op, self.observer.as_ref())
     }
 
     async fn run(&self, op: Op) -> Result<()> {
@@ -119,7 +132,7 @@ impl Disk {
     pub async fn read(
         &self,
         file: &File,
-        range: Range<u64>,
+        range: Range<FilePosition>,
         mut buffer: Vec<u8>,
     ) -> Result<Vec<u8>> {
         if !self.salvages {
@@ -129,8 +142,7 @@ impl Disk {
         let (mut position, mut step, mut failures) = (range.start, u64::MAX, 0);
         let mut end = range.end;
         while position < end {
-            let piece =
-                position..end.min((position - position % BLOCK_LEN as u64).saturating_add(step));
+            let piece = position..end.min(position.round_down(BLOCK_LEN).saturating_add(step));
             let len = (piece.end - piece.start) as usize;
             match self.read_strictly(file, piece.clone(), Vec::new()).await {
                 Ok(bytes) if bytes.len() < len => return Ok([buffer, bytes].concat()),
@@ -138,7 +150,7 @@ impl Disk {
                 Err(error) if !is_bad_sector(&error) => return Err(error),
                 Err(_) if failures < READ_RETRIES => {
                     (step, failures) = (BLOCK_LEN as u64, failures + 1);
-                    end = end.min(self.stat(file.path()).await?.len);
+                    end = end.min(self.stat(file.path()).await?.end());
                     continue;
                 }
                 Err(_) => buffer.resize(buffer.len() + len, 0),
@@ -151,7 +163,7 @@ impl Disk {
     async fn read_strictly(
         &self,
         file: &File,
-        range: Range<u64>,
+        range: Range<FilePosition>,
         mut buffer: Vec<u8>,
     ) -> Result<Vec<u8>> {
         let mut position = range.start;
@@ -173,11 +185,12 @@ impl Disk {
     async fn read_some(
         &self,
         file: &File,
-        position: u64,
+        position: FilePosition,
         len: usize,
         buffer: Vec<u8>,
     ) -> Result<Vec<u8>> {
-        let (op, reply) = self.submit(Op::Read { file: file.clone(), position, len, buffer }).await;
+        let read = Op::Read { file: file.clone(), position: position.get(), len, buffer };
+        let (op, reply) = self.submit(read).await;
         let Op::Read { buffer, .. } = op else {
             unreachable!("a driver gave back another operation")
         };
@@ -188,28 +201,31 @@ impl Disk {
     async fn read_blocks(
         &self,
         file: &File,
-        position: u64,
+        position: FilePosition,
         len: usize,
         mut buffer: Vec<u8>,
     ) -> Result<Vec<u8>> {
-        let skipped = (position % BLOCK_LEN as u64) as usize;
+        let start = position.round_down(BLOCK_LEN);
+        let skipped = (position - start) as usize;
         let blocks_len = (skipped + len).next_multiple_of(BLOCK_LEN);
         let mut blocks = Vec::<u8>::with_capacity(blocks_len + BLOCK_LEN);
         let padding = blocks.as_ptr().addr().wrapping_neg() % BLOCK_LEN;
         blocks.resize(padding, 0);
-        let blocks = self.read_some(file, position - skipped as u64, blocks_len, blocks).await?;
+        let blocks = self.read_some(file, start, blocks_len, blocks).await?;
         let read = blocks.get(padding + skipped..).unwrap_or_default();
         buffer.extend_from_slice(&read[..len.min(read.len())]);
         Ok(buffer)
     }
 
-    pub async fn count_hole(&self, file: &File, position: u64) -> Result<usize> {
-        reply!(self, Op::CountHole { file: file.clone(), position }, Reply::Count)
+    pub async fn count_hole(&self, file: &File, position: FilePosition) -> Result<usize> {
+        reply!(self, Op::CountHole { file: file.clone(), position: position.get() }, Reply::Count)
     }
 
     /// Up to `max_len` bytes from the start of a small file, or `None` if there is no such file.
     pub async fn read_file(&self, path: &Path, max_len: usize) -> Result<Option<Vec<u8>>> {
-        let read = async |file| self.read(&file, 0..max_len as u64, Vec::new()).await;
+        let read = async |file| {
+            self.read(&file, FilePosition::ZERO..FilePosition(max_len as u64), Vec::new()).await
+        };
         if_found(self.with_file(path, OpenMode::Read, read).await)
     }
 
@@ -217,18 +233,23 @@ impl Disk {
     pub fn write(
         &self,
         file: &File,
-        position: u64,
+        position: FilePosition,
         buffer: Buffer,
         len: usize,
         alignment: usize,
         durable: bool,
     ) -> WriteAll {
-        let pending =
-            self.submit(Op::Write { file: file.clone(), position, buffer, range: 0..len, durable });
-        WriteAll { reactor: Rc::clone(&self.reactor), pending, alignment }
+        let (file, position) = (file.clone(), position.get());
+        let pending = self.submit(Op::Write { file, position, buffer, range: 0..len, durable });
+        WriteAll { disk: self.clone(), pending, alignment }
     }
 
-    pub async fn write_bytes(&self, file: &File, position: u64, bytes: Vec<u8>) -> Result<()> {
+    pub async fn write_bytes(
+        &self,
+        file: &File,
+        position: FilePosition,
+        bytes: Vec<u8>,
+    ) -> Result<()> {
         let len = bytes.len();
         if len > 0 {
             self.write(file, position, bytes.into(), len, 1, false).await?;
@@ -236,8 +257,12 @@ impl Disk {
         Ok(())
     }
 
+    pub fn start_sync(&self, file: &File) -> Pending {
+        self.submit(Op::SyncData { file: file.clone() })
+    }
+
     pub async fn sync(&self, file: &File) -> Result<()> {
-        self.run(Op::SyncData { file: file.clone() }).await
+        self.start_sync(file).await.1.map(drop)
     }
 
     pub async fn sync_dir(&self, path: &Path) -> Result<()> {
@@ -245,12 +270,13 @@ impl Disk {
             .await
     }
 
-    pub async fn allocate(&self, file: &File, range: Range<u64>) -> Result<()> {
-        self.run(Op::Allocate { file: file.clone(), range }).await
+    /// Starts reserving space for `range`.
+    pub fn allocate(&self, file: &File, range: Range<FilePosition>) -> Pending {
+        self.submit(Op::Allocate { file: file.clone(), range: range.start.get()..range.end.get() })
     }
 
-    pub async fn truncate(&self, file: &File, len: u64) -> Result<()> {
-        self.run(Op::Truncate { file: file.clone(), len }).await
+    pub async fn truncate(&self, file: &File, end: FilePosition) -> Result<()> {
+        self.run(Op::Truncate { file: file.clone(), len: end.get() }).await
     }
 
     pub async fn set_modified(&self, file: &File, modified: i64) -> Result<()> {
@@ -312,7 +338,7 @@ impl Disk {
 
 /// A write that carries on after a short transfer, and gives its buffer back.
 pub(crate) struct WriteAll {
-    reactor: Rc<Reactor>,
+    disk: Disk,
     pending: Pending,
     alignment: usize,
 }
@@ -337,8 +363,7 @@ impl Future for WriteAll {
                 return Poll::Ready(Ok(buffer));
             }
             let (position, range) = (position + done as u64, range.start + done..range.end);
-            self.pending =
-                self.reactor.submit(Op::Write { file, position, buffer, range, durable });
+            self.pending = self.disk.submit(Op::Write { file, position, buffer, range, durable });
         }
     }
 }

@@ -8,6 +8,7 @@ use futures_util::future::join_all;
 use super::{Disk, File, OpenMode, if_found};
 use crate::error::{Error, Result};
 use crate::format::names;
+use crate::units::FilePosition;
 
 const COPY_LEN: u64 = 256 * 1024;
 
@@ -16,15 +17,17 @@ impl Disk {
     pub async fn copy(
         &self,
         source: &File,
-        range: Range<u64>,
+        range: Range<FilePosition>,
         target: &File,
-        position: u64,
-    ) -> Result<u64> {
-        for from in range.clone().step_by(COPY_LEN as usize) {
+        position: FilePosition,
+    ) -> Result<FilePosition> {
+        let len = range.end - range.start;
+        for copied in (0..len).step_by(COPY_LEN as usize) {
+            let from = range.start + copied;
             let bytes = self.read(source, from..range.end.min(from + COPY_LEN), Vec::new()).await?;
-            self.write_bytes(target, position + from - range.start, bytes).await?;
+            self.write_bytes(target, position + copied, bytes).await?;
         }
-        Ok(position + range.end - range.start)
+        Ok(position + len)
     }
 
     /// Creates a file, has `fill` write it, and syncs it. The caller syncs the directory.
@@ -76,7 +79,7 @@ impl Disk {
     /// disk.
     pub async fn replace_files(&self, files: Vec<(PathBuf, Vec<u8>)>) -> Result<()> {
         let prepare = async |(path, bytes): (PathBuf, _)| {
-            let fill = async |file: &_| self.write_bytes(file, 0, bytes).await;
+            let fill = async |file: &_| self.write_bytes(file, FilePosition::ZERO, bytes).await;
             self.prepare_replacement(&path, fill).await.map(|()| path)
         };
         let mut prepared = join_all(files.into_iter().map(prepare)).await;

@@ -25,10 +25,11 @@ pub(crate) use op::{
     Advice, Completion, DirEntry, File, FileInfo, LockOutcome, Op, OpenMode, Reply,
 };
 pub(crate) use os::prefetch;
-pub(crate) use reactor::{Pending, Reactor, Timer};
+pub(crate) use reactor::{Pending, Reactor, SyncObserver, Timer};
 pub(crate) use remote::{Job, Remote};
 
 use crate::sync::Doorbell;
+use crate::units::FilePosition;
 
 /// What any thread may ask of the machine. None of it waits for the disk.
 pub(crate) trait Host: Send + Sync {
@@ -39,7 +40,7 @@ pub(crate) trait Host: Send + Sync {
     fn now(&self) -> Duration;
 
     /// Appends to `buffer` as many of the `len` bytes at `position` as are in memory already.
-    fn read_cached(&self, file: &File, position: u64, len: usize, buffer: &mut Vec<u8>);
+    fn read_cached(&self, file: &File, position: FilePosition, len: usize, buffer: &mut Vec<u8>);
 
     /// Maps the first `len` bytes of a file, which must never become shorter than that.
     fn map(&self, file: &File, len: usize) -> std::io::Result<Bytes>;

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use super::Buffer;
 use crate::error::{Error, Operation};
+use crate::units::FilePosition;
 
 /// An open file or directory. It closes when the last clone is dropped.
 #[derive(Clone)]
@@ -64,7 +65,7 @@ pub(crate) enum OpenMode {
 #[derive(Clone, Debug)]
 pub(crate) enum Advice {
     /// Start reading this range into the page cache.
-    Prefetch(Range<u64>),
+    Prefetch(Range<FilePosition>),
     /// Drop the file's clean pages from the page cache.
     Evict,
 }
@@ -171,7 +172,15 @@ impl Op {
         Error::io(if is_sync { Operation::Sync } else { operation }, path, cause)
     }
 
-    /// What it does, and to which file.
+    /// Whether the operation's success says that something is durable.
+    pub fn is_sync(&self) -> bool {
+        matches!(
+            self,
+            Self::SyncData { .. } | Self::SyncDir { .. } | Self::Write { durable: true, .. }
+        )
+    }
+
+    /// What the operation does, and to which file.
     pub fn describe(&self) -> (Operation, &Path) {
         match self {
             Self::Open { path, mode: OpenMode::Create { .. } } | Self::MakeDir { path } => {
@@ -211,6 +220,12 @@ pub(crate) struct FileInfo {
     pub len: u64,
     /// Milliseconds since 1970.
     pub modified: i64,
+}
+
+impl FileInfo {
+    pub fn end(&self) -> FilePosition {
+        FilePosition(self.len)
+    }
 }
 
 /// Entries whose names are not UTF-8 cannot be ours, and are left out.

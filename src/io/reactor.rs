@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::io;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -12,7 +11,7 @@ use std::time::Duration;
 use slab::Slab;
 
 use super::{Completion, Driver, Host, Op, Reply};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 pub(crate) struct Reactor {
     pub host: Arc<dyn Host>,
@@ -31,10 +30,25 @@ struct State {
     timers_set: u64,
 }
 
-enum Slot {
+struct Slot {
+    progress: Progress,
+    /// Present only for a sync.
+    observer: Option<Arc<dyn SyncObserver>>,
+}
+
+enum Progress {
     Running(Option<Waker>),
-    Finished(Op, io::Result<Reply>),
+    Finished(Op, Result<Reply>),
     Abandoned,
+}
+
+/// Sees the outcome of every sync made through a [`Disk`](super::Disk) handle, before the task that
+/// asked for the sync does, and even if that task has stopped waiting.
+pub(crate) trait SyncObserver: Send + Sync {
+    fn sync_failed(&self, cause: &Error);
+
+    /// The error that a sync must give although the kernel reported success, if any.
+    fn earlier_failure(&self) -> Option<Error>;
 }
 
 impl Reactor {
@@ -43,9 +57,10 @@ impl Reactor {
     }
 
     /// Starts `op`, whether or not the future is ever polled.
-    pub fn submit(self: &Rc<Self>, op: Op) -> Pending {
+    pub fn submit(self: &Rc<Self>, op: Op, observer: Option<&Arc<dyn SyncObserver>>) -> Pending {
+        let observer = observer.filter(|_| op.is_sync()).cloned();
         let mut state = self.state.borrow_mut();
-        let token = state.slots.insert(Slot::Running(None));
+        let token = state.slots.insert(Slot { progress: Progress::Running(None), observer });
         state.unsubmitted.push((token, op));
         state.in_flight += 1;
         Pending { reactor: Rc::clone(self), token: Some(token) }
@@ -58,15 +73,27 @@ impl Reactor {
     }
 
     pub fn complete(&self, Completion { token, op, result }: Completion) {
+        let mut result = result.map_err(|cause| op.error(cause));
+        let observer = self.state.borrow_mut().slots[token].observer.take();
+        if let Some(observer) = observer {
+            match &result {
+                Err(error) if error.is_failed_sync() => observer.sync_failed(error),
+                Err(_) => {}
+                Ok(_) => result = observer.earlier_failure().map_or(result, Err),
+            }
+        }
+
         let mut state = self.state.borrow_mut();
         state.in_flight -= 1;
-        if let Slot::Running(waker) = &mut state.slots[token] {
-            let waker = waker.take();
-            state.slots[token] = Slot::Finished(op, result);
-            drop(state);
-            waker.into_iter().for_each(Waker::wake);
-        } else {
+        let Progress::Running(waker) = &mut state.slots[token].progress else {
             state.slots.remove(token);
+            return;
+        };
+        let waker = waker.take();
+        state.slots[token].progress = Progress::Finished(op, result);
+        drop(state);
+        if let Some(waker) = waker {
+            waker.wake();
         }
     }
 
@@ -100,15 +127,14 @@ impl Future for Pending {
         let Self { reactor, token } = self.get_mut();
         let Some(key) = *token else { return Poll::Pending };
         let slots = &mut reactor.state.borrow_mut().slots;
-        if let Slot::Running(waker) = &mut slots[key] {
+        if let Progress::Running(waker) = &mut slots[key].progress {
             waker.get_or_insert_with(|| cx.waker().clone()).clone_from(cx.waker());
             return Poll::Pending;
         }
         *token = None;
-        let Slot::Finished(op, result) = slots.remove(key) else {
+        let Progress::Finished(op, result) = slots.remove(key).progress else {
             unreachable!("only dropping this future abandons its slot")
         };
-        let result = result.map_err(|cause| op.error(cause));
         Poll::Ready((op, result))
     }
 }
@@ -117,8 +143,8 @@ impl Drop for Pending {
     fn drop(&mut self) {
         let Some(token) = self.token else { return };
         let mut state = self.reactor.state.borrow_mut();
-        let slot = std::mem::replace(&mut state.slots[token], Slot::Abandoned);
-        if matches!(slot, Slot::Finished(..)) {
+        let progress = std::mem::replace(&mut state.slots[token].progress, Progress::Abandoned);
+        if matches!(progress, Progress::Finished(..)) {
             state.slots.remove(token);
         }
     }

@@ -17,7 +17,7 @@ pub(crate) struct Counters {
     pub segments_deleted: u64,
     pub compactions: u64,
     pub maintenance_failures: u64,
-    /// Both in nanoseconds.
+    /// Both histograms are in nanoseconds.
     pub append_latency: Histogram<u64>,
     pub sync_latency: Histogram<u64>,
 }

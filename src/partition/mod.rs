@@ -1,44 +1,30 @@
-//! One partition's log.
+//! One partition's log. Each part uses only the parts below it:
 //!
-//! Callers share a [`Log`]: they admit appends to its `intake`, and read it through a `cursor`.
-//! Its `writer` is a task on the owning shard, and alone changes the end of the log:
-//!
-//! ```text
-//! append -> intake -> pipeline -> segment_writer -> disk
-//!                        |                           |
-//!   ticket <- acknowledge, publish -> segments -> cursor -> reader
-//! ```
-//!
-//! The `janitor`, on a thread of its own, deletes and compacts the segments behind the mark.
+//! | Part | Job | Runs on |
+//! |---|---|---|
+//! | `open` | Recovers a partition and puts the parts together | The shard |
+//! | `maintenance` | Retention and compaction, of the segments behind the durable mark | Its own thread |
+//! | `follow` | Stands in for the writer in a read-only engine | The shard |
+//! | `write` | The writer, which alone changes the end of the log | The shard |
+//! | `read` | Cursors, which find and check batches | Callers' threads |
+//! | `log` | What callers and the writer share | |
+//! | `queue` | Admission of appends, and commands for the writer | Callers' threads |
+//! | `recover` | Works out where the log ends after a crash | The shard |
+//! | `edit` | Crash-safe changes to files: trimming, truncation and swaps | |
+//! | `store` | Segments, indexes, the durable mark and health | |
+//! | `events`, `resources`, `counters`, `settings` | Plain data that all the parts use | |
 
-mod counters;
-mod log;
-mod read;
-mod recover;
-mod resources;
-mod settings;
-mod store;
-mod upkeep;
+pub(crate) mod counters;
+pub(crate) mod edit;
+pub(crate) mod events;
+mod follow;
+pub(crate) mod log;
+pub(crate) mod maintenance;
+pub(crate) mod open;
+pub(crate) mod queue;
+pub(crate) mod read;
+pub(crate) mod recover;
+pub(crate) mod resources;
+pub(crate) mod settings;
+pub(crate) mod store;
 mod write;
-
-pub(crate) use counters::Counters;
-pub(crate) use log::Log;
-pub(crate) use read::cursor::{Bookmark, Cursor, Manner};
-pub use read::transactions::Isolation;
-pub use recover::events::RecoveryEvent;
-pub use recover::findings::{Finding, Inspection};
-pub(crate) use recover::inspect::verify;
-pub(crate) use recover::opening::open;
-pub(crate) use recover::repair::repair;
-pub use resources::Mapping;
-pub(crate) use resources::{Options, Resources};
-pub use settings::{CleanupPolicy, TimestampType};
-pub(crate) use settings::{LogSettings, UNLIMITED};
-pub(crate) use store::cache::SegmentCache;
-pub(crate) use store::unpack::StoredBatch;
-pub(crate) use upkeep::custody::Custody;
-pub(crate) use upkeep::export::export;
-pub(crate) use upkeep::janitor::{Janitor, JanitorOptions};
-pub(crate) use write::append::Append;
-pub(crate) use write::intake::Lane;
-pub(crate) use write::ticket::Ticket;

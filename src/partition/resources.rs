@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_channel::oneshot;
 
-use super::{Counters, SegmentCache};
+use super::counters::Counters;
 use crate::error::Error;
 use crate::io::{BufferPool, Disk, HUGE_LEN, Host, Memory, Remote};
 use crate::sync::{Permit, Semaphore, unpoisoned};
@@ -14,7 +14,7 @@ use crate::sync::{Permit, Semaphore, unpoisoned};
 /// Which files are read through memory mappings.
 ///
 /// Reading a mapped page that is not cached blocks the reader's thread, and raises `SIGBUS` if the
-/// disk fails or another program has shortened the file. The engine itself never shortens one.
+/// disk fails or another program has shortened the file. The engine itself never shortens a mapped file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Mapping {
@@ -29,7 +29,7 @@ pub enum Mapping {
 
 /// One shard's part of the engine's settings.
 #[derive(Clone, Copy)]
-pub(crate) struct Options {
+pub(crate) struct ShardOptions {
     pub is_read_only: bool,
     pub direct: bool,
     pub mapping: Mapping,
@@ -39,24 +39,22 @@ pub(crate) struct Options {
     pub descriptors: usize,
 }
 
-/// Recoveries and index loads that run at once. Each holds a descriptor and a scan buffer.
+/// Recoveries and index loads that run at once. Each of them holds a descriptor and a scan buffer.
 const CONCURRENT_LOADS: usize = 8;
-/// A partition being written holds its segment, the one before and the spare.
+/// A partition being written holds its active segment, the segment before and the spare.
 const DESCRIPTORS_PER_WRITER: usize = 3;
 
 pub(crate) struct Resources {
     pub host: Arc<dyn Host>,
     pub remote: Arc<Remote>,
-    pub options: Options,
+    pub options: ShardOptions,
     /// The memory budget is split three ways so that full queues cannot starve the writes that
     /// would empty them: half here, and a quarter each to the next two.
-    pub intake_pool: Arc<BufferPool>,
+    pub queue_pool: Arc<BufferPool>,
     pub write_pool: Arc<BufferPool>,
-    pub tail_budget: Arc<Semaphore>,
+    pub write_cache_budget: Arc<Semaphore>,
     pub writers: WriterSlots,
     pub loads: Arc<Semaphore>,
-    /// Shared by the whole engine.
-    pub cache: Arc<SegmentCache>,
     /// The first reason why a partition did not close cleanly.
     pub close_failure: OnceLock<Error>,
     counters: Mutex<Counters>,
@@ -67,29 +65,23 @@ impl Resources {
     pub const FEWEST_DESCRIPTORS: usize =
         Disk::BRIEF_DESCRIPTORS + CONCURRENT_LOADS + DESCRIPTORS_PER_WRITER;
 
-    pub fn new(
-        host: Arc<dyn Host>,
-        remote: Arc<Remote>,
-        options: Options,
-        cache: Arc<SegmentCache>,
-    ) -> Arc<Self> {
+    pub fn new(host: Arc<dyn Host>, remote: Arc<Remote>, options: ShardOptions) -> Arc<Self> {
         let more_descriptors = options.descriptors.saturating_sub(Self::FEWEST_DESCRIPTORS);
         Arc::new(Self {
             host,
             remote,
             options,
-            intake_pool: BufferPool::new(Memory::Heap, options.memory_budget / 2),
+            queue_pool: BufferPool::new(Memory::Heap, options.memory_budget / 2),
             write_pool: BufferPool::new(Memory::Aligned, options.memory_budget / 4),
-            tail_budget: Semaphore::new(options.memory_budget / 4),
+            write_cache_budget: Semaphore::new(options.memory_budget / 4),
             writers: WriterSlots::new(1 + more_descriptors / DESCRIPTORS_PER_WRITER),
             loads: Semaphore::new(CONCURRENT_LOADS),
-            cache,
             close_failure: OnceLock::new(),
             counters: Mutex::default(),
         })
     }
 
-    /// Rounded up to a power of two, a batch of this size still fits the intake pool.
+    /// Rounded up to a power of two, a batch of this size still fits the queue pool.
     pub fn largest_batch(&self) -> usize {
         self.options.memory_budget / 4
     }
@@ -104,21 +96,22 @@ impl Resources {
     }
 
     pub fn memory_used(&self) -> usize {
-        self.intake_pool.allocated() + self.write_pool.allocated() + self.tail_budget.in_use()
+        self.queue_pool.allocated() + self.write_pool.allocated() + self.write_cache_budget.in_use()
     }
 
-    pub fn trim_if_quiet(&self) {
+    /// Frees the pooled buffers, unless a partition is being written.
+    pub fn trim_if_idle(&self) {
         if self.writers.slots.in_use() == 0 {
-            self.intake_pool.trim();
+            self.queue_pool.trim();
             self.write_pool.trim();
         }
     }
 }
 
-/// Bounds the partitions that have files open for writing. When more want to, they take turns.
+/// Bounds the partitions that have files open for writing. Any more than that take turns.
 pub(crate) struct WriterSlots {
     slots: Arc<Semaphore>,
-    /// Longest-serving first. Dropping a sender asks its holder to give way.
+    /// Longest-serving first. Dropping a sender asks that partition to give up its slot.
     holders: Mutex<VecDeque<oneshot::Sender<()>>>,
 }
 

@@ -190,7 +190,7 @@ impl Simulation {
             let log = machine.contents(&SegmentFile::Log.path(dir, base)).unwrap();
             let (mut extent, mut offsets, mut times) =
                 (Extent::empty(base), Vec::new(), Vec::new());
-            while let rest @ [_, ..] = &log[extent.end.position as usize..] {
+            while let rest @ [_, ..] = &log[extent.end.position.index()..] {
                 let batch = BatchHeader::parse(rest).expect("a closed segment ends on a batch");
                 if let Some(entries) = extent.add(&batch, INDEX_RULE) {
                     offsets.extend(entries.offset.encode(base));

@@ -10,11 +10,11 @@ use std::sync::{Arc, MutexGuard};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use crate::EngineConfig;
-use crate::engine::Launch;
 use crate::io::Host;
 use crate::io::sim::{Fault, Machine, SimDriver, SimHost, Wakeup};
+use crate::runtime::Launch;
 use crate::shard::Shard;
+use crate::{Engine, EngineConfig, Inspection, Result, tools};
 
 pub const DATA_DIR: &str = "/var/lib/data";
 
@@ -26,6 +26,27 @@ pub struct World {
     pub host: Arc<SimHost>,
     shards: RefCell<Vec<(Shard, Rc<Wakeup>)>>,
     sleepers: RefCell<Vec<(Duration, Waker)>>,
+}
+
+/// A process whose threads are running, and that has yet to touch the directory.
+pub struct Process(pub Launch);
+
+impl Process {
+    pub async fn open(self) -> Result<Engine> {
+        self.0.open().await.map(Engine::new)
+    }
+
+    pub async fn open_read_only(self) -> Result<Engine> {
+        self.0.open_read_only().await.map(Engine::new)
+    }
+
+    pub async fn verify(&self) -> Result<Inspection> {
+        tools::verify(&self.0).await
+    }
+
+    pub async fn repair(self) -> Result<Inspection> {
+        tools::repair(self.0).await
+    }
 }
 
 struct Woken(AtomicBool);
@@ -46,7 +67,7 @@ impl World {
     }
 
     /// Starts a process with this many shards. Only one at a time can write.
-    pub fn launch(&self, config: &EngineConfig, shards: usize) -> Launch {
+    pub fn launch(&self, config: &EngineConfig, shards: usize) -> Process {
         let host: Arc<dyn Host> = self.host.clone();
         let start = |_| {
             let (driver, wakeup) = SimDriver::new(&self.host);
@@ -55,8 +76,8 @@ impl World {
             self.shards.borrow_mut().push((shard, wakeup));
             remote
         };
-        let (remotes, janitor) = ((0..shards).map(start).collect(), start(shards));
-        Launch::stepped(Path::new(DATA_DIR), config, host, remotes, janitor)
+        let (remotes, maintenance_thread) = ((0..shards).map(start).collect(), start(shards));
+        Process(Launch::stepped(Path::new(DATA_DIR), config, host, remotes, maintenance_thread))
     }
 
     /// Has each operation fail, or fall short, with this chance.

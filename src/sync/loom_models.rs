@@ -63,7 +63,7 @@ fn a_shard_never_sleeps_on_published_work() {
 #[test]
 fn a_waiter_sees_what_preceded_the_advance_and_only_unreached_targets_fail() {
     loom::model(|| {
-        let watermark = Arc::new(Watermark::new(0));
+        let watermark = Arc::new(Watermark::<u64>::new(0));
         let data = Arc::new(AtomicUsize::new(0));
         let shard = thread::spawn({
             let (watermark, data) = (watermark.clone(), data.clone());
@@ -83,7 +83,7 @@ fn a_waiter_sees_what_preceded_the_advance_and_only_unreached_targets_fail() {
 #[test]
 fn an_advance_alone_wakes_its_waiter() {
     loom::model(|| {
-        let watermark = Arc::new(Watermark::new(0));
+        let watermark = Arc::new(Watermark::<u64>::new(0));
         let shard = thread::spawn({
             let watermark = watermark.clone();
             move || watermark.advance(1)

@@ -1,12 +1,14 @@
 //! How threads wait for one another. Everything here works on any executor.
 
 mod doorbell;
+mod fair_mutex;
 #[cfg(all(test, uringlog_loom))]
 mod loom_models;
 mod semaphore;
 mod watermark;
 
 pub(crate) use doorbell::Doorbell;
+pub(crate) use fair_mutex::{FairGuard, FairMutex};
 pub(crate) use semaphore::{Acquire, Permit, Semaphore};
 pub(crate) use watermark::{Closed, WaitSlot, Watermark};
 

@@ -1,4 +1,4 @@
-//! Dropping a log's head and its tail, and appending at an expected offset.
+//! Advancing a log's start offset, truncating it, and appending at an expected offset.
 
 use std::pin::pin;
 use std::sync::Arc;

@@ -23,7 +23,7 @@ const BROKER: i8 = 4;
 const SET_FOR_TOPIC: i8 = 1;
 const DEFAULT: i8 = 5;
 
-/// It bounds the broker's memory, so only the host may change it.
+/// It bounds the endpoint's memory, so only the host may change it.
 const HOSTS_ALONE: &str = "max.uncompressed.bytes";
 
 fn invalid(reason: impl std::fmt::Display) -> Refusal {

@@ -1,7 +1,7 @@
 //! What each request does.
 //!
 //! Where an answer is much larger than its question, a name that is asked for twice is answered
-//! once. So no response is much larger than what the broker holds.
+//! once. So no response is much larger than what the endpoint holds.
 
 mod commits;
 mod configs;
@@ -34,7 +34,7 @@ pub struct Session {
     pub node: Arc<Node>,
     pub budget: Budget,
     peer: SocketAddr,
-    /// With `port`, where this client is told to find the broker.
+    /// With `port`, where this client is told to find the endpoint.
     host: StrBytes,
     port: i32,
     is_java_client: bool,

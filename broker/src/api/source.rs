@@ -40,7 +40,7 @@ impl Source {
     }
 }
 
-/// One connection's sources, by topic and partition, as far as the broker has places for them.
+/// One connection's sources, by topic and partition, as far as the endpoint has places for them.
 pub struct Parked {
     places: Arc<Semaphore>,
     sources: HashMap<(String, u32), (Source, OwnedSemaphorePermit)>,

@@ -1,6 +1,6 @@
 //! Every request that is served: its versions, and where its lengths and counts lie.
 //!
-//! Versions stop short of topic ids, and of whatever else this broker does not have.
+//! Versions stop short of topic ids, and of whatever else this endpoint does not have.
 
 use std::ops::RangeInclusive;
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use arbitrary::Arbitrary;
 use uringlog::Record;
 use uringlog::internals::{
-    BatchHeader, Extent, IndexRule, MARK_FILE, Mark, SegmentFile, Summary, store_records,
+    BatchHeader, Extent, IndexRule, MARK_FILE, Mark, Offset, SegmentFile, Summary, store_records,
 };
 
 pub const INDEX_RULE: IndexRule = IndexRule { interval_bytes: 100, interval_ms: 0 };
@@ -67,7 +67,7 @@ impl Layout {
     }
 
     pub fn intact(&self, dir: &Path) -> Intact {
-        let start_offset = u64::from(self.first_offset);
+        let start_offset = Offset(self.first_offset.into());
         let mut extent = Extent::empty(start_offset);
         let mut files = Files::from([(SegmentFile::Log.path(dir, start_offset), Vec::new())]);
         let (mut offsets, mut times) = (Vec::new(), Vec::new());
@@ -81,10 +81,10 @@ impl Layout {
                 Step::Batch { timestamps: (first, second), value_len } => {
                     let value = vec![b'v'; value_len.into()];
                     let stamps = [first].into_iter().chain(second).map(|it| i64::from(it) - 1);
-                    stored.extend((next_offset..).zip(stamps.clone()));
+                    stored.extend((next_offset.get()..).zip(stamps.clone()));
                     let records: Vec<_> =
                         stamps.map(|it| Record::new(&value).timestamp(it)).collect();
-                    let batch = store_records(&records, next_offset).unwrap();
+                    let batch = store_records(&records, next_offset.get()).unwrap();
                     if next_offset > extent.end.offset {
                         (gapless_from, boundaries) = (next_offset, Vec::new());
                     }
@@ -124,7 +124,7 @@ impl Layout {
             let durable = boundaries[usize::from(choice) % boundaries.len()];
             let mark = Mark { sequence: 1, start_offset, gapless_from, ..Mark::first(durable, 0) };
             files.insert(dir.join(MARK_FILE), mark.encode_slot());
-            vouched_for = gapless_from..durable.offset;
+            vouched_for = Offset::plain(gapless_from..durable.offset);
         }
         Intact { files, records: stored, vouched_for }
     }

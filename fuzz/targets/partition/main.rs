@@ -10,7 +10,7 @@ use std::path::Path;
 use arbitrary::{Arbitrary, Unstructured};
 use layout::{Files, INDEX_RULE, Intact, Layout};
 use libfuzzer_sys::fuzz_target;
-use uringlog::internals::{MARK_FILE, encode_text_file, partition_dir, topic_file};
+use uringlog::internals::{FormatVersion, MARK_FILE, encode_text_file, partition_dir, topic_file};
 use uringlog::{
     Backend, Engine, EngineConfig, Error, Partition, Record, RecoveryEvent, Seek, Wait, WriteMode,
 };
@@ -94,7 +94,10 @@ fn create(data: &Path, dir: &Path, files: &Files) {
         ("segment.ms", i64::MAX as u64),
         ("index.interval.bytes", INDEX_RULE.interval_bytes),
     ];
-    let settings = encode_text_file(settings.map(|(name, value)| (name, value.to_string())));
+    let settings = encode_text_file(
+        FormatVersion::V1,
+        settings.map(|(name, value)| (name, value.to_string())),
+    );
     fs::write(topic_file(data, TOPIC), settings).unwrap();
     fs::create_dir(dir).unwrap();
     files.iter().for_each(|(path, bytes)| fs::write(path, bytes).unwrap());

@@ -70,7 +70,7 @@ fn attempt(op: &mut Op) -> io::Result<Reply> {
         Op::Truncate { file, len } => fs::ftruncate(descriptor(file)?, *len)?,
         Op::Advise { file, advice: Advice::Prefetch(range) } => {
             let len = NonZeroU64::new(range.end - range.start);
-            fs::fadvise(descriptor(file)?, range.start, len, fs::Advice::WillNeed)?;
+            fs::fadvise(descriptor(file)?, range.start.get(), len, fs::Advice::WillNeed)?;
         }
         Op::Advise { file, advice: Advice::Evict } => {
             fs::fadvise(descriptor(file)?, 0, None, fs::Advice::DontNeed)?;

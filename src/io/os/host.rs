@@ -10,6 +10,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::descriptor;
 use crate::io::{File, Host};
+use crate::units::FilePosition;
 
 pub(crate) struct OsHost {
     started: Instant,
@@ -31,14 +32,15 @@ impl Host for OsHost {
         self.started.elapsed()
     }
 
-    fn read_cached(&self, file: &File, position: u64, len: usize, buffer: &mut Vec<u8>) {
+    fn read_cached(&self, file: &File, position: FilePosition, len: usize, buffer: &mut Vec<u8>) {
         let Ok(fd) = descriptor(file) else { return };
         buffer.reserve(len);
         let spare = &mut buffer.spare_capacity_mut()[..len];
         let target = libc::iovec { iov_base: spare.as_mut_ptr().cast(), iov_len: spare.len() };
         // SAFETY: the kernel writes at most `len` bytes, into spare capacity that we own.
-        let read =
-            unsafe { libc::preadv2(fd.as_raw_fd(), &target, 1, position as _, libc::RWF_NOWAIT) };
+        let read = unsafe {
+            libc::preadv2(fd.as_raw_fd(), &target, 1, position.get() as _, libc::RWF_NOWAIT)
+        };
         // Any failure counts as a miss: the read that follows on the shard reports real ones.
         if let Ok(count) = usize::try_from(read) {
             // SAFETY: the kernel has initialised the `count` bytes after the old length.

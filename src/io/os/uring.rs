@@ -212,7 +212,7 @@ fn entry_for(op: &mut Op) -> io::Result<squeue::Entry> {
         Op::Advise { file, advice: Advice::Prefetch(range) } => {
             let len = (range.end - range.start) as libc::off_t;
             opcode::Fadvise::new(fd(file)?, len, libc::POSIX_FADV_WILLNEED)
-                .offset(range.start)
+                .offset(range.start.get())
                 .build()
         }
         _ => return Err(io::ErrorKind::Unsupported.into()),

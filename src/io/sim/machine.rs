@@ -15,6 +15,7 @@ use crate::io::{
     Advice, BLOCK_LEN, DirEntry, File, FileInfo, Host, LockOutcome, Op, OpenMode, Reply,
 };
 use crate::sync::unpoisoned;
+use crate::units::FilePosition;
 
 const BOOT_TIME: i64 = 1_700_000_000_000;
 
@@ -479,12 +480,12 @@ impl Host for SimHost {
         self.machine().now
     }
 
-    fn read_cached(&self, file: &File, position: u64, len: usize, buffer: &mut Vec<u8>) {
+    fn read_cached(&self, file: &File, position: FilePosition, len: usize, buffer: &mut Vec<u8>) {
         let machine = &mut *self.machine();
         let is_hit = machine.rng.f64() < machine.cache_hit_chance;
         let len = if is_hit { len } else { machine.rng.usize(..len) / BLOCK_LEN * BLOCK_LEN };
         // A failure is a miss.
-        let _ = machine.read(file, position, len, buffer);
+        let _ = machine.read(file, position.get(), len, buffer);
     }
 
     fn map(&self, file: &File, len: usize) -> io::Result<Bytes> {

@@ -1,7 +1,7 @@
 //! A reader's position, which stays good while the log is trimmed, compacted and truncated.
 //!
-//! It takes no lock. It lets a `Scan` read, and throws the outcome away if the log's edition has
-//! changed meanwhile.
+//! A cursor holds no lock while it reads. It lets a `BatchScan` read, and throws the outcome away
+//! if the version of the segment list has changed meanwhile.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -11,200 +11,207 @@ use std::task::Poll;
 use bytes::Bytes;
 use futures_lite::future::or;
 
-use super::follow::Look;
-use super::scan::{Form, Scan};
+use super::refresh::{next_poll, refresh_end, retry_after_reload};
+use super::scan::{BatchScan, Decode};
 use super::transactions::{Isolation, Transactions};
 use crate::error::{Error, Result};
-use crate::partition::Log;
-use crate::partition::store::unpack::StoredBatch;
+use crate::partition::log::Log;
+use crate::partition::store::StoredBatch;
+use crate::units::{ListVersion, Offset};
 
-/// How often a read-only engine lists the files again before it believes an error.
-const SECOND_LOOKS: u32 = 3;
+/// Where a reader starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Seek {
+    /// At the first record.
+    Earliest,
+    /// At the end, so that only later appends are read.
+    Latest,
+    /// At this offset, which may be the end.
+    Offset(u64),
+    /// At the lowest offset whose timestamp is this or later, however timestamps are ordered, or at
+    /// the end if there is none. It is in milliseconds since 1970.
+    Timestamp(i64),
+}
 
-/// An offset, and the edition of the log in which it was reached.
+/// An offset, and the version of the segment list in which it was reached.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Bookmark {
-    pub offset: u64,
-    edition: u64,
+    pub offset: Offset,
+    version: ListVersion,
 }
 
 impl Bookmark {
-    /// Fails if some of the records before it have been truncated away.
+    /// Fails if some of the records before the bookmark have been truncated away.
     pub fn check(self, log: &Log) -> Result<()> {
-        log.check_readable()?;
-        match log.newest_segments().cut_since(self.edition) {
-            Some(cut) if cut < self.offset => Err(log.truncated(cut)),
+        log.health().check_readable()?;
+        match log.store.newest_snapshot().truncation_since(self.version) {
+            Some(offset) if offset < self.offset => Err(Error::truncated(&log.store.dir, offset)),
             _ => Ok(()),
         }
     }
 }
 
-/// How a cursor treats what it meets.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Manner {
+pub(crate) struct ReadOptions {
     pub skips_deleted: bool,
     pub isolation: Isolation,
 }
 
 pub(crate) struct Cursor {
-    scan: Scan,
+    scan: BatchScan,
     pub position: Bookmark,
-    pub manner: Manner,
+    pub options: ReadOptions,
     /// Present once a transaction has had to be decided.
     transactions: Option<Box<Transactions>>,
-    is_following: bool,
+    has_caught_up: bool,
     /// How many calls in a row have found nothing.
-    looks_in_vain: u32,
+    empty_polls: u32,
 }
 
 impl Cursor {
+    pub async fn seek(log: &Arc<Log>, to: Seek) -> Result<Self> {
+        refresh_end(log).await?;
+        match to {
+            Seek::Earliest => Self::at(log, |start, _| start),
+            Seek::Latest => Self::at(log, |_, end| end),
+            Seek::Offset(offset) => Self::at(log, |_, _| Offset(offset)),
+            Seek::Timestamp(timestamp) => Self::at_timestamp(log, timestamp).await,
+        }
+    }
+
     /// At the offset that `choose` picks, given the log's start and end.
     #[inline]
-    pub fn at(log: &Arc<Log>, choose: impl FnOnce(u64, u64) -> u64) -> Result<Self> {
-        log.check_readable()?;
-        let (edition, start) = log.edition_and_start();
+    pub fn at(log: &Arc<Log>, choose: impl FnOnce(Offset, Offset) -> Offset) -> Result<Self> {
+        log.health().check_readable()?;
+        let (version, start) = log.store.version_and_start();
         let end = log.end.get().max(start);
         let offset = choose(start, end);
         if offset < start || offset > end {
-            return Err(Error::OffsetOutOfRange {
-                path: log.dir.to_path_buf(),
-                offset,
-                valid: start..end,
-            });
+            return Err(Error::out_of_range(&log.store.dir, offset, start..end));
         }
-        let (scan, position) = (Scan::new(log, offset), Bookmark { offset, edition });
         Ok(Self {
-            scan,
-            position,
-            manner: Manner::default(),
+            scan: BatchScan::new(log, offset),
+            position: Bookmark { offset, version },
+            options: ReadOptions::default(),
             transactions: None,
-            is_following: false,
-            looks_in_vain: 0,
+            has_caught_up: false,
+            empty_polls: 0,
         })
     }
 
     /// At the first record with a timestamp of at least `timestamp`, or else at the end.
-    pub async fn at_timestamp(log: &Arc<Log>, timestamp: i64) -> Result<Self> {
+    async fn at_timestamp(log: &Arc<Log>, timestamp: i64) -> Result<Self> {
         if timestamp < 0 {
             return Err(Error::InvalidTimestamp { timestamp });
         }
-        let mut looks = 0;
+        let mut reloads = 0;
         loop {
             let mut cursor = Self::at(log, |start, _| start)?;
-            let found = cursor.scan.find_timestamp(timestamp).await;
-            match found {
-                _ if cursor.is_stale() => drop(log.newest_segments()),
+            match cursor.scan.find_timestamp(timestamp).await {
+                // Taking the snapshot waits until the new version is published.
+                _ if cursor.is_stale() => drop(log.store.newest_snapshot()),
                 Ok(()) => {
                     cursor.position.offset = cursor.scan.next_offset;
                     return Ok(cursor);
                 }
-                Err(error) => Box::pin(cursor.doubt(error, &mut looks)).await?,
+                Err(error) => Box::pin(retry_after_reload(log, error, &mut reloads)).await?,
             }
         }
     }
 
     #[inline]
     fn is_stale(&self) -> bool {
-        self.position.edition != self.scan.log.edition()
+        self.position.version != self.scan.log.store.version()
     }
 
-    /// Moves to the log's newest edition, if the position is still in it.
+    /// Moves to the newest version of the segment list, if the position is still in the log.
     #[cold]
-    fn catch_up(&mut self) -> Result<()> {
+    fn move_to_newest_version(&mut self) -> Result<()> {
         let log = &self.scan.log;
-        let segments = log.newest_segments();
+        let segments = log.store.newest_snapshot();
         self.position.check(log)?;
         let offset = self.position.offset;
-        if offset < segments.start_offset && !self.manner.skips_deleted {
+        if offset < segments.start_offset && !self.options.skips_deleted {
             return Err(log.out_of_range(offset));
         }
         let offset = offset.max(segments.start_offset);
-        self.position = Bookmark { offset, edition: segments.edition };
+        self.position = Bookmark { offset, version: segments.version };
         self.scan.restart_at(offset);
         self.transactions = None;
         Ok(())
     }
 
-    /// Fails with `error`, unless a writer in another process may have caused it by moving files.
-    async fn doubt(&self, error: Error, looks: &mut u32) -> Result<()> {
-        let log = &self.scan.log;
-        log.check_readable()?;
-        let may_pass = matches!(
-            error,
-            Error::Io { .. } | Error::Corrupt { .. } | Error::MissingOffsets { .. }
-        );
-        if log.follower.is_none() || !may_pass || *looks >= SECOND_LOOKS {
-            return Err(error);
-        }
-        *looks += 1;
-        log.look(Look::Afresh).await
-    }
-
     /// The next batch that has records for an application, or `None` at the end.
     #[inline]
     pub fn next(&mut self) -> impl Future<Output = Result<Option<StoredBatch>>> + Send {
-        self.next_as(Form::Records)
+        self.next_as(Decode::Records)
     }
 
     /// The next batch of any kind, as it is stored.
     pub async fn next_encoded(&mut self) -> Result<Option<Bytes>> {
-        Ok(self.next_as(Form::Encoded).await?.map(|batch| batch.as_stored().clone()))
+        Ok(self.next_as(Decode::Nothing).await?.map(|batch| batch.as_stored().clone()))
     }
 
-    async fn next_as(&mut self, form: Form) -> Result<Option<StoredBatch>> {
-        let (mut looks, mut has_looked_ahead) = (0, self.scan.log.follower.is_none());
+    async fn next_as(&mut self, decode: Decode) -> Result<Option<StoredBatch>> {
+        let (mut reloads, mut has_refreshed) = (0, false);
         loop {
-            self.scan.log.check_readable()?;
+            self.scan.log.health().check_readable()?;
             if self.is_stale() {
                 let before = self.position.offset;
-                self.catch_up()?;
-                looks = if self.position.offset == before { looks } else { 0 };
+                self.move_to_newest_version()?;
+                if self.position.offset != before {
+                    reloads = 0;
+                }
             }
-            let found = match (self.manner.isolation, &self.transactions) {
-                (Isolation::Uncommitted, None) => self.scan.next(form).await,
-                _ => Box::pin(self.next_decided(form)).await,
+            let found = match (self.options.isolation, &self.transactions) {
+                (Isolation::Uncommitted, None) => self.scan.next(decode).await,
+                _ => Box::pin(self.next_decided(decode)).await,
             };
             if self.is_stale() {
                 continue;
             }
             self.position.offset =
-                match self.transactions.as_ref().and_then(|it| it.undecided.as_ref()) {
-                    Some(undecided) => undecided.from_offset,
-                    None => self.scan.next_offset,
-                };
+                self.undecided().map_or(self.scan.next_offset, |it| it.from_offset);
             match found {
                 Ok(Some(batch)) => {
-                    self.looks_in_vain = 0;
+                    self.empty_polls = 0;
                     return Ok(Some(batch));
                 }
-                Ok(None) if has_looked_ahead => break,
-                Ok(None) => {
-                    Box::pin(self.scan.log.look(Look::Ahead)).await?;
-                    has_looked_ahead = true;
+                Ok(None) if !has_refreshed && refresh_end(&self.scan.log).await? => {
+                    has_refreshed = true
                 }
-                Err(error) => Box::pin(self.doubt(error, &mut looks)).await?,
+                Ok(None) => break,
+                Err(error) => {
+                    Box::pin(retry_after_reload(&self.scan.log, error, &mut reloads)).await?
+                }
             }
         }
-        self.looks_in_vain = self.looks_in_vain.saturating_add(1);
-        if !std::mem::replace(&mut self.is_following, true) {
-            self.scan.log.tail_readers.fetch_add(1, Ordering::Relaxed);
+        self.empty_polls = self.empty_polls.saturating_add(1);
+        if !std::mem::replace(&mut self.has_caught_up, true) {
+            self.scan.log.store.read_hints.caught_up_readers.fetch_add(1, Ordering::Relaxed);
         }
         Ok(None)
     }
 
-    /// Passes over aborted transactions, and stops at an open one.
-    async fn next_decided(&mut self, form: Form) -> Result<Option<StoredBatch>> {
+    #[inline]
+    fn undecided(&self) -> Option<&StoredBatch> {
+        self.transactions.as_ref()?.undecided.as_ref()
+    }
+
+    /// Passes over aborted transactions, and stops at a transaction that is still open.
+    async fn next_decided(&mut self, decode: Decode) -> Result<Option<StoredBatch>> {
         let transactions = self.transactions.get_or_insert_default();
         loop {
             if transactions.undecided.is_none() {
-                match self.scan.next(form).await? {
+                match self.scan.next(decode).await? {
                     Some(batch) if batch.header.awaits_marker() => {
                         transactions.undecided = Some(batch)
                     }
                     other => return Ok(other),
                 }
             }
-            let is_shown = match self.manner.isolation {
+            let is_shown = match self.options.isolation {
                 Isolation::Uncommitted => Some(true),
                 Isolation::Committed => transactions.decide(&self.scan.log).await?,
             };
@@ -216,11 +223,11 @@ impl Cursor {
         }
     }
 
-    /// What `next` would give, if that takes no read.
+    /// What `next` would give, if that takes no read. A replay of small batches spends most of its
+    /// time here, where it builds no future.
     #[inline]
     pub fn next_in_window(&mut self) -> Option<StoredBatch> {
-        let is_held_up = self.transactions.as_ref().is_some_and(|it| it.undecided.is_some());
-        if is_held_up || self.is_stale() || !self.scan.log.is_readable() {
+        if self.undecided().is_some() || self.is_stale() || !self.scan.log.health().is_readable() {
             return None;
         }
         let batch = self.scan.next_in_window()?;
@@ -231,12 +238,12 @@ impl Cursor {
     /// Resolves when `next` may have more to say than `None`.
     pub async fn wait(&self) {
         let log = &self.scan.log;
-        let searched_to = self.transactions.as_ref().map_or(0, |it| it.searched_to());
+        let searched_to = self.transactions.as_ref().map(|it| it.searched_to()).unwrap_or_default();
         // If the log closes instead, `next` says why.
         let grown = async { drop(log.end.reach(self.position.offset.max(searched_to) + 1).await) };
-        // Polled second, since a new edition wakes only those who are waiting for the end.
-        let revised = poll_fn(|_| if self.is_stale() { Poll::Ready(()) } else { Poll::Pending });
-        or(or(grown, revised), log.time_to_look(self.looks_in_vain)).await
+        // Polled second, since a new version wakes only the tasks that are waiting for the end.
+        let changed = poll_fn(|_| if self.is_stale() { Poll::Ready(()) } else { Poll::Pending });
+        or(or(grown, changed), next_poll(log, self.empty_polls)).await
     }
 
     pub async fn next_or_wait(&mut self) -> Result<StoredBatch> {
@@ -251,8 +258,8 @@ impl Cursor {
 
 impl Drop for Cursor {
     fn drop(&mut self) {
-        if self.is_following {
-            self.scan.log.tail_readers.fetch_sub(1, Ordering::Relaxed);
+        if self.has_caught_up {
+            self.scan.log.store.read_hints.caught_up_readers.fetch_sub(1, Ordering::Relaxed);
         }
     }
 }

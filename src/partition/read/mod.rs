@@ -1,7 +1,19 @@
 //! The way of a read, on the caller's thread while the bytes are cached.
+//!
+//! A [`Cursor`] is a position that stays good while the log changes. It reads through a
+//! [`BatchScan`], which steps through a `window` of bytes from one segment.
 
-pub(super) mod cursor;
-pub(super) mod follow;
-pub(super) mod place;
-pub(super) mod scan;
-pub(super) mod transactions;
+mod batch;
+mod cursor;
+mod fill;
+mod refresh;
+mod scan;
+mod transactions;
+mod window;
+
+pub use batch::{Batch, FetchedRecord};
+pub use cursor::Seek;
+pub(crate) use cursor::{Bookmark, Cursor, ReadOptions};
+pub(crate) use refresh::refresh_end;
+pub(crate) use scan::BatchScan;
+pub use transactions::Isolation;

@@ -5,10 +5,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::scan::Scan;
+use super::scan::BatchScan;
 use crate::error::Result;
 use crate::format::batch::{self, BatchHeader};
-use crate::partition::{Log, StoredBatch};
+use crate::partition::log::Log;
+use crate::partition::store::StoredBatch;
+use crate::units::Offset;
 
 /// Which records of Kafka's transactions are read: its `isolation.level`. This engine makes no
 /// transactions, so it matters only in a log that a broker wrote.
@@ -26,23 +28,24 @@ pub enum Isolation {
 const MOST_MARKERS: usize = 1 << 16;
 
 #[derive(Default)]
-pub(in crate::partition) struct Transactions {
+pub(super) struct Transactions {
     /// A batch that has been read, and waits to be given out or passed over.
     pub undecided: Option<StoredBatch>,
-    ahead: Option<Scan>,
+    /// The search for markers, which runs ahead of the reader.
+    ahead: Option<BatchScan>,
     /// By producer and offset: whether each marker commits.
-    markers: BTreeMap<(i64, u64), bool>,
+    markers: BTreeMap<(i64, Offset), bool>,
     /// The end of the batch whose search met more markers than are kept.
-    overflowed_after: Option<u64>,
+    overflowed_after: Option<Offset>,
 }
 
 impl Transactions {
     /// No marker below this offset decides the undecided batch.
-    pub fn searched_to(&self) -> u64 {
+    pub fn searched_to(&self) -> Offset {
         self.ahead
             .as_ref()
             .filter(|_| self.undecided.is_some())
-            .map_or(0, |ahead| ahead.next_offset)
+            .map_or(Offset::ZERO, |ahead| ahead.next_offset)
     }
 
     /// Whether the undecided batch was committed, or `None` if its transaction is still open.
@@ -51,16 +54,17 @@ impl Transactions {
         let Some(producer) = batch::producer_id(&batch.bytes) else { return Ok(Some(true)) };
         let after = batch.header.next_offset();
         if let Some((_, &commits)) =
-            self.markers.range((producer, after)..=(producer, u64::MAX)).next()
+            self.markers.range((producer, after)..=(producer, Offset::MAX)).next()
         {
             return Ok(Some(commits));
         }
         if self.overflowed_after.take_if(|earlier| *earlier != after).is_some() {
-            (self.markers, self.ahead) = Default::default();
+            self.markers.clear();
+            self.ahead = None;
         }
         self.ahead.take_if(|ahead| ahead.next_offset < after);
-        let ahead = self.ahead.get_or_insert_with(|| Scan::new(log, after));
-        while let Some(marker) = ahead.next_of(log.end_offset(), BatchHeader::is_control).await? {
+        let ahead = self.ahead.get_or_insert_with(|| BatchScan::new(log, after));
+        while let Some(marker) = ahead.next_of(log.end.get(), BatchHeader::is_control).await? {
             let commits = batch::commits_transaction(&marker.header, &marker.bytes);
             let Some((id, commits)) = batch::producer_id(&marker.bytes).zip(commits) else {
                 continue;

@@ -4,26 +4,25 @@ use std::ops::Range;
 use std::path::Path;
 
 use crate::error::Result;
-use crate::format::checkpoint::{Mark, Truncation};
 use crate::format::extent::LogPoint;
+use crate::format::mark::Mark;
 use crate::format::names::{self, COMPACTED_FILE, SHORTENED_FILE, TRUNCATION_FILE};
+use crate::format::truncation::Truncation;
 use crate::io::{DirEntry, Disk, OpenMode};
-use crate::partition::RecoveryEvent;
-use crate::partition::log::GapRule;
-use crate::partition::store::mark::MarkFile;
-use crate::partition::store::walk::{Bounds, Step, Walk};
-use crate::partition::upkeep::swap;
-use crate::partition::upkeep::truncation;
+use crate::partition::edit::{swap, truncation};
+use crate::partition::events::RecoveryEvent;
+use crate::partition::store::{Bounds, GapRule, HeaderWalk, MarkFile};
+use crate::units::Offset;
 
 #[derive(Default)]
-pub(in crate::partition) struct Interrupted {
+pub(super) struct Interrupted {
     pub truncation: Option<Truncation>,
     /// The offsets of each complete segment that is replacing others, in order.
-    pub swaps: Vec<Range<u64>>,
-    /// Kafka's lists of aborted transactions that go with those, or went with earlier ones.
+    pub swaps: Vec<Range<Offset>>,
+    /// Kafka's lists of aborted transactions that go with those swaps, or with earlier swaps.
     swapped_txn_indexes: Vec<String>,
     /// Files that were never put to use.
-    scraps: Vec<String>,
+    temp_files: Vec<String>,
 }
 
 impl Interrupted {
@@ -34,12 +33,12 @@ impl Interrupted {
         events: &mut Vec<RecoveryEvent>,
     ) -> Result<Self> {
         let mut found = Self::default();
-        // Kafka names a swap's files one by one, so it is incomplete while any is `.cleaned`.
+        // Kafka names a swap's files one by one, so a swap is incomplete while any is `.cleaned`.
         let numbered = entries.iter().filter_map(|entry| names::parse_numbered(&entry.name));
         let cleaned = numbered.filter(|(_, extension)| extension.ends_with(".cleaned"));
-        let incomplete_from = cleaned.map(|(base, _)| base).min().unwrap_or(u64::MAX);
+        let incomplete_from = cleaned.map(|(base, _)| base).min().unwrap_or(Offset::MAX);
         for name in entries.iter().filter(|entry| !entry.is_dir).map(|entry| &entry.name) {
-            let is_scrap = match names::parse_numbered(name) {
+            let is_temporary = match names::parse_numbered(name) {
                 Some((base, "log.swap")) if base < incomplete_from => {
                     found.swaps.push(base..end_of_swap(disk, dir, base).await?);
                     false
@@ -58,38 +57,38 @@ impl Interrupted {
                 }
                 None => name == COMPACTED_FILE || name == SHORTENED_FILE,
             };
-            found.scraps.extend(is_scrap.then(|| name.clone()));
+            found.temp_files.extend(is_temporary.then(|| name.clone()));
         }
-        found.scraps.retain(|name| name != SHORTENED_FILE || found.truncation.is_none());
-        // The `.cleaned` files go last, since they are what condemns the rest.
-        found.scraps.sort_by_key(|name| name.ends_with(".cleaned"));
+        found.temp_files.retain(|name| name != SHORTENED_FILE || found.truncation.is_none());
+        // The `.cleaned` files go last, since they mark the other files as incomplete.
+        found.temp_files.sort_by_key(|name| name.ends_with(".cleaned"));
         Ok(found)
     }
 
-    pub fn is_nothing(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.truncation.is_none()
             && self.swaps.is_empty()
             && self.swapped_txn_indexes.is_empty()
-            && self.scraps.is_empty()
+            && self.temp_files.is_empty()
     }
 
     /// Whether the files of this base offset are on their way out.
-    pub fn condemns(&self, base_offset: u64) -> bool {
+    pub fn supersedes(&self, base_offset: Offset) -> bool {
         self.swaps.iter().any(|swap| swap.start == base_offset || swap.contains(&base_offset))
             || self.truncation.as_ref().is_some_and(|plan| base_offset > plan.kept.segment)
     }
 
-    /// `bases` are those of the segments in the directory.
+    /// `bases` are the base offsets of the segments in the directory.
     pub async fn finish(
         &self,
         disk: &Disk,
         dir: &Path,
-        bases: &[u64],
+        bases: &[Offset],
         mark: Option<Mark>,
     ) -> Result<()> {
-        // A killed process may not have synced the name that commits to this.
+        // A killed process may not have synced the name that commits us to this work.
         disk.sync_dir(dir).await?;
-        for name in &self.scraps {
+        for name in &self.temp_files {
             disk.remove(&dir.join(name)).await?;
             disk.sync_dir(dir).await?;
         }
@@ -113,16 +112,11 @@ impl Interrupted {
     }
 }
 
-async fn end_of_swap(disk: &Disk, dir: &Path, base_offset: u64) -> Result<u64> {
+/// The offset after the last batch of a `.log.swap` file.
+async fn end_of_swap(disk: &Disk, dir: &Path, base_offset: Offset) -> Result<Offset> {
     let file = disk.open(&names::swap_file(dir, base_offset), OpenMode::Read).await?;
-    let (len, gaps) = (disk.stat(file.path()).await?.len, GapRule { gapless_from: u64::MAX });
-    let bounds = Bounds::of_unknown(base_offset, len, gaps);
-    let mut walk = Walk::new(disk, &file, LogPoint::start_of(base_offset), bounds);
-    let mut end = base_offset;
-    while let Some(step) = walk.next().await? {
-        if let Step::Batch(batch) = step {
-            end = batch.next_offset();
-        }
-    }
-    Ok(end)
+    let bounds =
+        Bounds::of_file(base_offset, disk.stat(file.path()).await?.end(), GapRule::ANY_GAP);
+    let mut walk = HeaderWalk::new(disk, &file, LogPoint::start_of(base_offset), bounds);
+    Ok(walk.end_of_last_batch().await?.offset)
 }

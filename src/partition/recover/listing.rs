@@ -3,60 +3,77 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use super::access::Access;
 use super::interrupted::Interrupted;
-use super::recovery::Access;
 use crate::error::Result;
+use crate::format::index_set::INDEX_FILES;
 use crate::format::names::{MARK_FILE, SegmentFile};
 use crate::io::{DirEntry, Disk};
-use crate::partition::RecoveryEvent;
-use crate::partition::store::mark::StoredMark;
+use crate::partition::events::RecoveryEvent;
+use crate::partition::store::StoredMark;
+use crate::units::Offset;
 
 /// The files of a partition, as they are once all work in progress is done.
-pub(in crate::partition) struct Listing {
+pub(super) struct Listing {
     pub mark: StoredMark,
-    pub files: BTreeSet<(u64, SegmentFile)>,
-    pub leftovers: Vec<u64>,
-    /// It is nothing unless the access is read-only.
+    pub files: SegmentFiles,
+    /// Segments below the start of the log whose files have yet to be removed.
+    pub expired: Vec<Offset>,
+    /// Empty after a writable open, which has finished that work.
     pub interrupted: Interrupted,
 }
 
-fn segment_files(entries: &[DirEntry]) -> BTreeSet<(u64, SegmentFile)> {
-    entries.iter().filter_map(|entry| SegmentFile::parse(&entry.name)).collect()
+/// The files that belong to segments, by base offset and kind.
+pub(super) struct SegmentFiles(BTreeSet<(Offset, SegmentFile)>);
+
+impl SegmentFiles {
+    fn among(entries: &[DirEntry]) -> Self {
+        Self(entries.iter().filter_map(|entry| SegmentFile::parse(&entry.name)).collect())
+    }
+
+    /// The base offsets, rising, of the files of one kind.
+    pub fn bases(&self, kind: SegmentFile) -> impl DoubleEndedIterator<Item = Offset> {
+        self.0.iter().filter(move |(_, other)| *other == kind).map(|(base, _)| *base)
+    }
+
+    pub fn has(&self, base_offset: Offset, kind: SegmentFile) -> bool {
+        self.0.contains(&(base_offset, kind))
+    }
+
+    pub fn has_indexes(&self, base_offset: Offset) -> bool {
+        INDEX_FILES.into_iter().all(|kind| self.has(base_offset, kind))
+    }
 }
 
-pub(in crate::partition) fn log_bases(files: &BTreeSet<(u64, SegmentFile)>) -> Vec<u64> {
-    files.iter().filter(|(_, kind)| *kind == SegmentFile::Log).map(|(base, _)| *base).collect()
-}
-
-pub(in crate::partition) async fn list(
+/// Unless `access` is read-only, this first finishes any interrupted truncation or swap.
+pub(super) async fn list(
     disk: &Disk,
     dir: &Path,
     access: Access,
     events: &mut Vec<RecoveryEvent>,
 ) -> Result<Listing> {
-    // The mark first, so that the listing has its segment even beside a running writer.
+    // The mark is read first, so that the listing has the mark's segment even beside a live writer.
     let mut mark = StoredMark::read(disk, dir).await?;
     if matches!(mark, StoredMark::Damaged) {
         events.push(RecoveryEvent::MetadataIgnored { path: dir.join(MARK_FILE) });
     }
     let mut entries = disk.list(dir).await?;
     let mut interrupted = Interrupted::find(disk, dir, &entries, events).await?;
-    if !access.is_read_only() && !interrupted.is_nothing() {
-        let bases = log_bases(&segment_files(&entries));
-        let finishing = std::mem::take(&mut interrupted);
-        finishing.finish(&disk.strict(), dir, &bases, mark.get()).await?;
-        (mark, entries) = (StoredMark::read(disk, dir).await?, disk.list(dir).await?);
+    if !access.is_read_only() && !interrupted.is_empty() {
+        let bases = Vec::from_iter(SegmentFiles::among(&entries).bases(SegmentFile::Log));
+        std::mem::take(&mut interrupted).finish(&disk.strict(), dir, &bases, mark.get()).await?;
+        mark = StoredMark::read(disk, dir).await?;
+        entries = disk.list(dir).await?;
     }
-    let mut files = segment_files(&entries);
-    files.retain(|&(base, _)| !interrupted.condemns(base));
-    files.extend(interrupted.swaps.iter().map(|swap| (swap.start, SegmentFile::Log)));
+    let mut files = SegmentFiles::among(&entries);
+    files.0.retain(|&(base, _)| !interrupted.supersedes(base));
+    files.0.extend(interrupted.swaps.iter().map(|swap| (swap.start, SegmentFile::Log)));
 
-    let start = mark.get().map_or(0, |mark| mark.start_offset.min(mark.durable.segment));
-    let first_base = log_bases(&files).into_iter().rfind(|&base| base <= start).unwrap_or(0);
-    files.retain(|&(base, _)| base >= first_base);
-    let numbered = entries.iter().filter_map(|entry| SegmentFile::parse(&entry.name));
-    let mut leftovers: Vec<_> =
-        numbered.map(|(base, _)| base).filter(|&base| base < first_base).collect();
-    leftovers.dedup();
-    Ok(Listing { mark, files, leftovers, interrupted })
+    let start = mark.get().map_or(Offset::ZERO, |mark| mark.start_offset.min(mark.durable.segment));
+    let first_base = files.bases(SegmentFile::Log).rfind(|&base| base <= start).unwrap_or_default();
+    files.0.retain(|&(base, _)| base >= first_base);
+    let bases = entries.iter().filter_map(|entry| Some(SegmentFile::parse(&entry.name)?.0));
+    let mut expired = Vec::from_iter(bases.filter(|&base| base < first_base));
+    expired.dedup();
+    Ok(Listing { mark, files, expired, interrupted })
 }

@@ -1,11 +1,12 @@
-//! Opening a log after whatever happened to it, and checking and mending one.
+//! Works out where a partition's log ends, after whatever happened to it. Start at [`recover`].
 
-pub(super) mod cut;
-pub(super) mod events;
-pub(super) mod findings;
-pub(super) mod inspect;
-pub(super) mod interrupted;
-pub(super) mod listing;
-pub(super) mod opening;
-pub(super) mod recovery;
-pub(super) mod repair;
+mod access;
+mod interrupted;
+mod listing;
+mod recovered;
+mod recovery;
+mod tail;
+
+pub(crate) use access::Access;
+pub(crate) use recovered::Recovered;
+pub(crate) use recovery::recover;

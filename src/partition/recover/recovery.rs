@@ -1,367 +1,304 @@
-//! Works out where a partition's log ends. Beyond finishing what was `Interrupted`, it changes no
-//! byte; the `Cut` that it returns does.
+//! The steps of recovery. Beyond finishing interrupted work they change no byte; the `Trim` that
+//! they return does.
 //!
 //! | Found | Meaning |
 //! |---|---|
 //! | A bad batch or a gap above the durable point | A torn write. The log ends there. |
 //! | Fewer bytes than the durable point | Damage. The rest is readable; appends are refused. |
 //! | A bad batch below the durable point | Damage, which the read that meets it reports. |
-//! | No mark, as in Kafka's directories | Only the last segment may be cut. |
+//! | No mark, as in Kafka's directories | Only the last segment may be trimmed. |
 
-use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::cut::{Cut, Excess};
-use super::listing::{Listing, list, log_bases};
+use super::access::Access;
+use super::listing::{Listing, list};
+use super::recovered::Recovered;
+use super::tail::{Tail, TailRules, check_tail};
 use crate::error::{Error, Operation, Result};
-use crate::format::batch::BatchHeader;
-use crate::format::checkpoint::Mark;
-use crate::format::extent::{Extent, LogPoint};
+use crate::format::extent::LogPoint;
 use crate::format::kafka_checkpoint;
+use crate::format::mark::Mark;
 use crate::format::names::{self, KAFKA_START_FILE, MARK_FILE, SegmentFile};
-use crate::io::{Advice, Disk, OpenMode, if_found};
-use crate::partition::RecoveryEvent;
-use crate::partition::log::GapRule;
-use crate::partition::store::index_files::read_summary;
-use crate::partition::store::mark::StoredMark;
-use crate::partition::store::scanner::Scanner;
-use crate::partition::store::segment::Segment;
-use crate::partition::store::walk::{Bounds, Step, Walk};
+use crate::io::{Disk, OpenMode, if_found};
+use crate::partition::events::RecoveryEvent;
+use crate::partition::store::{GapRule, Segment, StoredMark, read_summary};
+use crate::units::{FilePosition, Offset};
 
-const LARGEST_CHECKPOINT: usize = 64 << 20;
+const LARGEST_KAFKA_CHECKPOINT: usize = 64 << 20;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::partition) enum Access {
-    /// The caller holds the lock, for this and for `Repair`. What is found is synced, so that it
-    /// can be built on.
-    Open,
-    Repair,
-    /// A writer may be running, for this and for `Verify`.
-    Follow,
-    Verify,
-}
-
-impl Access {
-    pub fn is_read_only(self) -> bool {
-        matches!(self, Self::Follow | Self::Verify)
-    }
-}
-
-pub(in crate::partition) struct Recovered {
-    pub segments: Vec<Arc<Segment>>,
-    /// The stored mark, or the one to start from.
-    pub mark: Mark,
-    pub mark_is_stored: bool,
-    /// Unless read-only, everything before it is durable.
-    pub end: LogPoint,
-    pub segment_created: i64,
-    /// How much of the last segment its index files cover.
-    pub indexed_len: Option<u64>,
-    pub cut: Cut,
-    /// Segments whose index files are known to need writing.
-    pub unindexed: Vec<u64>,
-    /// Segments that are known only by their summaries.
-    pub vanished: Vec<u64>,
-    /// Segments below the start of the log whose files have yet to be removed.
-    pub leftovers: Vec<u64>,
-    /// Read-only, it can end where a truncation that is under way starts.
-    pub is_truncating: bool,
-    /// Set if the end of the log is lost, so that there is nowhere to append.
-    pub damage: Option<Error>,
-}
-
-impl Recovered {
-    /// For a partition that could not be recovered.
-    pub fn nothing() -> Self {
-        Self { segments: Vec::new(), ..Self::new_partition(0) }
-    }
-
-    pub fn new_partition(segment_created: i64) -> Self {
-        let end = LogPoint::start_of(0);
-        Self {
-            segments: vec![Segment::stored(0..0, Some(0))],
-            mark: Mark::first(end, segment_created),
-            mark_is_stored: false,
-            end,
-            segment_created,
-            indexed_len: None,
-            cut: Cut::default(),
-            unindexed: Vec::new(),
-            vanished: Vec::new(),
-            leftovers: Vec::new(),
-            is_truncating: false,
-            damage: None,
-        }
-    }
-}
-
-pub(in crate::partition) async fn recover(
+pub(crate) async fn recover(
     disk: &Disk,
     dir: &Path,
     access: Access,
     events: &mut Vec<RecoveryEvent>,
 ) -> Result<Recovered> {
-    let Listing { mark, files, leftovers, interrupted } = list(disk, dir, access, events).await?;
-    let (stored_mark, mut bases) = (mark.get(), log_bases(&files));
+    let listing = list(disk, dir, access, events).await?;
+    let steps = Steps { disk, dir, access, listing };
 
-    let vestige = match stored_mark {
-        Some(_) => None,
-        None => vestige_of_mark(disk, dir, &files).await?,
-    };
-    // One that is damaged has been reported.
-    if vestige.is_some() && matches!(mark, StoredMark::Absent) {
-        events.push(RecoveryEvent::MetadataIgnored { path: dir.join(MARK_FILE) });
-    }
-    if bases.is_empty() && stored_mark.is_none() && vestige.is_none() {
-        // Starting again at offset 0 would reuse acknowledged offsets.
-        let cause = io::Error::new(
-            io::ErrorKind::NotFound,
-            "it holds no segment; restore it from a copy, or repair it",
-        );
-        return Err(Error::io(Operation::Open, dir, cause));
-    }
-    let gapless_from =
-        stored_mark.map(|mark| mark.gapless_from).or(vestige.map(|it| it.gapless_from));
-    if !access.is_read_only() {
-        // A killed process may have left names that it never synced.
-        disk.sync_dir(dir).await?;
-    }
+    let history = steps.find_history(events).await?;
+    steps.sync_names().await?;
+    let durable = steps.find_durable_point().await?;
+    let tail = steps.check_tail(&history, &durable, events).await?;
+    let end = tail.ends.last().copied().unwrap_or(durable.point);
+    let segments = steps.list_segments(&tail, end);
+    let segment_created = steps.find_creation_time(&history, &tail, end).await?;
+    let mark = steps.mark_to_start_from(&history, &segments, end, segment_created).await?;
 
-    let (mut durable, summarised) = durable_point(disk, dir, &files, stored_mark).await?;
-    let mut cut = Cut::default();
-    let truncated_to = interrupted.truncation.as_ref().map(|plan| plan.kept);
-    durable = truncated_to.unwrap_or(durable);
-    let mut damage = check_present(disk, dir, durable).await?;
-    if let Some(&last) = bases.last().filter(|&&last| damage.is_some() && last > durable.segment) {
-        // The log went on past the damage, which reads will report.
-        (durable, damage) = (LogPoint::start_of(last), None);
-    }
-    let mut ends = Vec::new();
-    if damage.is_none() && truncated_to.is_none() {
-        let unchecked = bases.partition_point(|&base| base < durable.segment);
-        if stored_mark.is_none() && !access.is_read_only() {
-            sync_adopted(disk, dir, &bases[..unchecked]).await?;
-        }
-        let gaps = GapRule { gapless_from: gapless_from.unwrap_or(u64::MAX) };
-        // With no mark, open cuts at the first bad batch, as Kafka does. But if good ones follow,
-        // it may as well be damage, and the caller has asked to have that found.
-        let rules = ScanRules {
-            gaps,
-            syncs: !access.is_read_only(),
-            passes_damage: stored_mark.is_none()
-                && matches!(access, Access::Repair | Access::Verify),
-        };
-        ends = scan_from(disk, dir, durable, &bases[unchecked..], rules, &mut cut).await?;
-        bases.truncate(unchecked + ends.len());
-    }
-    let end = ends.last().copied().unwrap_or(durable);
-
-    let now = disk.host().wall_clock();
-    let segment_created = match stored_mark {
-        Some(mark) if mark.durable.segment == end.segment => mark.segment_created,
-        _ if ends.is_empty() => now,
-        // The nearest thing to it that there is.
-        _ => disk.stat(&SegmentFile::Log.path(dir, end.segment)).await?.modified.min(now),
-    };
-    let first_base = bases.first().copied().unwrap_or(end.offset);
-    let start_offset = match (stored_mark, vestige) {
-        (None, None) => brokers_start(disk, dir, end.offset).await?.max(first_base),
-        _ => vestige.map_or(first_base, |it| it.start_offset.min(first_base)),
-    };
-    if access == Access::Follow && stored_mark.is_none() {
-        events.extend(cut.trim.iter().filter(|excess| !excess.keep.is_empty()).map(|excess| {
-            let path = SegmentFile::Log.path(dir, excess.segment);
-            RecoveryEvent::TornTailIgnored { path, position: excess.keep.start }
-        }));
-    }
-    let gapless_from = gapless_from.unwrap_or(end.offset);
-    let first_mark = Mark { start_offset, gapless_from, ..Mark::first(end, segment_created) };
-
-    let known_len =
-        |base| ends.iter().chain([&end]).find(|end| end.segment == base).map(|end| end.position);
-    let end_offsets = bases.iter().skip(1).copied().chain([end.offset]);
-    let segments =
-        bases.iter().zip(end_offsets).map(|(&base, end)| match interrupted.condemns(base) {
-            true => Segment::in_swap(base..end),
-            false => Segment::stored(base..end, known_len(base)),
-        });
-    let lacks_indexes = |base| {
-        [SegmentFile::OffsetIndex, SegmentFile::TimeIndex]
-            .iter()
-            .any(|&kind| !files.contains(&(base, kind)))
-    };
-    let vanished = files.iter().filter(|&&(base, kind)| {
-        kind == SegmentFile::Summary && !files.contains(&(base, SegmentFile::Log))
-    });
-    // The last segment is indexed when it is first used, so that opening need not read it all.
-    let sealed = bases.iter().copied().filter(|&base| base != end.segment);
     Ok(Recovered {
-        segments: segments.collect(),
-        mark: stored_mark.unwrap_or(first_mark),
-        mark_is_stored: matches!(mark, StoredMark::Sound(_)),
+        mark,
+        mark_is_stored: matches!(steps.listing.mark, StoredMark::Sound(_)),
         end,
         segment_created,
-        indexed_len: summarised
-            .filter(|point| point.segment == end.segment && !lacks_indexes(end.segment))
-            .map(|point| point.position),
-        cut,
-        unindexed: sealed.filter(|&base| base >= durable.segment || lacks_indexes(base)).collect(),
-        vanished: vanished.map(|(base, _)| *base).collect(),
-        leftovers,
-        is_truncating: truncated_to.is_some(),
-        damage,
+        indexed_to: steps.indexed_part_of_last_segment(&durable, end),
+        unindexed: steps.unindexed_segments(&segments, &durable, end),
+        vanished: steps.vanished_segments(),
+        is_truncating: steps.listing.interrupted.truncation.is_some(),
+        segments,
+        trim: tail.trim,
+        expired: steps.listing.expired,
+        damage: durable.damage,
     })
 }
 
-/// Where a Kafka broker has recorded that the log starts, which can be inside a segment.
-async fn brokers_start(disk: &Disk, dir: &Path, end_offset: u64) -> Result<u64> {
-    let name = dir.file_name().and_then(|name| names::parse_partition_dir(name.to_str()?));
-    let file = disk.read_file(&dir.with_file_name(KAFKA_START_FILE), LARGEST_CHECKPOINT).await?;
-    let start = name
-        .zip(file)
-        .and_then(|((topic, number), file)| kafka_checkpoint::offset_of(&file, topic, number));
-    // One beyond the end is about some other copy of the partition.
-    Ok(start.filter(|&start| start <= end_offset).unwrap_or(0))
+struct Steps<'a> {
+    disk: &'a Disk,
+    dir: &'a Path,
+    access: Access,
+    listing: Listing,
 }
 
-/// What summaries still show of a lost mark.
-#[derive(Clone, Copy)]
-struct Vestige {
-    start_offset: u64,
-    gapless_from: u64,
+/// Where recovery learns what the segments cannot say, such as where the log starts.
+enum History {
+    Mark(Mark),
+    /// The mark is lost, and the oldest summary stands in for it.
+    MarkFromSummary {
+        start_offset: Offset,
+        gapless_from: Offset,
+    },
+    /// We have never written here, so the log is Kafka's.
+    Kafka,
 }
 
-async fn vestige_of_mark(
-    disk: &Disk,
-    dir: &Path,
-    files: &BTreeSet<(u64, SegmentFile)>,
-) -> Result<Option<Vestige>> {
-    for &(base, _) in files.iter().filter(|(_, kind)| *kind == SegmentFile::Summary) {
-        if let Some(summary) = read_summary(disk, dir, base).await? {
-            return Ok(Some(Vestige { start_offset: base, gapless_from: summary.gapless_from }));
+struct Durable {
+    /// Everything before this point was synced.
+    point: LogPoint,
+    /// The end of the newest summary, unless that is in a segment before the mark's.
+    summarised: Option<LogPoint>,
+    /// Set if the files end before `point`.
+    damage: Option<Error>,
+}
+
+impl Steps<'_> {
+    fn bases(&self, kind: SegmentFile) -> impl DoubleEndedIterator<Item = Offset> {
+        self.listing.files.bases(kind)
+    }
+
+    async fn find_history(&self, events: &mut Vec<RecoveryEvent>) -> Result<History> {
+        if let Some(mark) = self.listing.mark.get() {
+            return Ok(History::Mark(mark));
         }
-    }
-    Ok(None)
-}
-
-/// The furthest point that the mark or a summary shows to be durable, and that summary's end.
-async fn durable_point(
-    disk: &Disk,
-    dir: &Path,
-    files: &BTreeSet<(u64, SegmentFile)>,
-    mark: Option<Mark>,
-) -> Result<(LogPoint, Option<LogPoint>)> {
-    let newest_first =
-        |wanted| files.iter().rev().filter(move |(_, kind)| *kind == wanted).map(|(base, _)| *base);
-    let last_start = LogPoint::start_of(newest_first(SegmentFile::Log).next().unwrap_or(0));
-    let marked = mark.map_or(last_start, |mark| mark.durable);
-    for base in newest_first(SegmentFile::Summary).take_while(|&base| base >= marked.segment) {
-        if let Some(summary) = read_summary(disk, dir, base).await? {
-            return Ok((marked.max(summary.extent.end), Some(summary.extent.end)));
+        for base in self.bases(SegmentFile::Summary) {
+            let Some(summary) = read_summary(self.disk, self.dir, base).await? else { continue };
+            // The listing has already reported a mark that is damaged.
+            if matches!(self.listing.mark, StoredMark::Absent) {
+                events.push(RecoveryEvent::MetadataIgnored { path: self.dir.join(MARK_FILE) });
+            }
+            let gapless_from = summary.gapless_from;
+            return Ok(History::MarkFromSummary { start_offset: base, gapless_from });
         }
+        if self.bases(SegmentFile::Log).next().is_none() {
+            // Starting again at offset 0 would reuse acknowledged offsets.
+            let reason = "it holds no segment; restore it from a copy, or repair it";
+            let cause = io::Error::new(io::ErrorKind::NotFound, reason);
+            return Err(Error::io(Operation::Open, self.dir, cause));
+        }
+        Ok(History::Kafka)
     }
-    Ok((marked, None))
-}
 
-/// The damage, if the segment that holds the durable point is missing or ends before it.
-async fn check_present(disk: &Disk, dir: &Path, durable: LogPoint) -> Result<Option<Error>> {
-    let path = SegmentFile::Log.path(dir, durable.segment);
-    let offsets = durable.segment..durable.offset;
-    Ok(match if_found(disk.stat(&path).await)? {
-        None => Some(Error::MissingOffsets { path: dir.into(), offsets }),
-        Some(info) if info.len < durable.position => Some(Error::Corrupt {
-            path,
-            position: info.len,
-            offsets,
-            reason: "the file has been cut short",
-        }),
-        Some(_) => None,
-    })
-}
-
-/// Our first mark will vouch for these segments, and whoever wrote them may not have synced.
-async fn sync_adopted(disk: &Disk, dir: &Path, bases: &[u64]) -> Result<()> {
-    for &base in bases {
-        let path = SegmentFile::Log.path(dir, base);
-        disk.with_file(&path, OpenMode::Read, async |file| disk.sync(&file).await).await?;
+    /// A killed process may have left names that it never synced.
+    async fn sync_names(&self) -> Result<()> {
+        if self.access.is_read_only() { Ok(()) } else { self.disk.sync_dir(self.dir).await }
     }
-    Ok(())
-}
 
-struct ScanRules {
-    gaps: GapRule,
-    syncs: bool,
-    passes_damage: bool,
-}
+    /// The furthest point that the mark or a summary shows to be durable.
+    async fn find_durable_point(&self) -> Result<Durable> {
+        let last_base = self.bases(SegmentFile::Log).next_back();
+        let last_start = LogPoint::start_of(last_base.unwrap_or_default());
+        let marked = self.listing.mark.get().map_or(last_start, |mark| mark.durable);
+        let mut summarised = None;
+        for base in self.bases(SegmentFile::Summary).rev().take_while(|&it| it >= marked.segment) {
+            if let Some(summary) = read_summary(self.disk, self.dir, base).await? {
+                summarised = Some(summary.extent.end);
+                break;
+            }
+        }
+        let point = match &self.listing.interrupted.truncation {
+            Some(truncation) => truncation.kept,
+            None => marked.max(summarised.unwrap_or(marked)),
+        };
+        Ok(match self.damage_at(point).await? {
+            // The log went on in later segments, so appends can too. Reads report the damage.
+            Some(_) if last_start.segment > point.segment => {
+                Durable { point: last_start, summarised, damage: None }
+            }
+            damage => Durable { point, summarised, damage },
+        })
+    }
 
-/// Follows the log from `durable` through `bases` to its first hole. Gives the end of each segment
-/// up to there, and adds everything after to `cut`.
-async fn scan_from(
-    disk: &Disk,
-    dir: &Path,
-    durable: LogPoint,
-    bases: &[u64],
-    ScanRules { gaps, syncs, passes_damage }: ScanRules,
-    cut: &mut Cut,
-) -> Result<Vec<LogPoint>> {
-    let mut ends: Vec<LogPoint> = Vec::new();
-    for &segment in bases {
-        // Reading ahead would cache the preallocated zeros, which stops them being a hole.
-        let mode = if syncs { OpenMode::ReadRandom } else { OpenMode::ReadDirect };
-        let file = disk.open(&SegmentFile::Log.path(dir, segment), mode).await?;
-        let len = disk.stat(file.path()).await?.len;
-        let mut scanner = Scanner::new(disk, &file, len);
-        let mut end = match ends.last() {
-            None => durable,
-            Some(previous) if previous.offset == segment => LogPoint::start_of(segment),
-            Some(_) => {
-                cut.remove.push(Excess { segment, keep: 0..scanner.end_of_data(0).await? });
-                continue;
+    /// The error, if the segment that holds `durable` is missing or ends before that point.
+    async fn damage_at(&self, durable: LogPoint) -> Result<Option<Error>> {
+        let path = SegmentFile::Log.path(self.dir, durable.segment);
+        let offsets = durable.segment..durable.offset;
+        Ok(match if_found(self.disk.stat(&path).await)? {
+            None => Some(Error::missing(self.dir, offsets)),
+            Some(info) if info.end() < durable.position => {
+                Some(Error::corrupt(&path, info.end(), offsets, "the file has been cut short"))
+            }
+            Some(_) => None,
+        })
+    }
+
+    /// Finds how much of what follows the durable point is whole.
+    async fn check_tail(
+        &self,
+        history: &History,
+        durable: &Durable,
+        events: &mut Vec<RecoveryEvent>,
+    ) -> Result<Tail> {
+        if durable.damage.is_some() || self.listing.interrupted.truncation.is_some() {
+            return Ok(Tail::default());
+        }
+        let (sealed, unchecked): (Vec<_>, Vec<_>) =
+            self.bases(SegmentFile::Log).partition(|&base| base < durable.point.segment);
+        let (has_mark, syncs) = (matches!(history, History::Mark(_)), !self.access.is_read_only());
+        if syncs && !has_mark {
+            self.sync_adopted_segments(&sealed).await?;
+        }
+        let gaps = match *history {
+            History::Mark(Mark { gapless_from, .. })
+            | History::MarkFromSummary { gapless_from, .. } => GapRule { gapless_from },
+            History::Kafka => GapRule::ANY_GAP,
+        };
+        // With no mark, opening trims at the first bad batch, as Kafka does. But if good batches
+        // follow, the bad batch may as well be damage.
+        let passes_damage = !has_mark && self.access.looks_for_damage();
+        let rules = TailRules { gaps, syncs, passes_damage };
+        let tail = check_tail(self.disk, self.dir, durable.point, &unchecked, rules).await?;
+
+        if self.access == Access::Follow && !has_mark {
+            for excess in tail.trim.shorten.iter().filter(|excess| !excess.torn.is_empty()) {
+                let path = SegmentFile::Log.path(self.dir, excess.segment);
+                let position = excess.torn.start.get();
+                events.push(RecoveryEvent::TornTailIgnored { path, position });
+            }
+        }
+        Ok(tail)
+    }
+
+    /// Our first mark will vouch for these segments, and whoever wrote them may not have synced.
+    async fn sync_adopted_segments(&self, bases: &[Offset]) -> Result<()> {
+        for &base in bases {
+            let sync = async |file| self.disk.sync(&file).await;
+            self.disk
+                .with_file(&SegmentFile::Log.path(self.dir, base), OpenMode::Read, sync)
+                .await?;
+        }
+        Ok(())
+    }
+
+    fn list_segments(&self, tail: &Tail, end: LogPoint) -> Vec<Arc<Segment>> {
+        let is_kept =
+            |base: &_| tail.trim.remove.binary_search_by_key(base, |it| it.segment).is_err();
+        let bases = Vec::from_iter(self.bases(SegmentFile::Log).filter(is_kept));
+        let end_offsets = bases.iter().skip(1).copied().chain([end.offset]);
+        let known_end = |base| {
+            tail.ends.iter().chain([&end]).find(|end| end.segment == base).map(|end| end.position)
+        };
+        let segment = |(&base, end_offset)| match self.listing.interrupted.supersedes(base) {
+            true => Segment::in_swap(base..end_offset),
+            false => Segment::stored(base..end_offset, known_end(base)),
+        };
+        bases.iter().zip(end_offsets).map(segment).collect()
+    }
+
+    /// When the last segment was created, from which `segment.ms` counts.
+    async fn find_creation_time(
+        &self,
+        history: &History,
+        tail: &Tail,
+        end: LogPoint,
+    ) -> Result<i64> {
+        let now = self.disk.host().wall_clock();
+        Ok(match history {
+            History::Mark(mark) if mark.durable.segment == end.segment => mark.segment_created,
+            _ if tail.ends.is_empty() => now,
+            // The creation time is unknown, so use the file's modification time.
+            _ => self
+                .disk
+                .stat(&SegmentFile::Log.path(self.dir, end.segment))
+                .await?
+                .modified
+                .min(now),
+        })
+    }
+
+    async fn mark_to_start_from(
+        &self,
+        history: &History,
+        segments: &[Arc<Segment>],
+        end: LogPoint,
+        segment_created: i64,
+    ) -> Result<Mark> {
+        let first_base = segments.first().map_or(end.offset, |first| first.base_offset);
+        let (start_offset, gapless_from) = match *history {
+            History::Mark(mark) => return Ok(mark),
+            History::MarkFromSummary { start_offset, gapless_from } => {
+                (start_offset.min(first_base), gapless_from)
+            }
+            History::Kafka => {
+                (self.kafkas_start_offset(end.offset).await?.max(first_base), end.offset)
             }
         };
-
-        // What is accepted must be durable. After a failed sync, the cache can also hold bytes
-        // that it will never write, so only what is read back from the disk counts.
-        if syncs {
-            disk.sync(&file).await?;
-            if len > end.position {
-                disk.advise(&file, Advice::Evict).await?;
-            }
-        }
-        if passes_damage {
-            let bounds = Bounds::of_unknown(segment, len, gaps);
-            let mut walk = Walk::new(disk, &file, end, bounds);
-            while let Some(step) = walk.next().await? {
-                if let Step::Batch(_) = step {
-                    end = walk.at;
-                }
-            }
-        }
-        while end.position < len {
-            let so_far = Extent { end, ..Extent::empty(segment) };
-            let fits = |batch: &BatchHeader| {
-                gaps.allows(end.offset, batch.base_offset) && so_far.can_index(batch)
-            };
-            match scanner.batch_at(end.position, fits).await? {
-                Ok(batch) => {
-                    end = LogPoint {
-                        segment,
-                        position: end.position + batch.len as u64,
-                        offset: batch.next_offset(),
-                    }
-                }
-                Err(_) => break,
-            }
-        }
-        if end.position < len {
-            cut.trim.push(Excess {
-                segment,
-                keep: end.position..scanner.end_of_data(end.position).await?,
-            });
-        }
-        ends.push(end);
+        Ok(Mark { start_offset, gapless_from, ..Mark::first(end, segment_created) })
     }
-    Ok(ends)
+
+    /// Where a Kafka broker has recorded that the log starts, which can be inside a segment.
+    async fn kafkas_start_offset(&self, end_offset: Offset) -> Result<Offset> {
+        let name = self.dir.file_name().and_then(|name| names::parse_partition_dir(name.to_str()?));
+        let path = self.dir.with_file_name(KAFKA_START_FILE);
+        let file = self.disk.read_file(&path, LARGEST_KAFKA_CHECKPOINT).await?;
+        let start = name
+            .zip(file)
+            .and_then(|((topic, number), file)| kafka_checkpoint::offset_of(&file, topic, number));
+        // A start beyond the end is about some other copy of the partition.
+        Ok(start.filter(|&start| start <= end_offset).unwrap_or_default())
+    }
+
+    fn indexed_part_of_last_segment(
+        &self,
+        durable: &Durable,
+        end: LogPoint,
+    ) -> Option<FilePosition> {
+        let summarised = durable.summarised.filter(|point| point.segment == end.segment)?;
+        self.listing.files.has_indexes(end.segment).then_some(summarised.position)
+    }
+
+    /// The last segment is left out: it is indexed on first use, so that opening need not read it all.
+    fn unindexed_segments(
+        &self,
+        segments: &[Arc<Segment>],
+        durable: &Durable,
+        end: LogPoint,
+    ) -> Vec<Offset> {
+        let sealed = segments.iter().map(|it| it.base_offset).filter(|&base| base != end.segment);
+        let files = &self.listing.files;
+        sealed.filter(|&base| base >= durable.point.segment || !files.has_indexes(base)).collect()
+    }
+
+    fn vanished_segments(&self) -> Vec<Offset> {
+        let has_log = |base| self.listing.files.has(base, SegmentFile::Log);
+        self.bases(SegmentFile::Summary).filter(|&base| !has_log(base)).collect()
+    }
 }

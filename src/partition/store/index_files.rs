@@ -4,155 +4,142 @@
 //! for them, and the rest are rebuilt from the log. Entries are only ever added, so after a crash
 //! between renames an older summary still matches the start of newer indexes.
 //!
-//! Callers hold the segment's `files_lock`.
+//! Callers hold the lock on the segment's files.
 
 use std::path::Path;
 
-use super::segment::Segment;
-use super::walk::{Bounds, Step, Walk};
 use crate::error::{Error, Result};
 use crate::format::batch::BatchHeader;
-use crate::format::checkpoint::Summary;
 use crate::format::extent::{Extent, IndexRule};
-use crate::format::index::TIME_ENTRY_LEN;
+use crate::format::index::{Indexes, TIME_ENTRY_LEN};
+use crate::format::index_set::{INDEX_FILES, IndexSet};
 use crate::format::names::SegmentFile;
-use crate::io::{Disk, File};
-use crate::partition::Log;
+use crate::format::summary::Summary;
+use crate::io::Disk;
+use crate::units::Offset;
 
-/// The entries for a prefix of a segment, without the closing one.
-pub(in crate::partition) struct IndexContents {
+/// The index entries for a prefix of a segment, without the time index's closing entry.
+pub(crate) struct IndexContents {
     pub extent: Extent,
-    pub offsets: Vec<u8>,
-    pub times: Vec<u8>,
+    pub entries: IndexSet<Vec<u8>>,
 }
 
-pub(in crate::partition) struct Loaded {
+pub(crate) struct LoadedIndexes {
     pub contents: IndexContents,
     /// Whether the files hold exactly these contents.
     pub is_stored: bool,
-    /// The first damage that a scan ran into. Indexes over damage are never stored.
+    /// The first damage that indexing ran into. Indexes over damage are never stored.
     pub damage: Option<Error>,
 }
 
+impl LoadedIndexes {
+    /// The contents, unless the segment is damaged.
+    pub fn intact(self) -> Result<IndexContents> {
+        self.damage.map_or(Ok(self.contents), Err)
+    }
+}
+
 impl IndexContents {
-    pub fn empty(base_offset: u64) -> Self {
-        Self { extent: Extent::empty(base_offset), offsets: Vec::new(), times: Vec::new() }
+    pub fn empty(base_offset: Offset) -> Self {
+        Self { extent: Extent::empty(base_offset), entries: IndexSet::default() }
     }
 
-    /// Extends them over `batch`, for which the extent's `can_index` holds.
+    fn base_offset(&self) -> Offset {
+        self.extent.end.segment
+    }
+
+    pub fn search(&self) -> Indexes<'_> {
+        Indexes::new(self.base_offset(), self.entries.as_ref().map(Vec::as_slice))
+    }
+
+    /// Extends the indexes over `batch`, for which `LogPoint::can_index` holds.
     pub fn add(&mut self, batch: &BatchHeader, rule: IndexRule) {
-        let base_offset = self.extent.end.segment;
-        if let Some(entries) = self.extent.add(batch, rule) {
-            self.offsets.extend(entries.offset.encode(base_offset));
-            self.times.extend(entries.time.into_iter().flat_map(|time| time.encode(base_offset)));
+        let base_offset = self.base_offset();
+        let Some(new) = self.extent.add(batch, rule) else { return };
+        self.entries.offsets.extend(new.offset.encode(base_offset));
+        if let Some(time) = new.time {
+            self.entries.times.extend(time.encode(base_offset));
         }
     }
 
-    fn summary(&self, gapless_from: u64) -> Summary {
-        let (offset_index_crc, time_index_crc) =
-            (crc32c::crc32c(&self.offsets), crc32c::crc32c(&self.times));
-        Summary { extent: self.extent, offset_index_crc, time_index_crc, gapless_from }
+    /// Goes back to a shorter prefix of the segment.
+    pub fn rewind(&mut self, extent: Extent) {
+        self.extent = extent;
+        for (entries, len) in self.entries.as_mut().zip(extent.index_lens()) {
+            entries.truncate(len);
+        }
     }
 
-    fn closing_entry(&self) -> Vec<u8> {
-        let entry = self.extent.closing_entry();
-        entry.map_or_else(Vec::new, |entry| entry.encode(self.extent.end.segment).to_vec())
+    fn summary(&self, gapless_from: Offset) -> Summary {
+        let crcs = self.entries.as_ref().map(|entries| crc32c::crc32c(entries));
+        Summary {
+            extent: self.extent,
+            offset_index_crc: crcs.offsets,
+            time_index_crc: crcs.times,
+            gapless_from,
+        }
+    }
+
+    /// What follows the entries in each finished file.
+    fn trailers(&self) -> IndexSet<Vec<u8>> {
+        let closing = self.extent.closing_entry().map(|entry| entry.encode(self.base_offset()));
+        IndexSet { offsets: Vec::new(), times: closing.map_or_else(Vec::new, Vec::from) }
     }
 
     /// Replaces the three files. The log must be durable as far as the extent reaches, because
     /// recovery takes a summary as proof of that.
-    pub async fn store(&self, disk: &Disk, log: &Log) -> Result<()> {
-        let stored = self.replace_files(disk, &log.dir, log.gaps().gapless_from).await;
-        if stored.is_err() {
-            // Kafka trusts stale indexes, but like the next open here, it rebuilds a missing one.
-            let _ = disk
-                .remove(&SegmentFile::OffsetIndex.path(&log.dir, self.extent.end.segment))
-                .await;
+    pub async fn write(&self, disk: &Disk, dir: &Path, gapless_from: Offset) -> Result<()> {
+        let path = |kind: SegmentFile| kind.path(dir, self.base_offset());
+        let contents = self.entries.as_ref().zip(self.trailers());
+        let contents = contents.map(|(entries, trailer)| [&entries[..], &trailer].concat());
+        let mut files = Vec::from_iter(INDEX_FILES.map(path).zip(contents));
+        files.push((path(SegmentFile::Summary), self.summary(gapless_from).encode()));
+        let written = async {
+            disk.replace_files(files).await?;
+            disk.sync_dir(dir).await
+        };
+        let written = written.await;
+        if written.is_err() {
+            // Kafka trusts a stale index, but rebuilds a missing one, as our next open does.
+            let _ = disk.remove(&path(SegmentFile::OffsetIndex)).await;
         }
-        stored
-    }
-
-    async fn replace_files(&self, disk: &Disk, dir: &Path, gapless_from: u64) -> Result<()> {
-        let path = |kind: SegmentFile| kind.path(dir, self.extent.end.segment);
-        disk.replace_files(vec![
-            (path(SegmentFile::OffsetIndex), self.offsets.clone()),
-            (path(SegmentFile::TimeIndex), [&self.times[..], &self.closing_entry()].concat()),
-            (path(SegmentFile::Summary), self.summary(gapless_from).encode()),
-        ])
-        .await?;
-        disk.sync_dir(dir).await
+        written
     }
 }
 
-/// `None` if it is absent or unusable.
-pub(in crate::partition) async fn read_summary(
+/// `None` if the summary is absent or unusable.
+pub(crate) async fn read_summary(
     disk: &Disk,
     dir: &Path,
-    base_offset: u64,
+    base_offset: Offset,
 ) -> Result<Option<Summary>> {
-    let bytes =
-        disk.read_file(&SegmentFile::Summary.path(dir, base_offset), Summary::FILE_LEN).await?;
+    let path = SegmentFile::Summary.path(dir, base_offset);
+    let bytes = disk.read_file(&path, Summary::FILE_LEN).await?;
     let summary = bytes.and_then(|bytes| Summary::decode(&bytes).ok());
     Ok(summary.filter(|summary| summary.extent.end.segment == base_offset))
 }
 
 /// The stored entries, if they match their summary.
-pub(in crate::partition) async fn read_stored(
+pub(crate) async fn read_stored_indexes(
     disk: &Disk,
     dir: &Path,
     summary: Summary,
-) -> Result<Option<Loaded>> {
+) -> Result<Option<LoadedIndexes>> {
     let extent = summary.extent;
-    // Reading a little too far shows whether a file is longer than it should be.
-    let read = async |kind: SegmentFile, len: usize| {
+    let (mut contents, mut trailers) = (IndexContents::empty(extent.end.segment), Vec::new());
+    contents.extent = extent;
+    let mut is_whole = true;
+    for ((kind, len), entries) in
+        INDEX_FILES.zip(extent.index_lens()).zip(contents.entries.as_mut())
+    {
+        // Reading a little too far shows whether the file is longer than it should be.
         let path = kind.path(dir, extent.end.segment);
-        let mut entries = disk.read_file(&path, len + TIME_ENTRY_LEN + 1).await?;
-        let rest = entries.as_mut().map(|entries| entries.split_off(len.min(entries.len())));
-        Ok::<_, Error>((entries.unwrap_or_default(), rest))
-    };
-    let (offsets, after_offsets) =
-        read(SegmentFile::OffsetIndex, extent.offset_index_len()).await?;
-    let (times, after_times) = read(SegmentFile::TimeIndex, extent.time_index_len()).await?;
-    let whole =
-        offsets.len() == extent.offset_index_len() && times.len() == extent.time_index_len();
-    let contents = IndexContents { extent, offsets, times };
-    let is_stored =
-        after_offsets == Some(Vec::new()) && after_times == Some(contents.closing_entry());
-    Ok((whole && contents.summary(summary.gapless_from) == summary).then_some(Loaded {
-        contents,
-        is_stored,
-        damage: None,
-    }))
-}
-
-/// Indexes a segment, scanning only what the stored files do not cover.
-pub(in crate::partition) async fn load(
-    disk: &Disk,
-    log: &Log,
-    segment: &Segment,
-    file: &File,
-    file_len: u64,
-    summary: Option<Summary>,
-) -> Result<Loaded> {
-    let (base_offset, rule) = (segment.base_offset, log.settings().index_rule());
-    let stored = match summary {
-        Some(summary) => read_stored(disk, &log.dir, summary).await?,
-        None => None,
-    };
-    let contents = IndexContents::empty(base_offset);
-    let mut loaded = stored.unwrap_or(Loaded { contents, is_stored: false, damage: None });
-
-    let bounds = Bounds::new(segment, file_len, summary, log.gaps());
-    let mut walk = Walk::new(disk, file, loaded.contents.extent.end, bounds);
-    while let Some(step) = walk.next().await? {
-        loaded.is_stored = false;
-        match step {
-            Step::Batch(batch) => loaded.contents.add(&batch, rule),
-            Step::Damage(damage) => {
-                loaded.damage.get_or_insert_with(|| damage.error(file.path()));
-                loaded.contents.extent.add_damage(walk.at);
-            }
-        }
+        let mut file = disk.read_file(&path, len + TIME_ENTRY_LEN + 1).await?;
+        trailers.push(file.as_mut().map(|file| file.split_off(len.min(file.len()))));
+        *entries = file.unwrap_or_default();
+        is_whole &= entries.len() == len;
     }
-    Ok(loaded)
+    let is_stored = trailers.into_iter().eq(contents.trailers().map(Some));
+    let matches = is_whole && contents.summary(summary.gapless_from) == summary;
+    Ok(matches.then_some(LoadedIndexes { contents, is_stored, damage: None }))
 }

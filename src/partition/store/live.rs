@@ -1,33 +1,42 @@
-//! The in-memory side of the segment being appended to: its indexes and its tail.
+//! The in-memory side of a segment that is being appended to: its indexes and its write cache.
 //!
 //! The writer fills index slots ahead of acknowledgement. Readers see only the entries that the
 //! acknowledged extent counts, so taking appends back needs no undoing here.
 
 use std::ops::Range;
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 
 use memmap2::MmapMut;
 
 use super::index_files::IndexContents;
-use super::tail::Tail;
+use super::write_cache::WriteCache;
 use crate::error::{Error, Operation, Result};
 use crate::format::batch::HEADER_LEN;
 use crate::format::extent::{Extent, NewEntries};
-use crate::format::index::{Indexes, OFFSET_ENTRY_LEN, TIME_ENTRY_LEN};
+use crate::format::index::{ENTRY_LENS, Indexes, OFFSET_ENTRY_LEN};
+use crate::format::index_set::IndexSet;
 use crate::io::{BLOCK_LEN, reserve_pages};
-use crate::partition::{Log, LogSettings};
+use crate::partition::settings::LogSettings;
 use crate::sync::unpoisoned;
+use crate::units::FilePosition;
 
-pub(in crate::partition) struct LiveSegment {
+pub(crate) struct LiveSegment {
     state: RwLock<State>,
     /// Present while the file is open for direct writes.
-    tail: Mutex<Option<Tail>>,
+    write_cache: Mutex<Option<WriteCache>>,
 }
 
 struct State {
     acknowledged: Extent,
-    offsets: MmapMut,
-    times: MmapMut,
+    buffers: IndexSet<MmapMut>,
+}
+
+impl State {
+    #[inline]
+    fn entries(&self, extent: &Extent) -> IndexSet<&[u8]> {
+        self.buffers.as_ref().zip(extent.index_lens()).map(|(buffer, len)| &buffer[..len])
+    }
 }
 
 /// The most entries that appends can add to a segment before it rolls.
@@ -38,88 +47,76 @@ fn most_new_entries(settings: &LogSettings) -> usize {
 }
 
 impl LiveSegment {
-    pub fn new(log: &Log, contents: &IndexContents) -> Result<Arc<Self>> {
-        let buffer = |entries: &[u8], entry_len: usize| {
-            let len = entries.len() + most_new_entries(&log.settings()) * entry_len;
-            let mut buffer = reserve_pages(len)
-                .map_err(|cause| Error::io(Operation::Allocate, &log.dir, cause))?;
-            buffer[..entries.len()].copy_from_slice(entries);
-            Ok(buffer)
-        };
-        let state = State {
-            acknowledged: contents.extent,
-            offsets: buffer(&contents.offsets, OFFSET_ENTRY_LEN)?,
-            times: buffer(&contents.times, TIME_ENTRY_LEN)?,
-        };
-        Ok(Arc::new(Self { state: RwLock::new(state), tail: Mutex::new(None) }))
+    pub fn new(dir: &Path, settings: &LogSettings, contents: &IndexContents) -> Result<Arc<Self>> {
+        let buffers =
+            contents.entries.as_ref().zip(ENTRY_LENS).try_map(|(entries, entry_len)| {
+                let mut buffer =
+                    reserve_pages(entries.len() + most_new_entries(settings) * entry_len)
+                        .map_err(|cause| Error::io(Operation::Allocate, dir, cause))?;
+                buffer[..entries.len()].copy_from_slice(entries);
+                Ok::<_, Error>(buffer)
+            })?;
+        let state = RwLock::new(State { acknowledged: contents.extent, buffers });
+        Ok(Arc::new(Self { state, write_cache: Mutex::new(None) }))
     }
 
     pub fn acknowledged(&self) -> Extent {
         unpoisoned(self.state.read()).acknowledged
     }
 
+    /// Shows readers the segment up to `extent`.
     pub fn acknowledge(&self, extent: Extent) {
-        unpoisoned(self.state.write()).acknowledged = extent;
+        let mut state = unpoisoned(self.state.write());
+        debug_assert!(state.acknowledged.end <= extent.end, "readers' view only grows");
+        state.acknowledged = extent;
     }
 
-    /// Always so for our own writer, which rolls in time.
+    /// Always true for our own writer, which rolls in time. Another process may have other settings.
     pub fn has_room_for(&self, extent: &Extent) -> bool {
         let state = unpoisoned(self.state.read());
-        extent.offset_index_len() <= state.offsets.len()
-            && extent.time_index_len() <= state.times.len()
+        let mut buffers = state.buffers.as_ref().zip(extent.index_lens()).into_iter();
+        buffers.all(|(buffer, len)| len <= buffer.len())
     }
 
     /// Stores the entries that are the last of `extent`.
-    pub fn put_entries(&self, extent: &Extent, entries: NewEntries) {
-        let put_last = |buffer: &mut [u8], entry: &[u8]| {
-            let at = buffer.len() - entry.len();
-            buffer[at..].copy_from_slice(entry);
+    pub fn put_entries(&self, extent: &Extent, new: NewEntries) {
+        let put_last = |buffer: &mut [u8], len: usize, entry: &[u8]| {
+            buffer[len - entry.len()..len].copy_from_slice(entry);
         };
-        let (mut state, base_offset) = (unpoisoned(self.state.write()), extent.end.segment);
-        put_last(
-            &mut state.offsets[..extent.offset_index_len()],
-            &entries.offset.encode(base_offset),
-        );
-        if let Some(entry) = entries.time {
-            put_last(&mut state.times[..extent.time_index_len()], &entry.encode(base_offset));
+        let (base_offset, lens) = (extent.end.segment, extent.index_lens());
+        let buffers = &mut unpoisoned(self.state.write()).buffers;
+        put_last(&mut buffers.offsets, lens.offsets, &new.offset.encode(base_offset));
+        if let Some(time) = new.time {
+            put_last(&mut buffers.times, lens.times, &time.encode(base_offset));
         }
     }
 
     pub fn search<T>(&self, search: impl FnOnce(Indexes<'_>) -> T) -> T {
-        let State { acknowledged, offsets, times } = &*unpoisoned(self.state.read());
-        let offsets = &offsets[..acknowledged.offset_index_len()];
-        search(Indexes::new(
-            acknowledged.end.segment,
-            offsets,
-            &times[..acknowledged.time_index_len()],
-        ))
+        let state = unpoisoned(self.state.read());
+        search(Indexes::new(state.acknowledged.end.segment, state.entries(&state.acknowledged)))
     }
 
     /// A copy of the indexes as they were at `extent`.
     pub fn contents(&self, extent: Extent) -> IndexContents {
-        let state = unpoisoned(self.state.read());
-        let offsets = state.offsets[..extent.offset_index_len()].to_vec();
-        IndexContents { extent, offsets, times: state.times[..extent.time_index_len()].to_vec() }
+        let entries = unpoisoned(self.state.read()).entries(&extent).map(Vec::from);
+        IndexContents { extent, entries }
     }
 
-    /// The pages that entries have been written to.
+    /// The size of the pages that entries have been written to.
     pub fn index_memory(&self) -> usize {
-        let extent = self.acknowledged();
-        [extent.offset_index_len(), extent.time_index_len()]
-            .map(|len| len.next_multiple_of(BLOCK_LEN))
-            .iter()
-            .sum()
+        let lens = self.acknowledged().index_lens();
+        lens.map(|len| len.next_multiple_of(BLOCK_LEN)).into_iter().sum()
     }
 
-    pub fn tail(&self) -> MutexGuard<'_, Option<Tail>> {
-        unpoisoned(self.tail.lock())
+    pub fn write_cache(&self) -> MutexGuard<'_, Option<WriteCache>> {
+        unpoisoned(self.write_cache.lock())
     }
 
-    /// The end of an acknowledged range, as far back as memory reaches.
-    pub fn read_tail(&self, range: Range<u64>) -> Vec<u8> {
+    /// The end of an acknowledged range, as far back as the write cache reaches.
+    pub fn read_cached(&self, range: Range<FilePosition>) -> Vec<u8> {
         let mut bytes = Vec::new();
-        if let Some(tail) = &*self.tail() {
-            tail.copy(range, &mut |piece| bytes.extend_from_slice(piece));
+        if let Some(cache) = &*self.write_cache() {
+            cache.copy(range, &mut |piece| bytes.extend_from_slice(piece));
         }
         bytes
     }

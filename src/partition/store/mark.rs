@@ -1,31 +1,32 @@
 //! A partition's durable mark: how far the log is known to have been synced, and where it starts.
 //!
-//! It trails the syncs and never leads them. Recovery cuts a bad batch above it as a torn write,
-//! and reports one below it as damage.
+//! The mark trails the syncs and never leads them. It moves back only in a truncation. Recovery
+//! trims a bad batch above the mark as a torn write, and reports a bad batch below it as damage.
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use crate::error::{Error, Result};
-use crate::format::checkpoint::{Mark, Unreadable};
 use crate::format::extent::LogPoint;
+use crate::format::mark::Mark;
 use crate::format::names::MARK_FILE;
+use crate::format::version::Unreadable;
 use crate::io::{Disk, OpenMode, if_found};
-use crate::sync::unpoisoned;
+use crate::sync::{FairMutex, unpoisoned};
 
-pub(in crate::partition) struct MarkFile {
+pub(crate) struct MarkFile {
     dir: Arc<Path>,
-    /// With whether the file holds it. If not, it is only what the first write starts from.
+    /// The mark, and whether the file holds it. If not, the next write makes the file anew.
     mark: Mutex<(Mark, bool)>,
-    writing: futures_util::lock::Mutex<()>,
+    writing: FairMutex<()>,
 }
 
 /// What a partition's mark file holds.
 #[derive(Clone, Copy)]
-pub(in crate::partition) enum StoredMark {
+pub(crate) enum StoredMark {
     Absent,
     Damaged,
-    /// A crash came between the two writes of a new start offset, so it may be only in the cache.
+    /// A crash came between the two writes of a new start offset, so the mark may be only cached.
     Doubtful(Mark),
     Sound(Mark),
 }
@@ -51,7 +52,11 @@ impl StoredMark {
 
 impl MarkFile {
     pub fn new(dir: &Arc<Path>, mark: Mark, is_stored: bool) -> Self {
-        Self { dir: Arc::clone(dir), mark: Mutex::new((mark, is_stored)), writing: ().into() }
+        Self {
+            dir: Arc::clone(dir),
+            mark: Mutex::new((mark, is_stored)),
+            writing: FairMutex::default(),
+        }
     }
 
     pub fn get(&self) -> Mark {
@@ -73,10 +78,11 @@ impl MarkFile {
         if self.is_stored() && old.durable == durable {
             return Ok(());
         }
+        debug_assert!(old.durable <= durable, "the mark does not move back");
         self.write(disk, Mark { durable, segment_created, ..old }).await
     }
 
-    /// For a change that must not be undone if one slot is lost, so it is written to both.
+    /// For a change that must not be undone if one slot is lost, so the change goes to both slots.
     pub async fn amend(&self, disk: &Disk, change: impl FnOnce(&mut Mark)) -> Result<()> {
         let _writing = self.writing.lock().await;
         let mut mark = self.get();
@@ -89,7 +95,7 @@ impl MarkFile {
         mark.sequence += 1;
         let path = self.dir.join(MARK_FILE);
         let overwrite_slot = async |file| {
-            disk.write_bytes(&file, mark.slot_position() as u64, mark.encode_slot()).await?;
+            disk.write_bytes(&file, mark.slot_position(), mark.encode_slot()).await?;
             disk.sync(&file).await
         };
         let mode = OpenMode::Write { direct: false };

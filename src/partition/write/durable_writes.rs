@@ -1,20 +1,21 @@
 //! Whether durable writes are, for now, the faster way to commit.
 //!
-//! The kernel syncs one on a worker that is tied to the CPU which took the disk's interrupt. Where
-//! a busy thread has that CPU, each can wait a whole time slice, while a separate sync can run on
-//! any. On a disk that is simply slow, little is lost by doing without them.
+//! The kernel syncs a durable (`RWF_DSYNC`) write on a worker that is tied to the CPU which took the
+//! disk's interrupt. Where a busy thread has that CPU, each write can wait a whole time slice, while
+//! a separate sync can run on any CPU. On a disk that is simply slow, separate syncs cost little.
 
 use std::time::Duration;
 
 const SLOW: Duration = Duration::from_millis(1);
-/// A stall of the disk makes one or two slow.
+/// A stall of the disk makes one or two writes slow.
 const SLOW_IN_A_ROW: u32 = 3;
-/// In commits. The longest keeps the trials out of the 99.9th percentile.
+/// How many commits use a separate sync before a durable write is tried again. The longest pause
+/// keeps those trials out of the 99.9th percentile.
 const SHORTEST_PAUSE: u32 = 8;
 const LONGEST_PAUSE: u32 = 2048;
 
 #[derive(Default)]
-pub(in crate::partition) struct DurableWrites {
+pub(super) struct DurableWrites {
     slow_in_a_row: u32,
     left_of_pause: u32,
 }

@@ -1,11 +1,13 @@
-//! Holds a commit back, briefly, for the callers that the last one released.
+//! Holds a commit back, briefly, for the callers that the last commit released.
 //!
 //! Callers that each wait for one append come back within microseconds of their acknowledgement. If
 //! the next commit left at once, they would split into groups that take turns, and each sync would
-//! carry half of what it could. Where they do not come back, it soon stops waiting for them.
+//! carry half of what it could. After a wait that gathers no records, commits wait less often.
 
 use std::ops::Range;
 use std::time::Duration;
+
+use crate::units::Offset;
 
 /// A wait lasts at most this share of the commit before it, and at most `LONGEST_WAIT`.
 const SHARE_OF_COMMIT: u32 = 2;
@@ -14,10 +16,10 @@ const LONGEST_WAIT: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: u32 = 256;
 
 #[derive(Default)]
-pub(in crate::partition) struct Linger {
+pub(super) struct Linger {
     /// The offset that admissions are expected to reach, and when to give up on that.
-    awaited: Option<(u64, Duration)>,
-    /// Commits to let through after a wait in vain. It grows faster than it shrinks, so that
+    awaited: Option<(Offset, Duration)>,
+    /// Commits to let through after a fruitless wait. The pause grows faster than it shrinks, so that
     /// independent arrivals, which often come in time by chance, are seldom held.
     pause: u32,
     left_of_pause: u32,
@@ -25,7 +27,7 @@ pub(in crate::partition) struct Linger {
 
 impl Linger {
     /// A commit that `took` this long has released `records`, and the offsets in `queued` are next.
-    pub fn released(&mut self, records: u64, queued: Range<u64>, took: Duration, now: Duration) {
+    pub fn released(&mut self, records: u64, queued: Range<Offset>, took: Duration, now: Duration) {
         if self.left_of_pause > 0 {
             self.left_of_pause -= 1;
         } else if records > 1 || !queued.is_empty() {
@@ -35,7 +37,11 @@ impl Linger {
     }
 
     /// The offset still to wait for, given that admissions have reached `admitted_end`.
-    pub fn awaited(&mut self, admitted_end: impl FnOnce() -> u64, now: Duration) -> Option<u64> {
+    pub fn awaited(
+        &mut self,
+        admitted_end: impl FnOnce() -> Offset,
+        now: Duration,
+    ) -> Option<Offset> {
         let (offset, deadline) = self.awaited?;
         if admitted_end() >= offset {
             self.pause /= 2;

@@ -4,52 +4,59 @@
 //! Each step is in proportion to what has been written so far, so quiet partitions reserve little.
 //!
 //! The first write to a reserved block still changes the file's metadata, which its sync must then
-//! store. For small commits that is much of the cost, so now and then one carries zeros for the
-//! blocks that the next ones will use.
+//! store. For small commits that is much of the cost, so now and then a commit carries zeros
+//! for the blocks that the next commits will use.
 
 use std::ops::Range;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use crate::io::{BLOCK_LEN, Disk, File, Op, Pending};
-use crate::partition::LogSettings;
+use crate::io::{BLOCK_LEN, Disk, File, Pending};
+use crate::partition::settings::LogSettings;
+use crate::units::FilePosition;
 
 const SMALLEST_STEP: u64 = 256 * 1024;
 const LARGEST_STEP: u64 = 64 * 1024 * 1024;
 
 /// Larger commits would gain less than it costs to write their blocks twice.
 const LARGEST_COMMIT_TO_PAD: u64 = 16 * 1024;
-/// The commit that carries the zeros is slow, so they are for this many like it.
+/// The commit that carries the zeros is slow, so it carries enough for this many commits.
 const COMMITS_PER_PADDING: u64 = 1024;
-/// Of space reserved, and of zeros written, to what has been written so far.
+/// The ratio of space reserved, and of zeros written, to what has been written so far.
 const GROWTH: u64 = 4;
 
-pub(in crate::partition) struct Preallocation {
-    reserved: u64,
+pub(super) struct Preallocation {
+    reserved: FilePosition,
     /// Nothing is reserved past this.
-    limit: u64,
+    limit: FilePosition,
     /// Where writing started.
-    origin: u64,
-    padded_to: u64,
-    growing: Option<(Pending, u64)>,
+    origin: FilePosition,
+    padded_to: FilePosition,
+    growing: Option<(Pending, FilePosition)>,
 }
 
-fn limit(settings: &LogSettings) -> u64 {
-    if settings.preallocate { settings.segment_bytes.next_multiple_of(BLOCK_LEN as u64) } else { 0 }
+fn limit(settings: &LogSettings) -> FilePosition {
+    FilePosition(if settings.preallocate { settings.segment_bytes } else { 0 }).round_up(BLOCK_LEN)
 }
 
 fn step_after(written: u64) -> u64 {
     written.clamp(SMALLEST_STEP, LARGEST_STEP)
 }
 
-/// What to reserve for a new segment, after one of `previous_len` bytes.
-pub(in crate::partition) fn first_step(settings: &LogSettings, previous_len: u64) -> u64 {
-    step_after(previous_len).next_multiple_of(BLOCK_LEN as u64).min(limit(settings))
+/// How far to reserve a new segment, after a segment of `previous_len` bytes.
+pub(super) fn first_step(settings: &LogSettings, previous_len: u64) -> FilePosition {
+    FilePosition(step_after(previous_len)).round_up(BLOCK_LEN).min(limit(settings))
 }
 
 impl Preallocation {
-    pub fn new(settings: &LogSettings, origin: u64, reserved: u64) -> Self {
-        Self { reserved, limit: limit(settings), origin, padded_to: 0, growing: None }
+    pub fn new(settings: &LogSettings, origin: FilePosition, reserved: FilePosition) -> Self {
+        Self {
+            reserved,
+            limit: limit(settings),
+            origin,
+            padded_to: FilePosition::ZERO,
+            growing: None,
+        }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -57,27 +64,26 @@ impl Preallocation {
     }
 
     /// Whether a write up to `end` should go ahead, and not wait for the step in progress.
-    pub fn allows(&self, end: u64) -> bool {
+    pub fn allows(&self, end: FilePosition) -> bool {
         end <= self.reserved || self.is_idle()
     }
 
     /// How far a write that adds `commit` to the file should carry on with zeros, if at all.
-    pub fn padding_for(&self, commit: Range<u64>) -> u64 {
+    pub fn padding_for(&self, commit: Range<FilePosition>) -> FilePosition {
         let len = commit.end - commit.start;
         if self.has_been_written(commit.end) || len > LARGEST_COMMIT_TO_PAD {
-            return 0;
+            return FilePosition::ZERO;
         }
         let padding = (GROWTH * (commit.end - self.origin)).min(COMMITS_PER_PADDING * len);
-        let end = (commit.end + padding).min(self.reserved);
-        end - end % BLOCK_LEN as u64
+        (commit.end + padding).min(self.reserved).round_down(BLOCK_LEN)
     }
 
     /// Whether earlier writes, with their zeros, have reached `end`.
-    pub fn has_been_written(&self, end: u64) -> bool {
+    pub fn has_been_written(&self, end: FilePosition) -> bool {
         end <= self.padded_to
     }
 
-    pub fn note_write(&mut self, end: u64) {
+    pub fn note_write(&mut self, end: FilePosition) {
         self.padded_to = self.padded_to.max(end);
     }
 
@@ -89,21 +95,20 @@ impl Preallocation {
             // The writes may still fit, and will say so if they do not.
             Err(error) => {
                 tracing::debug!(%error, "going on without preallocation");
-                self.limit = 0;
+                self.limit = FilePosition::ZERO;
             }
         }
         self.growing = None;
     }
 
-    /// Starts a step if writes up to `end` are within half of one. Says whether it did.
-    pub fn keep_ahead(&mut self, disk: &Disk, file: &File, end: u64) -> bool {
+    /// Starts a step if writes up to `end` are within half a step of the end. Says whether it did.
+    pub fn keep_ahead(&mut self, disk: &Disk, file: &File, end: FilePosition) -> bool {
         let step = step_after(GROWTH * (end - self.origin));
         let due =
             self.is_idle() && end > self.origin && self.reserved < self.limit.min(end + step / 2);
         if due {
-            let target = (end + step).next_multiple_of(BLOCK_LEN as u64).min(self.limit);
-            let op = Op::Allocate { file: file.clone(), range: self.reserved..target };
-            self.growing = Some((disk.submit(op), target));
+            let target = (end + step).round_up(BLOCK_LEN).min(self.limit);
+            self.growing = Some((disk.allocate(file, self.reserved..target), target));
         }
         due
     }

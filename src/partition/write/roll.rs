@@ -1,10 +1,9 @@
 //! When a segment ends, and the file work around that.
 //!
-//! The next segment is prepared ahead under a name that Kafka ignores, and the old one is sealed
+//! The next segment is prepared ahead under a name that Kafka ignores, and the old segment is sealed
 //! behind, so writes go on throughout.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,15 +12,15 @@ use crate::error::Result;
 use crate::format::batch::BatchHeader;
 use crate::format::extent::Extent;
 use crate::format::index::{OFFSET_ENTRY_LEN, TIME_ENTRY_LEN};
-use crate::format::names::{SPARE_FILE, SegmentFile};
+use crate::format::names::SPARE_FILE;
 use crate::io::{Disk, File, OpenMode};
-use crate::partition::store::live::LiveSegment;
-use crate::partition::store::segment::Segment;
-use crate::partition::{Log, LogSettings};
+use crate::partition::settings::LogSettings;
+use crate::partition::store::{LiveSegment, Segment, SegmentStore, warn_unless_sync_failed};
+use crate::units::{FilePosition, Offset};
 
 /// The age limits of one segment.
 #[derive(Clone, Copy)]
-pub(in crate::partition) struct Lifetime {
+pub(super) struct Lifetime {
     /// In milliseconds since 1970.
     pub created: i64,
     /// `segment.ms`, less this segment's jitter.
@@ -29,12 +28,12 @@ pub(in crate::partition) struct Lifetime {
 }
 
 impl Lifetime {
-    pub fn new(log: &Log, base_offset: u64, created: i64) -> Self {
-        let settings = log.settings();
+    pub fn new(store: &SegmentStore, base_offset: Offset, created: i64) -> Self {
+        let settings = store.settings();
         let max_age_ms = settings.max_segment_age_ms();
-        // A hash spreads partitions as well as a draw would, and is the same after a restart.
-        let name = log.dir.file_name().unwrap_or_default().as_bytes();
-        let hash = crc32c::crc32c_append(crc32c::crc32c(name), &base_offset.to_be_bytes());
+        // A hash spreads partitions as well as a random number would, and is the same after a restart.
+        let name = store.dir.file_name().unwrap_or_default().as_bytes();
+        let hash = crc32c::crc32c_append(crc32c::crc32c(name), &base_offset.get().to_be_bytes());
         let jitter =
             (u128::from(hash) * u128::from(settings.segment_jitter_ms.min(max_age_ms))) >> 32;
         Self { created, max_age_ms: (max_age_ms - jitter as u64) as i64 }
@@ -48,18 +47,18 @@ impl Lifetime {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::partition) enum RollReason {
+pub(super) enum RollReason {
     Size,
     Age,
     OffsetIndexFull,
     TimeIndexFull,
     OffsetOverflow,
-    /// No batch asked for it, so none fails for want of it.
+    /// No batch needs this roll, so no append fails if the roll does.
     Timer,
 }
 
 /// Kafka's rules: why `batch` must go in a new segment, if it must.
-pub(in crate::partition) fn reason_to_roll(
+pub(super) fn reason_to_roll(
     settings: &LogSettings,
     segment: &Extent,
     lifetime: Lifetime,
@@ -70,7 +69,7 @@ pub(in crate::partition) fn reason_to_roll(
     let age = batch.max_timestamp.saturating_sub(segment.first_timestamp);
     if segment.is_empty() {
         None
-    } else if segment.end.position + batch.len as u64 > settings.segment_bytes {
+    } else if segment.log_bytes() + batch.len as u64 > settings.segment_bytes {
         Some(RollReason::Size)
     } else if segment.first_timestamp >= 0 && age > lifetime.max_age_ms {
         Some(RollReason::Age)
@@ -78,7 +77,7 @@ pub(in crate::partition) fn reason_to_roll(
         Some(RollReason::OffsetIndexFull)
     } else if u64::from(segment.time_entries) + 1 >= index_slots(TIME_ENTRY_LEN) {
         Some(RollReason::TimeIndexFull)
-    } else if !segment.can_index(batch) {
+    } else if !segment.end.can_index(batch) {
         Some(RollReason::OffsetOverflow)
     } else {
         None
@@ -86,50 +85,51 @@ pub(in crate::partition) fn reason_to_roll(
 }
 
 /// An empty file that will be the next segment.
-pub(in crate::partition) struct Spare {
+pub(super) struct Spare {
     pub file: File,
-    pub reserved: u64,
+    pub reserved: FilePosition,
 }
 
-pub(in crate::partition) async fn prepare_spare(
+pub(super) async fn prepare_spare(
     disk: Disk,
-    log: Arc<Log>,
+    store: Arc<SegmentStore>,
     previous_len: u64,
 ) -> Result<Spare> {
-    let path = log.dir.join(SPARE_FILE);
-    // Always a new file: an old one could hold batches that were reported as not stored.
+    let path = store.dir.join(SPARE_FILE);
+    // Always a new file: an old spare could hold batches that were reported as not stored.
     disk.remove(&path).await?;
-    let file = disk.open(&path, OpenMode::Create { direct: log.resources.options.direct }).await?;
-    let wanted = preallocation::first_step(&log.settings(), previous_len);
-    let is_reserved = wanted > 0 && disk.allocate(&file, 0..wanted).await.is_ok();
-    Ok(Spare { file, reserved: if is_reserved { wanted } else { 0 } })
+    let file =
+        disk.open(&path, OpenMode::Create { direct: store.resources.options.direct }).await?;
+    let wanted = FilePosition::ZERO..preallocation::first_step(&store.settings(), previous_len);
+    let is_reserved = !wanted.is_empty() && disk.allocate(&file, wanted.clone()).await.1.is_ok();
+    Ok(Spare { file, reserved: if is_reserved { wanted.end } else { wanted.start } })
 }
 
-pub(in crate::partition) async fn name_spare(
+pub(super) async fn name_spare(
     disk: Disk,
-    dir: Arc<Path>,
-    base_offset: u64,
+    store: Arc<SegmentStore>,
+    base_offset: Offset,
 ) -> Result<()> {
-    disk.rename(&dir.join(SPARE_FILE), &SegmentFile::Log.path(&dir, base_offset)).await?;
-    disk.sync_dir(&dir).await
+    disk.rename(&store.dir.join(SPARE_FILE), &store.log_path(base_offset)).await?;
+    disk.sync_dir(&store.dir).await
 }
 
 /// Writes the index files for a durable prefix of a live segment.
-pub(in crate::partition) async fn store_indexes(
+pub(super) async fn write_indexes(
     disk: &Disk,
-    log: &Log,
+    store: &SegmentStore,
     segment: &Segment,
     live: &LiveSegment,
     durable: Extent,
 ) -> Result<()> {
-    let _files = segment.files_lock.lock().await;
-    live.contents(durable).store(disk, log).await
+    let _files = segment.lock_files().await;
+    store.write_indexes(disk, &live.contents(durable)).await
 }
 
 /// Trims a complete segment, writes its indexes, and frees their buffers.
-pub(in crate::partition) async fn seal(
+pub(super) async fn seal(
     disk: &Disk,
-    log: &Log,
+    store: &SegmentStore,
     file: &File,
     segment: &Segment,
     live: &LiveSegment,
@@ -137,21 +137,9 @@ pub(in crate::partition) async fn seal(
     let extent = live.acknowledged();
     disk.truncate(file, extent.end.position).await?;
     disk.sync(file).await?;
-    let stored = store_indexes(disk, log, segment, live, extent).await;
-    unless_sync_failed(stored.inspect_err(|_| log.owe_indexes(segment.base_offset)))?;
-    log.publish(segment.to_stored(extent.end));
-    tracing::debug!(dir = %log.dir.display(), base_offset = segment.base_offset, "segment sealed");
+    let written = write_indexes(disk, store, segment, live, extent).await;
+    warn_unless_sync_failed(written.inspect_err(|_| segment.mark_indexes_stale()))?;
+    store.publish(segment.to_stored(extent.end));
+    tracing::debug!(dir = %store.dir.display(), base_offset = segment.base_offset.get(), "segment sealed");
     Ok(())
-}
-
-/// For files that can be rebuilt or written later. A failed sync still fences the partition: it
-/// may have been the only report of other lost writes.
-pub(in crate::partition) fn unless_sync_failed(result: Result<()>) -> Result<()> {
-    match result {
-        Err(error) if !error.is_failed_sync() => {
-            tracing::warn!(%error, "an index or mark is out of date");
-            Ok(())
-        }
-        other => other,
-    }
 }

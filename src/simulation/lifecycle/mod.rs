@@ -210,7 +210,7 @@ impl Simulation {
 }
 
 #[test]
-fn no_fault_or_crash_in_a_logs_upkeep_breaks_a_promise() {
+fn no_fault_or_crash_in_a_logs_maintenance_breaks_a_promise() {
     seeds::run_all(|seed| Simulation::new(seed).run());
 }
 

@@ -11,6 +11,7 @@ use crate::format::names::SegmentFile;
 use crate::io::Op;
 use crate::io::sim::Fault;
 use crate::simulation::world::DATA_DIR;
+use crate::units::Offset;
 use crate::{AckLevel, ConsumerConfig, Error, Mapping, Partition};
 
 fn commit_at(partition: &crate::Partition, offset: u64) -> crate::Commit {
@@ -80,7 +81,7 @@ fn the_committed_offsets_are_compacted_even_if_their_topic_file_is_lost() {
     rig.machine().tamper(&Path::new(DATA_DIR).join("__uringlog_offsets.topic"), None);
     let _reopened = rig.open();
     rig.run(rig.sleep(HOUR / 60));
-    let first = SegmentFile::Log.path(&Path::new(DATA_DIR).join("__uringlog_offsets-0"), 0);
+    let first = SegmentFile::Log.path(&Path::new(DATA_DIR).join("__uringlog_offsets-0"), Offset(0));
     assert!(rig.machine().contents(&first).unwrap().len() < 1000);
     rig.cut_power();
     assert_eq!(rig.run(rig.open().0.group(group.name()).unwrap().lag()).unwrap()[0].offset, 2);

@@ -4,6 +4,8 @@ mod changes;
 mod compaction;
 mod economy;
 mod failing_disk;
+mod fencing;
+mod format_versions;
 mod limits;
 mod power_cuts;
 mod repair;

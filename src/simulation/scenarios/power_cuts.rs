@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::select_all;
 
 use super::rig::{append, log_dir, rigs, send, value};
-use crate::format::checkpoint::Mark;
+use crate::format::mark::Mark;
 use crate::format::names::MARK_FILE;
 use crate::{AckLevel, Record};
 
@@ -111,7 +111,7 @@ fn the_mark_never_leads_the_syncs_and_trails_them_by_under_a_second() {
         let (_engine, partition) = rig.open();
         let marked = || {
             let bytes = rig.machine().contents(&log_dir().join(MARK_FILE)).unwrap();
-            Mark::decode_file(&bytes).unwrap().durable.offset
+            Mark::decode_file(&bytes).unwrap().durable.offset.get()
         };
         rig.run(append(&partition, 0..3)).unwrap();
         let mut producer = partition.producer().ack_level(AckLevel::Written);

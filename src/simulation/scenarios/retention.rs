@@ -8,10 +8,11 @@ use super::rig::{
     HOUR, Rig, append, cut_at_each_step, file_names, keys, log_dir, rigs, segment_count,
     segment_file, value,
 };
-use crate::format::checkpoint::Summary;
 use crate::format::names::SegmentFile;
+use crate::format::summary::Summary;
 use crate::io::sim::Fault;
 use crate::io::{Op, OpenMode};
+use crate::units::FilePosition;
 use crate::{CleanupPolicy, Error, Record};
 
 #[test]
@@ -97,7 +98,7 @@ fn size_retention_counts_in_64_bits() {
     for base in (0..70).step_by(10) {
         let path = segment_file(SegmentFile::Summary, base);
         let mut summary = Summary::decode(&rig.machine().contents(&path).unwrap()).unwrap();
-        summary.extent.end.position = 1 << 30;
+        summary.extent.end.position = FilePosition(1 << 30);
         rig.machine().tamper(&path, Some(summary.encode()));
     }
     let (_engine, partition) = rig.open();

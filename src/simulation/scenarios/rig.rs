@@ -8,6 +8,7 @@ use crate::format::names::SegmentFile;
 use crate::io::Op;
 use crate::io::sim::Fault;
 use crate::simulation::world::{DATA_DIR, World};
+use crate::units::Offset;
 use crate::{
     Ack, Engine, EngineConfig, Partition, Producer, Record, Result, Seek, TopicConfig, WriteMode,
 };
@@ -48,7 +49,7 @@ pub fn log_dir() -> PathBuf {
 }
 
 pub fn segment_file(kind: SegmentFile, base_offset: u64) -> PathBuf {
-    kind.path(&log_dir(), base_offset)
+    kind.path(&log_dir(), Offset(base_offset))
 }
 
 /// Whether it is about the `.log` file of a segment of the first partition.

@@ -51,7 +51,7 @@ pub struct Cli {
     /// Serve them past loopback, to anyone
     #[arg(long, requires = "metrics")]
     public_metrics: bool,
-    /// A setting of the broker or the engine, such as max.connections or memory.budget
+    /// A setting of the endpoint or the engine, such as max.connections or memory.budget
     #[arg(long, value_name = "NAME=VALUE", value_parser = name_and_value)]
     set: Vec<(String, String)>,
     /// How to reach the disk: auto, uring or syscall

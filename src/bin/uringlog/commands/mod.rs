@@ -6,9 +6,9 @@ mod consume;
 mod doctor;
 mod dump;
 mod group;
+mod maintenance;
 mod produce;
 mod topic;
-mod upkeep;
 
 use std::io::{self, Write};
 
@@ -27,9 +27,11 @@ pub fn run(Cli { command, store }: Cli) -> Result<()> {
         Command::Consume(args) => {
             check_format(&args.format).and_then(|()| consume::run(&store, &args))
         }
-        Command::Truncate(args) => upkeep::truncate(&store, &args),
-        Command::Maintain { topic } => upkeep::maintain(&store, topic.as_deref()),
-        Command::Export { topic, to, partition } => upkeep::export(&store, &topic, partition, to),
+        Command::Truncate(args) => maintenance::truncate(&store, &args),
+        Command::Maintain { topic } => maintenance::maintain(&store, topic.as_deref()),
+        Command::Export { topic, to, partition } => {
+            maintenance::export(&store, &topic, partition, to)
+        }
         Command::Group(command) => group::run(&store, command),
         Command::Dump { file, batches_only } => dump::run(&file, batches_only),
         Command::Verify => check::verify(&store),

@@ -1,0 +1,224 @@
+//! A consumer group, seen from outside.
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+
+use super::Engine;
+use crate::error::{Error, Result};
+use crate::format::commit::{CommitKey, CommitValue};
+use crate::partition::log::Log;
+use crate::partition::read::{Cursor, refresh_end};
+use crate::units::Offset;
+
+const LONGEST_NAME: usize = 255;
+const LONGEST_METADATA: usize = 4096;
+
+/// Where a group goes on in one partition.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Commit {
+    /// The topic's name.
+    pub topic: String,
+    /// The partition's number.
+    pub partition: u32,
+    /// The offset of the next record to read.
+    pub offset: u64,
+    /// Up to 4,096 bytes that mean something only to the application. A
+    /// [`Consumer`](crate::Consumer) commits none.
+    pub metadata: String,
+}
+
+impl Commit {
+    /// A commit with no metadata.
+    pub fn new(topic: impl Into<String>, partition: u32, offset: u64) -> Self {
+        Self { topic: topic.into(), partition, offset, metadata: String::new() }
+    }
+}
+
+/// How far a consumer or a group is behind in one partition.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Lag {
+    /// The topic's name.
+    pub topic: String,
+    /// The partition's number.
+    pub partition: u32,
+    /// Where reading goes on: a consumer's position, or a group's committed offset.
+    pub offset: u64,
+    /// The offset after the partition's last record.
+    pub end_offset: u64,
+}
+
+impl Lag {
+    pub(super) async fn of(topic: &str, partition: u32, log: &Log, offset: Offset) -> Result<Self> {
+        refresh_end(log).await?;
+        log.health().check_readable()?;
+        Ok(Self {
+            topic: topic.into(),
+            partition,
+            offset: offset.get(),
+            end_offset: log.end.get().get(),
+        })
+    }
+
+    /// The offsets between the two. Where compaction has been, there are fewer records than that.
+    pub fn behind(&self) -> u64 {
+        self.end_offset.saturating_sub(self.offset)
+    }
+}
+
+/// A consumer group's committed offsets, which stay until they are deleted. Clones are cheap.
+#[derive(Clone)]
+pub struct Group {
+    engine: Engine,
+    name: Arc<str>,
+}
+
+impl Group {
+    pub(super) fn named(engine: &Engine, name: &str) -> Result<Self> {
+        if !(1..=LONGEST_NAME).contains(&name.len()) {
+            return Err(Error::invalid_setting(
+                "group.id",
+                name,
+                format!("1 to {LONGEST_NAME} bytes"),
+            ));
+        }
+        Ok(Self { engine: engine.clone(), name: name.into() })
+    }
+
+    pub(super) async fn all(engine: &Engine) -> Result<Vec<Self>> {
+        let names = engine.core().on_control_shard(async |_, core| {
+            let mut names = core.groups.members.names();
+            names.extend(core.groups.offsets().await?.all().keys().map(|key| key.group.clone()));
+            Ok(names)
+        });
+        names.await?.iter().map(|name| Self::named(engine, name)).collect()
+    }
+
+    /// The group's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// How many of this engine's consumers are in it.
+    pub fn member_count(&self) -> usize {
+        self.engine.core().groups.members.member_count(&self.name)
+    }
+
+    /// What it has committed, by topic and partition.
+    ///
+    /// # Errors
+    /// Whatever keeps the committed offsets from being read.
+    ///
+    /// # Cancellation
+    /// Dropping the future changes nothing.
+    pub async fn committed(&self) -> Result<Vec<Commit>> {
+        let first = CommitKey { group: self.name().into(), topic: String::new(), partition: 0 };
+        let commits = self.engine.core().on_control_shard(async move |_, core| {
+            let offsets = core.groups.offsets().await?;
+            let ours =
+                offsets.all().range(&first..).take_while(|(key, _)| key.group == first.group);
+            let commit = |(key, value): (&CommitKey, &CommitValue)| Commit {
+                metadata: value.metadata.clone(),
+                ..Commit::new(&key.topic, key.partition, value.offset.get())
+            };
+            Ok(ours.map(commit).collect())
+        });
+        commits.await
+    }
+
+    /// How far each committed offset is behind.
+    ///
+    /// # Errors
+    /// Whatever keeps the offsets, or one of their partitions, from being read.
+    ///
+    /// # Cancellation
+    /// Dropping the future changes nothing.
+    pub async fn lag(&self) -> Result<Vec<Lag>> {
+        let mut lags = Vec::new();
+        for Commit { topic, partition, offset, .. } in self.committed().await? {
+            if let Ok(log) = self.log(&topic, partition) {
+                lags.push(Lag::of(&topic, partition, &log, Offset(offset)).await?);
+            }
+        }
+        Ok(lags)
+    }
+
+    fn log(&self, topic: &str, partition: u32) -> Result<Arc<Log>> {
+        Ok(Arc::clone(self.engine.topic(topic)?.partition(partition)?.log()))
+    }
+
+    /// Durably sets where the group goes on, once the records below those offsets are durable too.
+    /// It is for resetting a group, and for readers that are not [`Consumer`](crate::Consumer)s.
+    ///
+    /// An offset may be below its partition's start. Unlike a consumer, it cannot tell whether the
+    /// log has been truncated and has grown again since the records were read.
+    ///
+    /// # Errors
+    /// Nothing is committed after [`Error::GroupInUse`] (it has members), [`Error::UnknownTopic`],
+    /// [`Error::UnknownPartition`], [`Error::OffsetOutOfRange`] (above the end),
+    /// [`Error::Truncated`] or [`Error::InvalidSetting`] (too much metadata). After any other error
+    /// some may have been.
+    ///
+    /// # Cancellation
+    /// If the future is dropped, it may still go ahead.
+    pub async fn commit(&self, commits: &[Commit]) -> Result<()> {
+        self.engine.core().topics.dir.check_writable()?;
+        if commits.is_empty() {
+            return Ok(());
+        }
+        let (mut positions, mut changes) = (Vec::new(), Vec::new());
+        for Commit { topic, partition, offset, metadata } in commits.iter().cloned() {
+            if metadata.len() > LONGEST_METADATA {
+                let (given, expected) = (
+                    format!("{} bytes", metadata.len()),
+                    format!("at most {LONGEST_METADATA} bytes"),
+                );
+                return Err(Error::invalid_setting("metadata", given, expected));
+            }
+            let (log, offset) = (self.log(&topic, partition)?, Offset(offset));
+            // Retention may have overtaken the reader.
+            positions.push((Cursor::at(&log, |start, _| offset.max(start))?.position, log));
+            let key = CommitKey { group: self.name().into(), topic, partition };
+            changes.push((key, Some(CommitValue { offset, metadata })));
+        }
+        let name = Arc::clone(&self.name);
+        let committed = self.engine.core().on_control_shard(async move |disk, core| {
+            try_join_all(
+                positions.iter().map(|(position, log)| log.queue.sync_below(position.offset)),
+            )
+            .await?;
+            let offsets = core.groups.offsets_for_commit(disk).await?;
+            core.groups.members.check_unused(&name)?;
+            positions.iter().try_for_each(|(position, log)| position.check(log))?;
+            offsets.store_and_release(&changes).await
+        });
+        committed.await
+    }
+
+    /// Durably forgets its committed offsets.
+    ///
+    /// # Errors
+    /// [`Error::GroupInUse`] while it has members, or whatever keeps the change from being stored.
+    ///
+    /// # Cancellation
+    /// If the future is dropped, it may still go ahead.
+    pub async fn delete(&self) -> Result<()> {
+        let name = Arc::clone(&self.name);
+        let deleted = self.engine.core().on_control_shard(async move |_, core| {
+            core.topics.dir.check_writable()?;
+            let mut offsets = core.groups.offsets().await?;
+            core.groups.members.check_unused(&name)?;
+            offsets.amend(|key, _| (*key.group == *name).then_some(None)).await
+        });
+        deleted.await
+    }
+}
+
+impl fmt::Debug for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Group").field("name", &self.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,9 @@
+//! Consumer groups: their members, the members' partitions, and their committed offsets.
+
+mod assignors;
+mod coordinator;
+mod membership;
+mod offsets;
+
+pub(crate) use coordinator::Groups;
+pub(crate) use membership::{Lease, Membership, no_group};

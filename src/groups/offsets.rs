@@ -1,0 +1,144 @@
+//! The groups' committed offsets: an internal compacted topic, and what its records add up to.
+//!
+//! All of this runs on the engine's threads, so that no caller can stall while holding the lock.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::error::{Error, Result};
+use crate::format::commit::{CommitKey, CommitValue};
+use crate::format::names::OFFSETS_TOPIC;
+use crate::format::record::Record;
+use crate::partition::log::Log;
+use crate::partition::queue::{Append, ProducerPosition, Ticket};
+use crate::partition::read::Cursor;
+use crate::sync::{FairGuard, FairMutex};
+use crate::topics::Catalog;
+use crate::units::Offset;
+
+/// Even with the longest names and metadata, this many commits fit the smallest memory budget.
+const RECORDS_PER_BATCH: usize = 48;
+
+#[derive(Default)]
+pub(super) struct OffsetStore(FairMutex<Totals>);
+
+#[derive(Default)]
+struct Totals {
+    committed: BTreeMap<CommitKey, CommitValue>,
+    /// The offset of the first record that `committed` does not take in.
+    next_offset: Offset,
+    /// Whether some commit may be on its way to the disk, or have been left there in doubt.
+    has_been_written: bool,
+}
+
+/// The committed offsets, which nobody else can change while this is held.
+pub(crate) struct CommittedOffsets<'a> {
+    /// Absent until the first commit.
+    log: Option<Arc<Log>>,
+    totals: FairGuard<'a, Totals>,
+}
+
+/// `None` removes the commit.
+pub(crate) type Change = (CommitKey, Option<CommitValue>);
+
+impl OffsetStore {
+    pub async fn lock(&self, catalog: &Catalog) -> Result<CommittedOffsets<'_>> {
+        let totals = self.0.lock().await;
+        let log = catalog.get(OFFSETS_TOPIC).and_then(|it| it.layout.load().logs().next().cloned());
+        let mut offsets = CommittedOffsets { log, totals };
+        offsets.catch_up().await.map(|()| offsets)
+    }
+}
+
+impl CommittedOffsets<'_> {
+    pub fn all(&self) -> &BTreeMap<CommitKey, CommitValue> {
+        &self.totals.committed
+    }
+
+    async fn catch_up(&mut self) -> Result<()> {
+        let Some(log) = &self.log else { return Ok(()) };
+        let totals = &mut *self.totals;
+        if log.store.resources.options.is_read_only {
+            // Compaction may have removed a tombstone since the last look.
+            *totals = Totals::default();
+        }
+        let mut cursor = Cursor::at(log, |start, _| totals.next_offset.max(start))?;
+        while let Some(batch) = cursor.next().await? {
+            for record in batch.records() {
+                let Some(key) = record.key.and_then(CommitKey::decode) else { continue };
+                let unknown = || {
+                    Error::from_newer_release(
+                        log.store.dir.to_path_buf(),
+                        format_args!("the commit at offset {}", record.offset),
+                    )
+                };
+                match record.value {
+                    Some(value) => totals
+                        .committed
+                        .insert(key, CommitValue::decode(value).ok_or_else(unknown)?),
+                    None => totals.committed.remove(&key),
+                };
+            }
+            totals.next_offset = cursor.position.offset;
+            futures_lite::future::yield_now().await;
+        }
+        Ok(())
+    }
+
+    async fn admit(&mut self, changes: &[Change]) -> Result<Vec<Ticket>> {
+        let Some(log) = &self.log else { return Ok(Vec::new()) };
+        let (host, mut producer, mut tickets) =
+            (&*log.store.resources.host, ProducerPosition::default(), Vec::new());
+        self.totals.has_been_written = true;
+        for changes in changes.chunks(RECORDS_PER_BATCH) {
+            let encode = |value: &CommitValue| value.encode(host.wall_clock());
+            let encoded: Vec<_> = changes
+                .iter()
+                .map(|(key, value)| (key.encode(), value.as_ref().map(encode)))
+                .collect();
+            let records = encoded
+                .iter()
+                .map(|(key, value)| value.as_ref().map_or(Record::null(), Record::new).key(key));
+            let records: Vec<_> = records.collect();
+            tickets.push(
+                log.queue.admit(&Append::records(&records, host)?, true, &mut producer).await?,
+            );
+        }
+        Ok(tickets)
+    }
+
+    /// Releases the lock before the sync, so that other commits may join it.
+    pub async fn store_and_release(mut self, changes: &[Change]) -> Result<()> {
+        let tickets = self.admit(changes).await?;
+        drop(self);
+        for ticket in tickets {
+            ticket.await?;
+        }
+        Ok(())
+    }
+
+    async fn store(&mut self, changes: &[Change]) -> Result<()> {
+        for ticket in self.admit(changes).await? {
+            ticket.await?;
+        }
+        self.catch_up().await
+    }
+
+    /// Durably gives each commit the new value that `change` returns for it, if any.
+    pub async fn amend(
+        &mut self,
+        change: impl Fn(&CommitKey, Offset) -> Option<Option<Offset>>,
+    ) -> Result<()> {
+        if self.totals.has_been_written {
+            // Once a later record is stored, every commit before it is either readable or erased.
+            let nobody = CommitKey { group: String::new(), topic: String::new(), partition: 0 };
+            self.store(&[(nobody, None)]).await?;
+            self.totals.has_been_written = false;
+        }
+        let changed = |(key, value): (&CommitKey, &CommitValue)| {
+            change(key, value.offset).map(|new| (key.clone(), new.map(CommitValue::from)))
+        };
+        let changes: Vec<_> = self.all().iter().filter_map(changed).collect();
+        if changes.is_empty() { Ok(()) } else { self.store(&changes).await }
+    }
+}

@@ -1,0 +1,95 @@
+//! What opening an engine reports.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use crate::error::Error;
+
+/// Something that opening the engine found or did.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum RecoveryEvent {
+    /// A crash left bytes that were never known to be durable, and they were cut off.
+    #[non_exhaustive]
+    TornTailCut {
+        /// The segment that held them.
+        path: PathBuf,
+        /// Where they started.
+        position: u64,
+        /// How many there were, not counting trailing zeros.
+        bytes: u64,
+        /// The file that holds them now. The engine never reads or removes it.
+        kept_in: PathBuf,
+    },
+    /// A read-only engine stops short of these bytes in a Kafka broker's last segment, as the
+    /// broker would. They are a write in progress, a torn one, or damage: [`verify`](crate::verify)
+    /// says.
+    #[non_exhaustive]
+    TornTailIgnored {
+        /// The segment that holds them.
+        path: PathBuf,
+        /// Where they start.
+        position: u64,
+    },
+    /// A segment's indexes were missing or out of date, and were rebuilt from it.
+    #[non_exhaustive]
+    IndexesRebuilt {
+        /// The segment.
+        path: PathBuf,
+    },
+    /// A topic file was damaged, or a durable mark damaged or lost. The data was opened without it.
+    #[non_exhaustive]
+    MetadataIgnored {
+        /// The damaged file.
+        path: PathBuf,
+    },
+    /// A directory holds segments and is named like a partition that its topic does not have. It
+    /// was left alone.
+    #[non_exhaustive]
+    StrayPartition {
+        /// The directory.
+        path: PathBuf,
+    },
+    /// A partition is not wholly usable. The calls that the problem affects return errors.
+    #[non_exhaustive]
+    PartitionImpaired {
+        /// The partition's directory.
+        path: PathBuf,
+        /// The problem.
+        cause: Error,
+    },
+}
+
+impl RecoveryEvent {
+    pub(crate) fn impaired(dir: &Path, cause: &Error) -> Self {
+        Self::PartitionImpaired { path: dir.into(), cause: cause.clone() }
+    }
+}
+
+impl fmt::Display for RecoveryEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TornTailCut { path, position, bytes, kept_in } => write!(
+                f,
+                "{}: cut a torn tail of {bytes} bytes at byte {position}, and kept it in {}",
+                path.display(),
+                kept_in.display()
+            ),
+            Self::TornTailIgnored { path, position } => write!(
+                f,
+                "{}: byte {position} starts no valid batch, so the log ends there",
+                path.display()
+            ),
+            Self::IndexesRebuilt { path } => write!(f, "{}: rebuilt its indexes", path.display()),
+            Self::MetadataIgnored { path } => {
+                write!(f, "{}: damaged or lost, so done without", path.display())
+            }
+            Self::StrayPartition { path } => {
+                write!(f, "{}: not a partition of its topic, so left alone", path.display())
+            }
+            Self::PartitionImpaired { path, cause } => {
+                write!(f, "{} is impaired: {cause}", path.display())
+            }
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! Keeps a read-only partition up with a writer in another process.
+//!
+//! Nothing is watched: a reader that reaches the end, or meets an error, asks for a refresh. A batch
+//! counts once it is whole and passes its checksum. Any other bytes mean *not yet*.
+
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::format::batch::{BatchHeader, HEADER_LEN};
+use crate::format::extent::{Extent, LogPoint};
+use crate::format::mark::Mark;
+use crate::format::names::TRUNCATION_FILE;
+use crate::io::{Disk, OpenMode, if_found};
+use crate::partition::events::RecoveryEvent;
+use crate::partition::log::Log;
+use crate::partition::queue::{Command, CommandReceiver, Refresh};
+use crate::partition::recover::{Access, Recovered, recover};
+use crate::partition::store::{Bounds, GapRule, HeaderWalk, LiveSegment, StoredMark};
+use crate::partition::write::decline;
+use crate::units::{FilePosition, Offset};
+
+/// A file can go between being listed and being read.
+const LISTING_ATTEMPTS: u32 = 5;
+const FINGERPRINT_LEN: u64 = 4096;
+
+pub(crate) struct Follower {
+    files: Files,
+    seen: FollowerState,
+}
+
+/// The partition's files, and the log that shows them to readers.
+struct Files {
+    log: Arc<Log>,
+    disk: Disk,
+}
+
+/// The files as of the last refresh.
+struct FollowerState {
+    mark: Option<Mark>,
+    end: LogPoint,
+    /// If so, what follows `end` is being removed.
+    is_truncating: bool,
+    /// A checksum of the bytes just before `end`, which changes if the writer takes them back.
+    fingerprint: Option<u32>,
+    /// The last segment's indexes, once that segment has been seen to grow.
+    live: Option<Arc<LiveSegment>>,
+}
+
+/// While this stays the same, no offset that was durable has been given to another record.
+fn history(mark: Option<Mark>) -> Option<(i64, u64)> {
+    mark.map(|mark| (mark.created, mark.truncations))
+}
+
+impl Follower {
+    pub async fn start(
+        log: &Arc<Log>,
+        disk: &Disk,
+        events: &mut Vec<RecoveryEvent>,
+    ) -> Result<Self> {
+        let files = Files { log: Arc::clone(log), disk: disk.clone() };
+        let seen = files.reload(None, events).await?;
+        Ok(Self { files, seen })
+    }
+
+    pub async fn run(mut self, commands: &mut CommandReceiver) {
+        let log = Arc::clone(&self.files.log);
+        while let Some(request) = commands.next_until_stopping(&log.store.resources.remote).await {
+            let outcome = match request.command {
+                // Boxed, so that an idle partition's task stays small.
+                Command::Refresh(what) => Box::pin(self.refresh(what)).await,
+                other => decline(&log, other),
+            };
+            drop(request.reply.send(outcome));
+        }
+    }
+
+    async fn refresh(&mut self, what: Refresh) -> Result<()> {
+        let is_current = match what {
+            Refresh::History => history(self.files.read_mark().await?) == history(self.seen.mark),
+            Refresh::End => self.files.advance(&mut self.seen).await.unwrap_or(false),
+            Refresh::Everything => false,
+        };
+        if !is_current {
+            self.seen = self.files.reload(Some(&self.seen), &mut Vec::new()).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Files {
+    async fn read_mark(&self) -> Result<Option<Mark>> {
+        Ok(StoredMark::read(&self.disk, &self.log.store.dir).await?.get())
+    }
+
+    /// The fingerprint at `end`, and whether something like a batch follows.
+    async fn probe(&self, end: LogPoint) -> Result<(Option<u32>, bool)> {
+        let range = end.position.saturating_sub(FINGERPRINT_LEN)..end.position + HEADER_LEN as u64;
+        let fingerprint_len = (end.position - range.start) as usize;
+        let read = async |file| self.disk.read(&file, range, Vec::new()).await;
+        let path = self.log.store.log_path(end.segment);
+        let bytes = if_found(self.disk.with_file(&path, OpenMode::ReadDirect, read).await)?;
+        Ok(match bytes.as_ref().and_then(|bytes| bytes.split_at_checked(fingerprint_len)) {
+            Some((before, after)) => {
+                (Some(crc32c::crc32c(before)), BatchHeader::parse(after).is_ok())
+            }
+            None => (None, false),
+        })
+    }
+
+    /// Takes in the batches that the last segment has gained. False means that more has changed.
+    async fn advance(&self, seen: &mut FollowerState) -> Result<bool> {
+        let store = &self.log.store;
+        if seen.is_truncating {
+            return Ok(if_found(self.disk.stat(&store.dir.join(TRUNCATION_FILE)).await)?.is_some());
+        }
+        let outline = |mark: Option<Mark>| (history(mark), mark.map(|mark| mark.start_offset));
+        let mark = self.read_mark().await?;
+        let (fingerprint, has_more) = self.probe(seen.end).await?;
+        if outline(mark) != outline(seen.mark) || fingerprint != seen.fingerprint {
+            return Ok(false);
+        }
+        if has_more {
+            let live = match &seen.live {
+                Some(live) => Arc::clone(live),
+                None => Arc::clone(seen.live.insert(self.load_last_segment().await?)),
+            };
+            let Some(extent) = self.index_new_batches(&live).await? else { return Ok(false) };
+            // The old end is checked again, in case the new batches follow other batches than we saw.
+            let fingerprint = self.probe(extent.end).await?.0;
+            if self.probe(seen.end).await?.0 != seen.fingerprint
+                || outline(self.read_mark().await?) != outline(mark)
+            {
+                return Ok(false);
+            }
+            live.acknowledge(extent);
+            self.log.end.advance(extent.end.offset);
+            seen.end = extent.end;
+            seen.fingerprint = fingerprint;
+        }
+        let has_rolled = seen.end.position > FilePosition::ZERO
+            && if_found(self.disk.stat(&store.log_path(seen.end.offset)).await)?.is_some();
+        if has_rolled || mark.is_some_and(|mark| mark.durable > seen.end) {
+            return Ok(false);
+        }
+        seen.mark = mark;
+        Ok(true)
+    }
+
+    async fn load_last_segment(&self) -> Result<Arc<LiveSegment>> {
+        let store = &self.log.store;
+        let last =
+            store.segments().last().cloned().ok_or_else(|| store.missing(self.log.offsets()))?;
+        let live = store.make_live(&store.load_indexes(&self.disk, &last).await?.contents)?;
+        store.publish(last.to_live(Arc::clone(&live)));
+        Ok(live)
+    }
+
+    /// Indexes the whole batches beyond those that readers see. `None` if the buffers are too small.
+    async fn index_new_batches(&self, live: &LiveSegment) -> Result<Option<Extent>> {
+        let (mut extent, rule) = (live.acknowledged(), self.log.store.settings().index_rule());
+        let path = self.log.store.log_path(extent.end.segment);
+        let file_end = self.disk.stat(&path).await?.end();
+        let bounds = Bounds::of_file(extent.end.segment, file_end, GapRule::NO_GAPS);
+        let index = async |file| {
+            let mut walk = HeaderWalk::new(&self.disk, &file, extent.end, bounds);
+            while let Ok(batch) = walk.next_intact().await? {
+                let entries = extent.add(&batch, rule);
+                if !live.has_room_for(&extent) {
+                    return Ok(None);
+                }
+                if let Some(entries) = entries {
+                    live.put_entries(&extent, entries);
+                }
+            }
+            Ok(Some(extent))
+        };
+        self.disk.with_file(&path, OpenMode::ReadDirect, index).await
+    }
+
+    /// Recovers the partition, again if the writer changed it meanwhile. Also gives its stored mark.
+    async fn recover_steadily(
+        &self,
+        events: &mut Vec<RecoveryEvent>,
+    ) -> Result<(Recovered, Option<Mark>)> {
+        let mut attempts = 0;
+        loop {
+            attempts += 1;
+            events.clear();
+            let _load = self.log.store.resources.loads.acquire(1).await;
+            let found = recover(&self.disk, &self.log.store.dir, Access::Follow, events).await;
+            let mark = self.read_mark().await?;
+            let is_steady = |found: &Recovered| {
+                found.damage.is_none()
+                    && mark.is_none_or(|it| it.truncations == found.mark.truncations)
+            };
+            if attempts == LISTING_ATTEMPTS || found.as_ref().is_ok_and(is_steady) {
+                let found = found?;
+                let mark = mark.map(|_| found.mark);
+                return Ok((found, mark));
+            }
+        }
+    }
+
+    /// Lists the partition again, and publishes a new version of the segment list.
+    async fn reload(
+        &self,
+        seen: Option<&FollowerState>,
+        events: &mut Vec<RecoveryEvent>,
+    ) -> Result<FollowerState> {
+        let (log, (found, mark)) = (&self.log, self.recover_steadily(events).await?);
+        events.extend(
+            found.damage.iter().map(|cause| RecoveryEvent::impaired(&log.store.dir, cause)),
+        );
+        let (end, fingerprint) = (found.end, self.probe(found.end).await?.0);
+        let truncation = match seen {
+            Some(seen) => self.find_truncation(seen, &found, mark).await?,
+            None => None,
+        };
+        log.health().check_readable()?;
+        log.update_segments(|segments| {
+            segments.replace_all(found.segments);
+            segments.start_offset = found.mark.start_offset.min(end.offset);
+            log.store.set_gapless_from(found.mark.gapless_from);
+            if let Some(offset) = truncation {
+                segments.note_truncation(offset);
+            }
+            log.end.lower(end.offset);
+        });
+        log.end.advance(end.offset);
+        Ok(FollowerState { mark, end, is_truncating: found.is_truncating, fingerprint, live: None })
+    }
+
+    /// The offset from which the records that were `seen` may have been replaced.
+    async fn find_truncation(
+        &self,
+        seen: &FollowerState,
+        found: &Recovered,
+        mark: Option<Mark>,
+    ) -> Result<Option<Offset>> {
+        let shortened = (found.end.offset < seen.end.offset).then_some(found.end.offset);
+        let (Some(old), Some(new)) = (seen.mark, mark) else { return Ok(shortened) };
+        let truncation = match new.truncations.checked_sub(old.truncations) {
+            _ if new.created != old.created => Some(Offset::ZERO),
+            Some(0) if found.is_truncating || !self.is_taken_back(seen).await? => None,
+            // Whatever had been synced still stands.
+            Some(0) => Some(old.durable.offset),
+            Some(1) => Some(new.last_truncation),
+            _ => Some(old.start_offset),
+        };
+        Ok(truncation.into_iter().chain(shortened).min())
+    }
+
+    /// Whether the last bytes seen have changed, and not by compaction or retention.
+    async fn is_taken_back(&self, seen: &FollowerState) -> Result<bool> {
+        if self.probe(seen.end).await?.0 == seen.fingerprint {
+            return Ok(false);
+        }
+        // The mark is read second, since it changes before the files do.
+        Ok(self.read_mark().await?.is_none_or(|mark| {
+            mark.rewritten_below.max(mark.start_offset).min(mark.durable.segment)
+                <= seen.end.segment
+        }))
+    }
+}

@@ -1,0 +1,16 @@
+//! Retention and compaction: the work on segments that the writer has finished with.
+//!
+//! All of it runs on the maintenance thread, under a partition's [`MaintenanceGuard`].
+
+mod compaction;
+mod guard;
+mod key_map;
+mod retention;
+mod rewriter;
+mod scheduler;
+mod swap;
+mod throttle;
+
+pub(crate) use guard::Maintenance;
+pub(crate) use retention::advance_start_offset;
+pub(crate) use scheduler::{MaintenanceOptions, Scheduler};

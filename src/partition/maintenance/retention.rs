@@ -1,0 +1,144 @@
+//! Advances a log's start offset: by age, by size, or because a caller says so.
+//!
+//! The start offset rises durably first. Then readers are told, and only then do files go, in any
+//! order. The active segment is never removed, so offsets cannot restart.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::guard::MaintenanceGuard;
+use crate::error::Result;
+use crate::format::names;
+use crate::partition::queue::Command;
+use crate::partition::settings::UNLIMITED;
+use crate::partition::store::Segment;
+use crate::units::Offset;
+
+/// `pause` comes before each removal, since a removal can hold up the file system's other work.
+pub(super) async fn enforce_retention(
+    guard: &mut MaintenanceGuard<'_>,
+    pause: Duration,
+) -> Result<()> {
+    // Sealed segments go first, since a roll may need the room.
+    if let Some(end_offset) = drop_expired(guard, Offset::ZERO, pause).await? {
+        guard.log.send(Command::Roll).await?;
+        // Sealing has changed the file's time, which must not make the segment young again.
+        drop_expired(guard, end_offset, pause).await?;
+    }
+    Ok(())
+}
+
+/// Drops the records below `offset`.
+pub(crate) async fn advance_start_offset(
+    guard: &mut MaintenanceGuard<'_>,
+    offset: Offset,
+) -> Result<()> {
+    let log = guard.log;
+    if offset > log.offsets().end {
+        return Err(log.out_of_range(offset));
+    }
+    if offset > log.store.mark.get().durable.offset {
+        log.send(Command::Checkpoint).await?;
+    }
+    if offset > log.offsets().start {
+        log.health().explain(store_start_offset(guard, offset).await)?;
+    }
+    log.health().explain(remove_expired_files(guard, Duration::ZERO).await)
+}
+
+/// All below `expired_below` is known to have expired. Gives the end of the log if the active segment
+/// has expired too.
+async fn drop_expired(
+    guard: &mut MaintenanceGuard<'_>,
+    expired_below: Offset,
+    pause: Duration,
+) -> Result<Option<Offset>> {
+    // Read before the segments are judged, so that no segment which may be dropped was still growing.
+    let sealed_below = guard.log.store.mark.get().durable.segment;
+    let end_offset = guard.log.end.get();
+    let segments = guard.log.store.snapshot();
+    let expired = count_expired(guard, &segments, segments.start_offset.max(expired_below)).await?;
+    let dropped = expired.min(segments.below(sealed_below).len());
+    if let Some(first_kept) = segments.get(dropped).filter(|_| dropped > 0) {
+        store_start_offset(guard, first_kept.base_offset).await?;
+    }
+    remove_expired_files(guard, pause).await?;
+    Ok((expired == segments.len()).then_some(end_offset))
+}
+
+/// How many of the oldest segments go, by Kafka's three rules: start offset, size and age.
+async fn count_expired(
+    guard: &MaintenanceGuard<'_>,
+    segments: &[Arc<Segment>],
+    expired_below: Offset,
+) -> Result<usize> {
+    let settings = Arc::clone(&guard.log.store.settings());
+    let limit = |limit| Some(limit).filter(|&limit| settings.deletes() && limit != UNLIMITED);
+    let mut excess_bytes = None;
+    if let Some(bytes) = limit(settings.retention_bytes) {
+        let mut total = 0;
+        for segment in segments {
+            total += guard.extent(segment).await?.log_bytes();
+        }
+        excess_bytes = total.checked_sub(bytes);
+    }
+    for (count, segment) in segments.iter().enumerate() {
+        let end_offset = segment.end_offset();
+        if let Some(excess) = excess_bytes {
+            excess_bytes = excess.checked_sub(guard.extent(segment).await?.log_bytes());
+        }
+        let is_expired = end_offset > segment.base_offset
+            && (end_offset <= expired_below
+                || excess_bytes.is_some()
+                || match limit(settings.retention_ms) {
+                    Some(ms) => guard.age_ms(segment).await? > ms,
+                    None => false,
+                });
+        if !is_expired {
+            return Ok(count);
+        }
+    }
+    Ok(segments.len())
+}
+
+/// Makes `offset` the start of the log, durably, and then tells readers.
+async fn store_start_offset(guard: &mut MaintenanceGuard<'_>, offset: Offset) -> Result<()> {
+    let (log, mark) = (guard.log, &guard.log.store.mark);
+    debug_assert!(offset <= mark.get().durable.offset, "the log starts at a durable offset");
+    mark.amend(&guard.disk, |mark| mark.start_offset = mark.start_offset.max(offset)).await?;
+    let mark = mark.get();
+    let dropped = log.update_segments(|segments| {
+        segments.start_offset = mark.start_offset;
+        let first_kept = segments.holding(mark.start_offset.min(mark.durable.segment));
+        segments.take(Offset::ZERO..first_kept.map_or(Offset::ZERO, |it| it.base_offset))
+    });
+    for segment in dropped {
+        segment.retire().await;
+        guard.state.expired.push(segment.base_offset);
+    }
+    Ok(())
+}
+
+async fn remove_expired_files(guard: &mut MaintenanceGuard<'_>, pause: Duration) -> Result<()> {
+    let (disk, store) = (&guard.disk, &guard.log.store);
+    if guard.state.expired.is_empty() {
+        return Ok(());
+    }
+    while let Some(&base_offset) = guard.state.expired.last() {
+        debug_assert!(
+            base_offset < store.mark.get().start_offset.min(store.mark.get().durable.segment)
+        );
+        if guard.owner.is_wanted() && !pause.is_zero() {
+            break;
+        }
+        store.health.check_readable()?;
+        disk.sleep(pause).await;
+        for path in names::side_files(&store.dir, base_offset) {
+            disk.remove(&path).await?;
+        }
+        disk.remove(&store.log_path(base_offset)).await?;
+        guard.state.expired.pop();
+        store.resources.counters().segments_deleted += 1;
+    }
+    disk.sync_dir(&store.dir).await
+}

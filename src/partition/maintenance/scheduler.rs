@@ -1,0 +1,211 @@
+//! Decides when retention and compaction run, on a thread of low priority that no append waits for.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use futures_lite::future::or;
+
+use super::compaction::{Scope, compact};
+use super::guard::{Maintenance, MaintenanceGuard, Task};
+use super::key_map::KeyMap;
+use super::retention::enforce_retention;
+use super::swap;
+use super::throttle::Throttle;
+use crate::error::{Error, Result};
+use crate::io::{Disk, Remote};
+use crate::partition::queue::Command;
+use crate::sync::FairMutex;
+
+/// Soon enough that a service which is restarted often still gets its retention.
+const FIRST_RETENTION_CHECK: Duration = Duration::from_secs(30);
+const PAUSE_BEFORE_REMOVAL: Duration = Duration::from_millis(10);
+/// In back-offs. A failed pass may have read a whole log, and will likely fail again.
+const WAIT_AFTER_FAILURE: u32 = 20;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct MaintenanceOptions {
+    pub runs_in_background: bool,
+    pub retention_interval: Duration,
+    pub cleaner_backoff: Duration,
+    pub key_map_bytes: usize,
+    pub bytes_per_second: u64,
+}
+
+pub(crate) struct Scheduler {
+    /// The maintenance thread.
+    pub thread: Arc<Remote>,
+    options: MaintenanceOptions,
+    /// One log is compacted at a time, so there is one key map.
+    compacting: FairMutex<()>,
+    /// Callers who are waiting for `compacting`.
+    waiting_callers: AtomicUsize,
+}
+
+impl Scheduler {
+    /// Maintenance holds a segment, its compacted form, and index files.
+    pub const DESCRIPTORS: usize = 4;
+
+    pub fn new(thread: Arc<Remote>, options: MaintenanceOptions) -> Self {
+        Self {
+            thread,
+            options,
+            compacting: FairMutex::default(),
+            waiting_callers: AtomicUsize::new(0),
+        }
+    }
+
+    /// Maintains whatever `partitions` gives, until the engine closes.
+    pub async fn run(&self, disk: &Disk, partitions: impl Fn() -> Vec<Arc<Maintenance>>) {
+        let retention = async {
+            let mut wait = self.options.retention_interval.min(FIRST_RETENTION_CHECK);
+            while self.sleep(disk, wait).await {
+                for partition in partitions() {
+                    if let Some(mut guard) = partition.try_acquire(disk) {
+                        Self::expire(&mut guard).await;
+                    }
+                }
+                wait = self.options.retention_interval;
+            }
+        };
+        let compaction = async {
+            while self.sleep(disk, self.options.cleaner_backoff).await {
+                while !self.thread.is_stopping() && self.compact_all_due(disk, partitions()).await {
+                }
+            }
+        };
+        if self.options.runs_in_background {
+            futures_util::future::join(retention, compaction).await;
+        }
+    }
+
+    /// Says whether the engine is still open.
+    async fn sleep(&self, disk: &Disk, duration: Duration) -> bool {
+        or(self.thread.stopping(), disk.sleep(duration)).await;
+        !self.thread.is_stopping()
+    }
+
+    async fn expire(guard: &mut MaintenanceGuard<'_>) {
+        let mut outcome = swap::finish(guard).await;
+        if outcome.is_ok() {
+            outcome = enforce_retention(guard, PAUSE_BEFORE_REMOVAL).await;
+        }
+        let _noted = guard.owner.note_outcome(Task::Retention, outcome);
+    }
+
+    /// Gives each partition that is due one pass, dirtiest first. Says whether it compacted any.
+    async fn compact_all_due(&self, disk: &Disk, partitions: Vec<Arc<Maintenance>>) -> bool {
+        let mut due = Vec::new();
+        for partition in &partitions {
+            if !partition.log.store.settings().compacts() {
+                let _noted = partition.note_outcome(Task::Compaction, Ok(()));
+            } else if let Some((_, scope)) = self.scope_if_due(disk, partition).await {
+                due.push((std::cmp::Reverse(scope.dirty_share), partition));
+            }
+        }
+        due.sort_by_key(|&(share, _)| share);
+        let mut compacted_any = false;
+        for (_, partition) in due {
+            let _compacting = self.compacting.lock().await;
+            let Some((mut guard, scope)) = self.scope_if_due(disk, partition).await else {
+                continue;
+            };
+            let outcome =
+                self.pass(disk, &mut guard, &scope, Some(self.options.bytes_per_second)).await;
+            compacted_any |= self.note_compaction(&mut guard, outcome.map(drop)).is_ok();
+            // Retention skips a log that is being compacted, which a busy log always is.
+            Self::expire(&mut guard).await;
+        }
+        compacted_any
+    }
+
+    async fn scope_if_due<'a>(
+        &self,
+        disk: &Disk,
+        partition: &'a Maintenance,
+    ) -> Option<(MaintenanceGuard<'a>, Scope)> {
+        let mut guard = partition.try_acquire(disk)?;
+        let is_backing_off = disk.host().now() < guard.state.compact_not_before;
+        if is_backing_off || !partition.log.store.settings().compacts() {
+            return None;
+        }
+        let scope = async {
+            swap::finish(&mut guard).await?;
+            Scope::of(&guard).await
+        };
+        match scope.await {
+            Ok(scope) => scope.is_due.then_some((guard, scope)),
+            Err(error) => {
+                let _noted = self.note_compaction(&mut guard, Err(error));
+                None
+            }
+        }
+    }
+
+    fn note_compaction(&self, guard: &mut MaintenanceGuard<'_>, outcome: Result<()>) -> Result<()> {
+        if outcome.as_ref().is_err_and(|error| !matches!(error, Error::Closed)) {
+            let wait = self.options.cleaner_backoff.saturating_mul(WAIT_AFTER_FAILURE);
+            guard.state.compact_not_before = guard.disk.host().now().saturating_add(wait);
+        }
+        guard.owner.note_outcome(Task::Compaction, outcome)
+    }
+
+    /// With no `rate`, the pass is for a caller and runs at full speed.
+    async fn pass(
+        &self,
+        disk: &Disk,
+        guard: &mut MaintenanceGuard<'_>,
+        scope: &Scope,
+        rate: Option<u64>,
+    ) -> Result<bool> {
+        let throttle = Throttle {
+            disk,
+            partition: guard.owner,
+            thread: &self.thread,
+            rate,
+            gives_way: rate.is_some() && !guard.state.has_given_way,
+            waiting_callers: &self.waiting_callers,
+            resume_at: Duration::ZERO,
+        };
+        let outcome =
+            compact(guard, scope, KeyMap::new(self.options.key_map_bytes), throttle).await;
+        guard.state.has_given_way = matches!(outcome, Err(Error::Closed));
+        outcome
+    }
+
+    /// Does all that the log's settings allow, at full speed.
+    pub async fn maintain(&self, disk: &Disk, partition: &Maintenance) -> Result<()> {
+        let (log, mut guard) = (&partition.log, partition.acquire(disk).await?);
+        let compacts = log.store.settings().compacts();
+        // Retention also comes before the roll, which on a full disk needs the room.
+        let expired = async {
+            enforce_retention(&mut guard, Duration::ZERO).await?;
+            log.send(if compacts { Command::Roll } else { Command::Checkpoint }).await?;
+            enforce_retention(&mut guard, Duration::ZERO).await
+        };
+        partition.note_outcome(Task::Retention, expired.await)?;
+        if !compacts {
+            return Ok(());
+        }
+        drop(guard);
+
+        self.waiting_callers.fetch_add(1, Ordering::Relaxed);
+        let _compacting = self.compacting.lock().await;
+        self.waiting_callers.fetch_sub(1, Ordering::Relaxed);
+        let mut guard = partition.acquire(disk).await?;
+        let goal = log.store.mark.get().durable.segment;
+        let compacted = async {
+            loop {
+                let scope = Scope::of(&guard).await?;
+                let is_complete = self.pass(disk, &mut guard, &scope, None).await?;
+                if is_complete || log.store.mark.get().clean_below >= goal {
+                    return Ok(());
+                }
+            }
+        };
+        let compacted = compacted.await;
+        let compacted = self.note_compaction(&mut guard, compacted);
+        // The policy may have changed meanwhile, which breaks a pass off.
+        if log.store.settings().compacts() { compacted } else { Ok(()) }
+    }
+}

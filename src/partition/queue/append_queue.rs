@@ -1,0 +1,492 @@
+//! The queue between callers and a partition's writer.
+//!
+//! Admission, under one short lock, fixes a record's order and offset. Records are encoded
+//! straight into pooled chunks of whole batches, so there is no allocation per record, and the
+//! writer is woken only when it has asked to be.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::{Context, Waker};
+
+use super::append::Append;
+use super::chunk::Chunk;
+use super::ticket::{Failure, Generation, Ticket};
+use crate::error::{Error, Operation, Result};
+use crate::format::batch::{self, BatchBuilder, Measured};
+use crate::io::{Buffer, prefetch};
+use crate::partition::resources::Resources;
+use crate::partition::settings::LogSettings;
+use crate::partition::store::{Health, SegmentStore};
+use crate::sync::{Watermark, unpoisoned};
+use crate::units::Offset;
+
+const SMALLEST_CHUNK: usize = 16 * 1024;
+const PREFETCH_DISTANCE: usize = 512;
+/// A flush reports one failure, but tickets that are still held may yet report any of the others.
+const MOST_FAILURES_KEPT: usize = 64;
+
+/// How far one producer has sent to one partition.
+#[derive(Default)]
+pub(crate) struct ProducerPosition {
+    generation: Option<Arc<Generation>>,
+    end: Offset,
+}
+
+/// Wakes the senders of failed appends when it is dropped, which must be outside any lock.
+pub(crate) struct WakeOnDrop {
+    chunks: VecDeque<Chunk>,
+    failed: Arc<Generation>,
+}
+
+impl Drop for WakeOnDrop {
+    fn drop(&mut self) {
+        self.chunks.clear();
+        self.failed.wake_failed();
+    }
+}
+
+/// When the writer wants to be woken.
+#[derive(Clone, Copy)]
+pub(crate) enum WakeWhen {
+    /// The writer has nothing to write, so one record is enough.
+    AnyRecord,
+    /// The writer is writing, and another write is worth it only for this many bytes of full chunks.
+    BytesQueued(usize),
+    /// The writer expects more records: wake it when admissions reach this offset, fill a chunk, or
+    /// are flushed.
+    OffsetReached(Offset),
+    Never,
+}
+
+pub(crate) struct AppendQueue {
+    resources: Arc<Resources>,
+    dir: Arc<Path>,
+    /// Checked under the lock, so that once the writer has refused appends and then found the queue
+    /// empty, the queue stays empty.
+    health: Arc<Health>,
+    /// A copy of the state's `size_limit`, to check without the lock.
+    largest_batch: AtomicU64,
+    chunk_len: usize,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// The largest batch, and the name of the setting that says so.
+    size_limit: (u64, &'static str),
+    merge_limit: usize,
+    full: VecDeque<Chunk>,
+    full_bytes: usize,
+    open: Option<Chunk>,
+    /// The batch that single records are joining, after the open chunk's `len`, and its offset.
+    merging: Option<(BatchBuilder, Offset)>,
+    next_offset: Offset,
+    /// A flush has asked for a sync up to this offset.
+    flush_to: Offset,
+    generation: Arc<Generation>,
+    /// Generations that lost records, for the next flush or close to report if no ticket has.
+    failed: Vec<Arc<Generation>>,
+    writer: Option<Waker>,
+    wake_when: WakeWhen,
+}
+
+impl State {
+    #[inline(always)]
+    fn try_merge(&mut self, record: &Measured<'_>) -> bool {
+        let (Some(chunk), Some((builder, _))) = (&mut self.open, &mut self.merging) else {
+            return false;
+        };
+        let room = &mut chunk.buffer[chunk.len..];
+        let limit = self.merge_limit.min(room.len());
+        // Prefetched, because the shard read this memory last and unlocking waits for every write.
+        let ahead = builder.len() + PREFETCH_DISTANCE;
+        let is_merged = builder.try_push(&mut room[..limit], record);
+        prefetch(room.get(ahead..builder.len() + PREFETCH_DISTANCE).unwrap_or_default());
+        is_merged
+    }
+
+    fn end_merging(&mut self) {
+        if let (Some(chunk), Some((builder, base_offset))) = (&mut self.open, self.merging.take()) {
+            builder.finish(&mut chunk.buffer[chunk.len..], base_offset);
+            chunk.len += builder.len();
+        }
+    }
+
+    fn room(&self) -> usize {
+        let merging = self.merging.map_or(0, |(builder, _)| builder.len());
+        self.open.as_ref().map_or(0, |chunk| chunk.buffer.len() - chunk.len - merging)
+    }
+
+    fn end_chunk(&mut self) {
+        self.end_merging();
+        if let Some(chunk) = self.open.take() {
+            self.full_bytes += chunk.len;
+            self.full.push_back(chunk);
+        }
+    }
+
+    /// The open chunk must have room.
+    fn start_batch(&mut self, append: &Append<'_>) {
+        self.end_merging();
+        let Some(chunk) = &mut self.open else { return };
+        let room = &mut chunk.buffer[chunk.len..];
+        if let Some(record) = append.mergeable() {
+            self.merging.insert((BatchBuilder::EMPTY, self.next_offset)).0.push(room, record);
+        } else {
+            append.encode(&mut room[..append.len], self.next_offset);
+            chunk.len += append.len;
+        }
+    }
+
+    /// Whether there is no more reason to wait for admissions to reach `offset`.
+    fn has_gathered(&self, offset: Offset) -> bool {
+        self.next_offset >= offset
+            || !self.full.is_empty()
+            || self.flush_to > self.generation.acknowledged()
+    }
+
+    #[inline(always)]
+    fn writer_to_wake(&mut self) -> Option<Waker> {
+        let wanted = match self.wake_when {
+            WakeWhen::AnyRecord => true,
+            WakeWhen::BytesQueued(bytes) => self.full_bytes >= bytes,
+            WakeWhen::OffsetReached(offset) => self.has_gathered(offset),
+            WakeWhen::Never => false,
+        };
+        self.writer.take_if(|_| wanted)
+    }
+}
+
+impl ProducerPosition {
+    #[inline]
+    fn is_in(&self, generation: &Arc<Generation>) -> bool {
+        self.generation.as_ref().is_some_and(|ours| Arc::ptr_eq(ours, generation))
+    }
+
+    /// Moves to `generation`, unless an append of this producer was lost with an earlier generation.
+    #[cold]
+    fn enter(&mut self, generation: &Arc<Generation>) -> Result<()> {
+        if let Some(failed) = self.generation.as_ref().filter(|it| it.acknowledged() < self.end) {
+            return Err(Error::EarlierAppendFailed { cause: Box::new(failed.failure_cause()) });
+        }
+        *self = Self { generation: Some(Arc::clone(generation)), end: Offset::ZERO };
+        Ok(())
+    }
+}
+
+/// What callers do.
+impl AppendQueue {
+    pub fn new(store: &SegmentStore, log_end: &Arc<Watermark<Offset>>) -> Self {
+        let resources = Arc::clone(&store.resources);
+        let merge_bytes = resources.options.merge_bytes.min(resources.largest_batch());
+        let queue = Self {
+            resources,
+            dir: Arc::clone(&store.dir),
+            health: Arc::clone(&store.health),
+            largest_batch: AtomicU64::new(0),
+            chunk_len: merge_bytes.max(SMALLEST_CHUNK),
+            state: Mutex::new(State {
+                size_limit: (0, ""),
+                merge_limit: 0,
+                full: VecDeque::new(),
+                full_bytes: 0,
+                open: None,
+                merging: None,
+                next_offset: log_end.get(),
+                flush_to: Offset::ZERO,
+                generation: Generation::new(log_end),
+                failed: Vec::new(),
+                writer: None,
+                wake_when: WakeWhen::Never,
+            }),
+        };
+        queue.set_limits(&store.settings());
+        queue
+    }
+
+    #[inline]
+    fn state(&self) -> MutexGuard<'_, State> {
+        unpoisoned(self.state.lock())
+    }
+
+    /// Whether the partition takes `count` more records from this producer.
+    #[inline(always)]
+    fn check(&self, state: &State, producer: &mut ProducerPosition, count: u32) -> Result<()> {
+        self.health.check_writable()?;
+        if state.next_offset + u64::from(count) > Offset::LIMIT {
+            return Err(Error::invalid_record("the partition has run out of offsets"));
+        }
+        if producer.is_in(&state.generation) { Ok(()) } else { producer.enter(&state.generation) }
+    }
+
+    /// Waits for memory if need be. Dropped before it resolves, it admits nothing.
+    pub async fn admit(
+        &self,
+        append: &Append<'_>,
+        needs_sync: bool,
+        producer: &mut ProducerPosition,
+    ) -> Result<Ticket> {
+        match self.try_admit(append, needs_sync, producer) {
+            Err(Error::BudgetFull) => {}
+            decided => return decided,
+        }
+        let buffer = self.resources.queue_pool.take(append.len.max(self.chunk_len)).await;
+        self.admit_using(&mut Some(buffer), append, needs_sync, producer)
+    }
+
+    /// Like `admit`, but fails with `BudgetFull` where that would wait.
+    #[inline]
+    pub fn try_admit(
+        &self,
+        append: &Append<'_>,
+        needs_sync: bool,
+        producer: &mut ProducerPosition,
+    ) -> Result<Ticket> {
+        self.admit_using(&mut None, append, needs_sync, producer)
+    }
+
+    /// Takes any new chunk from `reserved`, if that is given, and otherwise from the pool.
+    #[inline]
+    fn admit_using(
+        &self,
+        reserved: &mut Option<std::io::Result<Buffer>>,
+        append: &Append<'_>,
+        needs_sync: bool,
+        producer: &mut ProducerPosition,
+    ) -> Result<Ticket> {
+        if append.len as u64 > self.largest_batch.load(Ordering::Relaxed) {
+            let (limit, setting) = self.state().size_limit;
+            return Err(Error::TooLarge { bytes: append.len as u64, limit, setting });
+        }
+        // A large batch is encoded outside the lock, and checksummed while it is in the CPU's cache.
+        let mut large = None;
+        if append.len > self.chunk_len {
+            let mut chunk = self.new_chunk(append.len, reserved)?;
+            append.encode(&mut chunk.buffer[..append.len], Offset::ZERO);
+            batch::set_checksum(&mut chunk.buffer[..append.len]);
+            large = Some(Chunk { len: append.len, checksummed: true, needs_sync, ..chunk });
+        }
+
+        let mut state = self.state();
+        self.check(&state, producer, append.count)?;
+        if let Some(expected) = append.expected_offset.filter(|&at| at != state.next_offset) {
+            let (expected, next) = (expected.get(), state.next_offset.get());
+            return Err(Error::UnexpectedOffset { path: self.dir.to_path_buf(), expected, next });
+        }
+        if let Some(mut chunk) = large {
+            batch::set_base_offset(&mut chunk.buffer, state.next_offset);
+            state.end_chunk();
+            state.open = Some(chunk);
+            state.end_chunk();
+        } else if !append.mergeable().is_some_and(|record| state.try_merge(record)) {
+            if state.room() < append.len {
+                let chunk = self.new_chunk(self.chunk_len, reserved)?;
+                state.end_chunk();
+                state.open = Some(chunk);
+            }
+            state.start_batch(append);
+        }
+        Ok(Self::issue_ticket(state, append.count, needs_sync, producer))
+    }
+
+    /// Admits one record if it can join the open batch. Otherwise `admit` has to deal with it.
+    #[inline(always)]
+    pub fn try_merge(
+        &self,
+        record: &Measured<'_>,
+        needs_sync: bool,
+        producer: &mut ProducerPosition,
+    ) -> Option<Ticket> {
+        let mut state = self.state();
+        (self.check(&state, producer, 1).is_ok() && state.try_merge(record))
+            .then(|| Self::issue_ticket(state, 1, needs_sync, producer))
+    }
+
+    /// For the `count` records that have just been queued.
+    #[inline(always)]
+    fn issue_ticket(
+        mut state: MutexGuard<'_, State>,
+        count: u32,
+        needs_sync: bool,
+        producer: &mut ProducerPosition,
+    ) -> Ticket {
+        if let Some(chunk) = &mut state.open {
+            chunk.needs_sync |= needs_sync;
+        }
+        let ticket = Ticket::new(&state.generation, state.next_offset, count);
+        state.next_offset += u64::from(count);
+        producer.end = state.next_offset;
+        let writer = state.writer_to_wake();
+        drop(state);
+        if let Some(writer) = writer {
+            writer.wake();
+        }
+        ticket
+    }
+
+    fn new_chunk(
+        &self,
+        len: usize,
+        reserved: &mut Option<std::io::Result<Buffer>>,
+    ) -> Result<Chunk> {
+        let buffer = reserved.take().or_else(|| self.resources.queue_pool.try_take(len));
+        let buffer = buffer.ok_or(Error::BudgetFull)?;
+        let buffer = buffer.map_err(|cause| Error::io(Operation::Allocate, &self.dir, cause))?;
+        let admitted = self.resources.host.now();
+        Ok(Chunk { buffer, len: 0, needs_sync: false, checksummed: false, admitted })
+    }
+
+    /// Asks at once for a sync of all that `producer` has sent, or with `None`, all that anyone has.
+    pub fn flush(
+        &self,
+        producer: Option<&ProducerPosition>,
+    ) -> impl Future<Output = Result<()>> + Send + use<> {
+        let mut state = self.state();
+        let (generation, end, earlier) = match producer {
+            Some(producer) => (producer.generation.clone(), producer.end, Vec::new()),
+            None => (Some(Arc::clone(&state.generation)), state.next_offset, state.failed.clone()),
+        };
+        let mut writer = None;
+        if producer.is_none_or(|producer| producer.is_in(&state.generation)) {
+            state.flush_to = state.flush_to.max(end);
+            writer = state.writer.take();
+        }
+        drop(state);
+        if let Some(writer) = writer {
+            writer.wake();
+        }
+        let covers_everyone = producer.is_none();
+        async move {
+            let Some(generation) = generation else { return Ok(()) };
+            let synced = generation.wait_durable(end).await;
+            if covers_everyone && synced.is_err() {
+                generation.note_reported(u64::MAX);
+            }
+            synced.and(report_losses(&earlier))
+        }
+    }
+
+    /// Resolves once the acknowledged records below `offset` are synced.
+    pub async fn sync_below(&self, offset: Offset) -> Result<()> {
+        let generation = self.generation();
+        let end = offset.min(generation.acknowledged());
+        if generation.durable.get() >= end {
+            return Ok(());
+        }
+        self.flush(Some(&ProducerPosition { generation: Some(generation), end })).await
+    }
+
+    /// The number of records admitted and not yet acknowledged.
+    pub fn depth(&self) -> u64 {
+        let state = self.state();
+        let waiting = state.next_offset.checked_since(state.generation.acknowledged());
+        waiting.filter(|_| !state.generation.has_failed()).unwrap_or(0)
+    }
+}
+
+/// What the writer does.
+impl AppendQueue {
+    pub fn set_limits(&self, settings: &LogSettings) {
+        let size_limit = (settings.max_message_bytes, "max.message.bytes")
+            .min((settings.segment_bytes, "segment.bytes"))
+            .min((self.resources.largest_batch() as u64, "memory.budget"));
+        let mut state = self.state();
+        state.size_limit = size_limit;
+        state.merge_limit = self.resources.options.merge_bytes.min(size_limit.0 as usize);
+        self.largest_batch.store(size_limit.0, Ordering::Relaxed);
+    }
+
+    /// Fails if records have been lost and no caller has been told.
+    pub fn report_losses(&self) -> Result<()> {
+        report_losses(&self.state().failed)
+    }
+
+    /// The offset after the last admitted record.
+    pub fn admitted_end(&self) -> Offset {
+        self.state().next_offset
+    }
+
+    pub fn generation(&self) -> Arc<Generation> {
+        Arc::clone(&self.state().generation)
+    }
+
+    /// Whether anything is queued. If not, the writer is woken when something is.
+    pub fn poll_queued(&self, cx: &Context<'_>) -> bool {
+        let mut state = self.state();
+        state.wake_when = WakeWhen::AnyRecord;
+        state.writer = Some(cx.waker().clone());
+        state.open.is_some() || !state.full.is_empty()
+    }
+
+    /// Moves chunks to `out` until they total `max_bytes`, and arranges the writer's next wake-up.
+    /// Returns the offset up to which a sync has been asked for.
+    pub fn take(
+        &self,
+        wake_when: WakeWhen,
+        max_bytes: usize,
+        out: &mut VecDeque<Chunk>,
+        cx: &Context<'_>,
+    ) -> Offset {
+        let mut state = self.state();
+        let wake_when = match wake_when {
+            WakeWhen::OffsetReached(offset) if state.has_gathered(offset) => WakeWhen::AnyRecord,
+            other => other,
+        };
+        if matches!(wake_when, WakeWhen::AnyRecord) && state.full_bytes < max_bytes {
+            state.end_chunk();
+        }
+        let mut taken = 0;
+        while taken < max_bytes
+            && let Some(chunk) = state.full.pop_front()
+        {
+            taken += chunk.len;
+            out.push_back(chunk);
+        }
+        state.full_bytes -= taken;
+        state.wake_when = wake_when;
+        state.writer.get_or_insert_with(|| cx.waker().clone());
+        state.flush_to
+    }
+
+    /// Fails every append that is not acknowledged, and gives their offsets out again.
+    pub fn fail_unacknowledged(&self, failure: Failure) {
+        drop(self.start_new_generation(failure, || ()));
+    }
+
+    /// Like `fail_unacknowledged`. `lower_end` runs once the outcome of every ticket is decided,
+    /// and before another ticket is issued.
+    pub fn start_new_generation(&self, failure: Failure, lower_end: impl FnOnce()) -> WakeOnDrop {
+        let mut state = self.state();
+        state.end_chunk();
+        let chunks = std::mem::take(&mut state.full);
+        state.full_bytes = 0;
+        state.flush_to = Offset::ZERO;
+        let failed = Arc::clone(&state.generation);
+        failed.fail(failure, state.next_offset);
+        lower_end();
+        state.failed.retain(|earlier| earlier.unreported_loss().is_some());
+        if state.failed.len() < MOST_FAILURES_KEPT {
+            state.failed.push(Arc::clone(&failed));
+        } else {
+            state.failed[0].insist_on_reporting();
+        }
+        // A closed or fenced partition keeps its failed generation, so that later flushes fail too.
+        if self.health.is_writable() {
+            state.generation = failed.successor();
+            state.next_offset = state.generation.acknowledged();
+        }
+        WakeOnDrop { chunks, failed }
+    }
+
+    /// Gives back the room that a burst made the queue take.
+    pub fn shrink(&self) {
+        self.state().full.shrink_to_fit();
+    }
+}
+
+fn report_losses(failed: &[Arc<Generation>]) -> Result<()> {
+    let loss = failed.iter().find_map(|generation| generation.unreported_loss());
+    failed.iter().for_each(|generation| generation.note_reported(u64::MAX));
+    loss.map_or(Ok(()), Err)
+}

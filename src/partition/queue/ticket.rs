@@ -1,0 +1,196 @@
+//! How an append learns its fate.
+//!
+//! Tickets wait on the watermark that readers go by, so a record becomes acknowledged and readable
+//! in one step. Offsets are given out on admission. When a failure takes back those not yet
+//! acknowledged, the partition starts a new generation, so that an old ticket cannot mistake a
+//! newer record for its own.
+
+use std::pin::Pin;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
+
+use crate::error::{Error, Result};
+use crate::sync::{Closed, WaitSlot, Watermark};
+use crate::units::Offset;
+
+/// A run of appends with no failure among them.
+pub(crate) struct Generation {
+    log_end: Arc<Watermark<Offset>>,
+    /// The offset below which this generation's records are synced.
+    pub durable: Watermark<Offset>,
+    /// Why the generation ended, and the log's end at the time.
+    failure: OnceLock<(Failure, Offset)>,
+    /// Failed records whose sender has not been given the error.
+    unreported: AtomicU64,
+}
+
+pub(crate) struct Failure {
+    pub cause: Error,
+    /// Unacknowledged offsets below this may be on disk. The rest are not.
+    pub in_doubt_below: Offset,
+}
+
+impl Failure {
+    /// For appends of which no byte is on disk.
+    pub fn not_stored(cause: Error) -> Self {
+        Self { cause, in_doubt_below: Offset::ZERO }
+    }
+}
+
+impl Generation {
+    /// The log must be durable up to `log_end`.
+    pub fn new(log_end: &Arc<Watermark<Offset>>) -> Arc<Self> {
+        let durable = Watermark::new(log_end.get());
+        Arc::new(Self {
+            log_end: Arc::clone(log_end),
+            durable,
+            failure: OnceLock::new(),
+            unreported: AtomicU64::new(0),
+        })
+    }
+
+    pub fn successor(&self) -> Arc<Self> {
+        Self::new(&self.log_end)
+    }
+
+    /// Decides the outcome of all that was admitted, without yet waking anyone.
+    pub fn fail(&self, failure: Failure, admitted_end: Offset) {
+        self.failure.get_or_init(|| {
+            let end = self.log_end.get();
+            self.unreported.store(admitted_end.checked_since(end).unwrap_or(0), Ordering::Relaxed);
+            (failure, end)
+        });
+    }
+
+    /// The error, if records failed and no caller has been told.
+    pub fn unreported_loss(&self) -> Option<Error> {
+        (self.unreported.load(Ordering::Relaxed) > 0).then(|| self.error_for(self.acknowledged()))
+    }
+
+    /// Makes this generation's loss stand in for a later loss that cannot be tracked.
+    pub fn insist_on_reporting(&self) {
+        self.unreported.store(u64::MAX, Ordering::Relaxed);
+    }
+
+    pub fn note_reported(&self, records: u64) {
+        self.unreported
+            .update(Ordering::Relaxed, Ordering::Relaxed, |left| left.saturating_sub(records));
+    }
+
+    pub fn wake_failed(&self) {
+        self.log_end.wake_all();
+        self.durable.close();
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failure.get().is_some()
+    }
+
+    /// The offset after this generation's last acknowledged record.
+    #[inline]
+    pub fn acknowledged(&self) -> Offset {
+        // Read first: if a later generation has moved the end, the failure is visible by then.
+        let log_end = self.log_end.get();
+        self.failure.get().map_or(log_end, |(_, end)| *end)
+    }
+
+    pub fn failure_cause(&self) -> Error {
+        self.failure.get().map_or(Error::ShardFailed, |(failure, _)| failure.cause.clone())
+    }
+
+    fn error_for(&self, first_offset: Offset) -> Error {
+        match self.failure.get() {
+            Some((failure, _)) if first_offset >= failure.in_doubt_below => failure.cause.clone(),
+            _ => Error::OutcomeUnknown { cause: Box::new(self.failure_cause()) },
+        }
+    }
+
+    pub async fn wait_durable(&self, end: Offset) -> Result<()> {
+        self.durable.reach(end).await.map_err(|Closed| self.error_for(self.durable.get()))
+    }
+}
+
+/// Resolves when `count` records from `offset` on are acknowledged.
+pub(crate) struct Ticket {
+    generation: Arc<Generation>,
+    pub offset: Offset,
+    pub count: u32,
+    slot: WaitSlot,
+}
+
+impl Ticket {
+    #[inline]
+    pub(super) fn new(generation: &Arc<Generation>, offset: Offset, count: u32) -> Self {
+        Self { generation: Arc::clone(generation), offset, count, slot: WaitSlot::default() }
+    }
+
+    fn end(&self) -> Offset {
+        self.offset + u64::from(self.count)
+    }
+
+    #[inline]
+    fn is_acknowledged(&self) -> bool {
+        self.generation.acknowledged() >= self.end()
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.is_acknowledged() || self.generation.has_failed()
+    }
+}
+
+impl Future for Ticket {
+    type Output = Result<()>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        let this = self.get_mut();
+        let reached = this.generation.log_end.poll_reach(this.end(), &mut this.slot, cx);
+        // Checked after joining the queue, so that a failure's wake-up cannot slip between.
+        if reached.is_pending() && !this.generation.has_failed() {
+            Poll::Pending
+        } else if this.is_acknowledged() {
+            Poll::Ready(Ok(()))
+        } else {
+            this.generation.note_reported(this.count.into());
+            Poll::Ready(Err(this.generation.error_for(this.offset)))
+        }
+    }
+}
+
+impl Drop for Ticket {
+    #[inline]
+    fn drop(&mut self) {
+        self.generation.log_end.cancel(&mut self.slot);
+    }
+}
+
+#[cfg(all(test, uringlog_loom))]
+mod loom_models {
+    use super::*;
+
+    #[test]
+    fn a_failed_ticket_is_woken_and_never_takes_a_later_record_for_its_own() {
+        for offset_is_reused in [false, true] {
+            loom::model(move || {
+                let log_end = Arc::new(Watermark::new(Offset(0)));
+                let generation = Generation::new(&log_end);
+                let (stored, lost) = (
+                    Ticket::new(&generation, Offset(0), 1),
+                    Ticket::new(&generation, Offset(1), 1),
+                );
+                let shard = loom::thread::spawn(move || {
+                    log_end.advance(Offset(1));
+                    generation.fail(Failure::not_stored(Error::Closed), Offset(2));
+                    generation.wake_failed();
+                    if offset_is_reused {
+                        log_end.advance(Offset(2));
+                    }
+                });
+                assert!(matches!(loom::future::block_on(lost), Err(Error::Closed)));
+                assert!(loom::future::block_on(stored).is_ok());
+                shard.join().unwrap();
+            });
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! What a read gives to its caller.
+
+use std::fmt;
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use crate::format::record::{Header, RecordRef, decode_headers};
+use crate::partition::settings::TimestampType;
+use crate::partition::store::StoredBatch;
+use crate::units::Offset;
+
+/// Records that were stored together, with their checksum checked.
+///
+/// It holds on to the bytes of the read that found it, and never holds up appends.
+#[derive(Clone)]
+pub struct Batch(pub(crate) StoredBatch);
+
+impl Batch {
+    /// The records from the reader's position on: at least one. They borrow from the batch.
+    #[inline]
+    pub fn records(&self) -> impl Iterator<Item = RecordRef<'_>> {
+        self.0.records()
+    }
+
+    /// The offset after this batch.
+    pub fn next_offset(&self) -> u64 {
+        self.0.header.next_offset().get()
+    }
+
+    /// Whose clock the records' timestamps come from.
+    pub fn timestamp_type(&self) -> TimestampType {
+        if self.0.header.has_log_append_time() {
+            TimestampType::LogAppendTime
+        } else {
+            TimestampType::CreateTime
+        }
+    }
+}
+
+impl fmt::Debug for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let offsets = Offset::plain(self.0.header.offsets());
+        f.debug_struct("Batch").field("offsets", &offsets).finish_non_exhaustive()
+    }
+}
+
+/// A stored record that borrows nothing, from [`Partition::fetch`](crate::Partition::fetch).
+#[derive(Clone)]
+pub struct FetchedRecord {
+    offset: u64,
+    timestamp: i64,
+    batch: Bytes,
+    /// The key, value and headers, as ranges of `batch`.
+    key: Option<Range<usize>>,
+    value: Option<Range<usize>>,
+    encoded_headers: Range<usize>,
+}
+
+impl FetchedRecord {
+    /// The batch's first record, if that is at `offset`.
+    #[inline]
+    pub(crate) fn first_of(batch: StoredBatch, offset: Offset) -> Option<Self> {
+        let record = batch.records().next().filter(|record| record.offset == offset)?;
+        let range_of = |part: &[u8]| {
+            let start = part.as_ptr().addr() - batch.bytes.as_ptr().addr();
+            start..start + part.len()
+        };
+        Some(Self {
+            offset: offset.get(),
+            timestamp: record.timestamp,
+            key: record.key.map(range_of),
+            value: record.value.map(range_of),
+            encoded_headers: range_of(record.encoded_headers),
+            batch: batch.bytes,
+        })
+    }
+
+    /// The record's number within its partition.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// Milliseconds since 1970, or -1 if the record has no timestamp.
+    pub fn timestamp(&self) -> i64 {
+        self.timestamp
+    }
+
+    /// The key, or `None` if it is null.
+    pub fn key(&self) -> Option<&[u8]> {
+        self.key.clone().map(|key| &self.batch[key])
+    }
+
+    /// The value, or `None` if it is null.
+    pub fn value(&self) -> Option<&[u8]> {
+        self.value.clone().map(|value| &self.batch[value])
+    }
+
+    /// The headers, in the order they were given.
+    pub fn headers(&self) -> impl Iterator<Item = Header<'_>> {
+        decode_headers(&self.batch[self.encoded_headers.clone()])
+    }
+}
+
+impl fmt::Debug for FetchedRecord {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FetchedRecord")
+            .field("offset", &self.offset)
+            .field("timestamp", &self.timestamp)
+            .field("key", &self.key())
+            .field("value", &self.value())
+            .finish_non_exhaustive()
+    }
+}

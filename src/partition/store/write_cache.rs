@@ -1,0 +1,77 @@
+//! The last bytes of a segment that is being written directly.
+//!
+//! The cache always holds the part-filled last block. The next write starts with those bytes, and
+//! readers take them from here, so that the page cache only ever sees blocks that will not change.
+//! The cache holds more as the budget allows, since direct writes leave nothing in the page cache.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::io::BLOCK_LEN;
+use crate::sync::{Permit, Semaphore};
+use crate::units::FilePosition;
+
+/// Enough to read back what was just appended.
+const USUAL_LEN: usize = 64 * 1024;
+/// Enough for a reader at the end to keep up with bulk writes.
+const FOLLOWED_LEN: usize = 4 * 1024 * 1024;
+
+pub(crate) struct WriteCache {
+    /// On a block boundary.
+    start: FilePosition,
+    bytes: VecDeque<u8>,
+    /// Covers all but the last block.
+    memory: Option<Permit>,
+}
+
+impl WriteCache {
+    /// `last_block` is the file's bytes from `start` to its end.
+    pub fn new(start: FilePosition, last_block: Vec<u8>) -> Self {
+        Self { start, bytes: last_block.into(), memory: None }
+    }
+
+    fn end(&self) -> FilePosition {
+        self.start + self.bytes.len() as u64
+    }
+
+    fn capacity(&self) -> usize {
+        self.memory.as_ref().map_or(BLOCK_LEN, Permit::units)
+    }
+
+    /// Grows or shrinks as the budget allows. `followed` says that a reader is at the end.
+    pub fn fit(&mut self, followed: bool, budget: &Arc<Semaphore>) {
+        let wanted = if followed { FOLLOWED_LEN.min(budget.capacity() / 8) } else { 0 };
+        let wanted = wanted.max(USUAL_LEN);
+        if wanted != self.capacity()
+            && let Some(memory) = budget.try_acquire(wanted)
+        {
+            self.memory = Some(memory);
+            self.push(self.end(), &[]);
+            self.bytes.shrink_to(wanted);
+            self.bytes.reserve_exact(wanted - self.bytes.len());
+        }
+    }
+
+    /// Adds what was written at `position`, which may repeat the last block.
+    pub fn push(&mut self, position: FilePosition, written: &[u8]) {
+        let end = position + written.len() as u64;
+        let oldest = end.saturating_sub(self.capacity() as u64).round_up(BLOCK_LEN);
+        let start = self.start.max(oldest);
+        let new_from = self.end().max(start);
+        self.bytes.drain(..self.bytes.len().min((start - self.start) as usize));
+        self.bytes.extend(&written[(new_from - position) as usize..]);
+        self.start = start;
+        debug_assert!(start <= end.round_down(BLOCK_LEN), "the last block is held");
+    }
+
+    /// Copies the end of `range`, as far back as the cache reaches.
+    pub fn copy(&self, range: Range<FilePosition>, out: &mut impl FnMut(&[u8])) {
+        let index =
+            |position: FilePosition| (position.clamp(self.start, self.end()) - self.start) as usize;
+        let (from, to) = (index(range.start), index(range.end));
+        let (front, back) = self.bytes.as_slices();
+        out(&front[from.min(front.len())..to.min(front.len())]);
+        out(&back[from.saturating_sub(front.len())..to.saturating_sub(front.len())]);
+    }
+}

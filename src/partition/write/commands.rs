@@ -1,0 +1,144 @@
+//! The commands that the writer carries out between pipelines, when all that was admitted is stored.
+
+use std::sync::Arc;
+
+use super::active::ActiveSegment;
+use super::roll::Lifetime;
+use super::writer::Writer;
+use crate::error::{Error, Result};
+use crate::format::truncation::Truncation;
+use crate::partition::edit::truncation;
+use crate::partition::log::Log;
+use crate::partition::queue::{Command, CommandReceiver, Failure, Request};
+use crate::partition::resources::Mapping;
+use crate::partition::store::{FileState, IndexContents, LiveSegment};
+use crate::units::Offset;
+
+/// Answers a command without touching the files, for a partition that cannot be written.
+pub(crate) fn decline(log: &Log, command: Command) -> Result<()> {
+    match command {
+        Command::Checkpoint | Command::Roll | Command::Truncate(_) => {
+            log.health().check_writable()?
+        }
+        Command::Reconfigure(settings) => {
+            log.queue.set_limits(&settings);
+            log.store.set_settings(settings);
+        }
+        Command::Abandon(error) => {
+            log.health().mark_deleted();
+            log.shut(error);
+        }
+        Command::Refresh(_) => {}
+    }
+    Ok(())
+}
+
+/// Declines commands until the partition is deleted or the engine closes.
+pub(crate) async fn decline_all(log: &Log, commands: &mut CommandReceiver) {
+    while !log.health().is_deleted()
+        && let Some(request) = commands.next_until_stopping(&log.store.resources.remote).await
+    {
+        drop(request.reply.send(decline(log, request.command)));
+    }
+}
+
+impl Writer {
+    pub(super) async fn handle(&mut self, Request { command, reply }: Request) {
+        self.drain().await;
+        let outcome = match command {
+            Command::Checkpoint => self.checkpoint().await,
+            Command::Roll => self.roll().await,
+            Command::Truncate(offset) => self.truncate(offset).await,
+            Command::Reconfigure(_) => decline(&self.log, command)
+                .map(|()| self.state.active.apply_settings(&self.log.store)),
+            Command::Abandon(_) | Command::Refresh(_) => decline(&self.log, command),
+        };
+        drop(reply.send(self.log.health().explain(outcome)));
+    }
+
+    /// Each pipeline ends by moving the mark, so only a trim that failed can have left it behind.
+    async fn checkpoint(&mut self) -> Result<()> {
+        self.log.health().check_writable()?;
+        self.finish_trim().await
+    }
+
+    async fn roll(&mut self) -> Result<()> {
+        self.checkpoint().await?;
+        if self.state.active.has_records() {
+            self.write(true, async {}).await?;
+        }
+        self.checkpoint().await
+    }
+
+    async fn truncate(&mut self, offset: Offset) -> Result<()> {
+        self.checkpoint().await?;
+        let (disk, store, valid) = (&self.disk, &self.log.store, self.log.offsets());
+        if !valid.contains(&offset) {
+            return if offset == valid.end { Ok(()) } else { Err(self.log.out_of_range(offset)) };
+        }
+        let (plan, indexes) =
+            truncation::plan(disk, store, self.indexes_at(offset).await?, offset).await?;
+        let live = store.make_live(&indexes)?;
+        let may_be_mapped = store.resources.options.mapping == Mapping::All;
+        truncation::prepare(disk, &store.dir, &plan, may_be_mapped).await?;
+        if let Err(error) = truncation::commit(disk, &store.dir, &plan).await {
+            // After a failed sync the withdrawal fails too, since the file may be durable after all.
+            let is_withdrawn = truncation::withdraw(disk, &store.dir).await.is_ok();
+            return Err(if is_withdrawn { error } else { self.give_up(error) });
+        }
+        self.apply_truncation(&plan, live).await.map_err(|error| self.give_up(error))
+    }
+
+    /// The indexes of the segment that holds `offset`.
+    async fn indexes_at(&self, offset: Offset) -> Result<IndexContents> {
+        let (store, active) = (&self.log.store, &self.state.active);
+        let segment = store.segments().holding(offset).cloned();
+        let segment = segment.ok_or_else(|| store.missing(self.log.offsets().start..offset + 1))?;
+        match active.live.as_ref().filter(|_| segment.base_offset == active.end.segment) {
+            Some(live) => Ok(live.contents(live.acknowledged())),
+            None => store.load_indexes(&self.disk, &segment).await?.intact(),
+        }
+    }
+
+    /// Tells readers and senders of a committed truncation, and only then changes the files.
+    async fn apply_truncation(&mut self, plan: &Truncation, live: Arc<LiveSegment>) -> Result<()> {
+        let (log, store, offset) = (&self.log, &self.log.store, plan.end_offset);
+        let created = match plan.kept.segment == self.state.active.end.segment {
+            true => self.state.active.lifetime.created,
+            false => self.disk.host().wall_clock(),
+        };
+        let active =
+            ActiveSegment::from_live(&live, Lifetime::new(store, plan.kept.segment, created));
+        debug_assert_eq!(active.end, plan.end());
+
+        // Readers of the shortened segment wait on this lock until its file is ready.
+        let mut files = active.segment.lock_files().await;
+        let (dropped, failed_senders) = log.update_segments(|segments| {
+            let racing = Failure::not_stored(Error::truncated(&store.dir, offset));
+            let failed_senders = log.queue.start_new_generation(racing, || log.end.lower(offset));
+            store.set_gapless_from(offset.min(store.gaps().gapless_from));
+            let dropped = segments.take(plan.kept.segment..Offset::MAX);
+            segments.put(Arc::clone(&active.segment));
+            segments.note_truncation(offset);
+            (dropped, failed_senders)
+        });
+        drop(failed_senders);
+        for segment in dropped {
+            segment.retire().await;
+        }
+        let applied = truncation::apply(&self.disk, &store.dir, plan, Some((&store.mark, created)));
+        applied.await.inspect_err(|_| *files = FileState::Gone)?;
+        drop(files);
+        self.state.active = active;
+        self.state.timers.note_activity(self.disk.host().now());
+        Ok(())
+    }
+
+    /// Only the next open can say what the log holds, so reads stop too.
+    fn give_up(&self, cause: Error) -> Error {
+        let error = self.log.health().fence(cause);
+        self.fail_appends(Failure::not_stored(error.clone()));
+        self.log.shut(error.clone());
+        error
+    }
+}

@@ -1,0 +1,67 @@
+//! What every handle on an open engine shares, and the threads that do the engine-wide work.
+
+use std::sync::Arc;
+
+use crate::error::{Error, Result};
+use crate::groups::Groups;
+use crate::io::{Disk, Remote};
+use crate::partition::maintenance::Scheduler;
+use crate::partition::resources::Resources;
+use crate::partition::store::SegmentCache;
+use crate::topics::Topics;
+
+pub(crate) struct Core {
+    pub topics: Arc<Topics>,
+    pub groups: Groups,
+    pub maintenance: Scheduler,
+    pub shards: Vec<Arc<Resources>>,
+    /// The first shard, which also does the work that belongs to no partition.
+    pub control: Arc<Remote>,
+    pub segment_cache: Arc<SegmentCache>,
+}
+
+impl Core {
+    /// Runs `work` to its end on the control shard, even if the caller gives up.
+    pub async fn on_control_shard<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl AsyncFnOnce(&Disk, &Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let core = Arc::clone(self);
+        self.control.run(async move |disk| work(&disk, &core).await).await
+    }
+
+    /// Like `on_control_shard`, for work that removes or rewrites files.
+    pub async fn on_maintenance_thread<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl AsyncFnOnce(&Disk, &Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.topics.dir.check_writable()?;
+        let core = Arc::clone(self);
+        self.maintenance.thread.run(async move |disk| work(&disk, &core).await).await
+    }
+
+    pub(super) fn start_maintenance(self: &Arc<Self>) {
+        let core = Arc::clone(self);
+        self.maintenance.thread.spawn(async move |disk| {
+            core.topics.finish_deletions(&disk, &core.groups).await;
+            let partitions =
+                || core.topics.catalog.partitions().into_iter().map(|it| it.maintenance).collect();
+            core.maintenance.run(&disk, partitions).await
+        });
+    }
+
+    pub async fn close(&self) -> Result<()> {
+        let shards = self.shards.iter().map(|shard| &shard.remote);
+        let threads = Vec::from_iter(shards.chain([&self.maintenance.thread]));
+        threads.iter().for_each(|thread| thread.stop());
+        for thread in &threads {
+            thread.stopped().await;
+        }
+        self.shards.iter().for_each(|shard| shard.trim_if_idle());
+        tracing::info!(dir = %self.topics.dir.path.display(), "engine closed");
+        if threads.iter().any(|thread| thread.has_failed()) {
+            return Err(Error::ShardFailed);
+        }
+        self.shards.iter().find_map(|shard| shard.close_failure.get().cloned()).map_or(Ok(()), Err)
+    }
+}

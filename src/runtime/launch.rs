@@ -1,0 +1,231 @@
+//! Opening an engine: start the shards, claim the directory, recover the topics.
+
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::core::Core;
+use super::report::{Fallback, OpenReport};
+use crate::config::{EngineConfig, Shares, WriteMode};
+use crate::error::{Error, Operation, Result};
+use crate::groups::Groups;
+use crate::io::{Disk, Host, Remote, os};
+use crate::partition::events::RecoveryEvent;
+use crate::partition::maintenance::Scheduler;
+use crate::partition::resources::{Mapping, Resources, ShardOptions};
+use crate::partition::store::SegmentCache;
+use crate::shard::{Backend, ShardThread, ThreadOptions};
+use crate::topics::{self, DataDir, FoundTopics, Placement, Topics};
+
+/// An open engine. Dropping it closes the engine, and waits for that.
+pub(crate) struct Runtime {
+    pub core: Arc<Core>,
+    pub report: OpenReport,
+    _threads: Threads,
+}
+
+/// Stops the shards together, and then waits for each.
+struct Threads(Vec<ShardThread>);
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|thread| thread.remote.stop());
+        // A shard can end up with the last handle by dropping a waker that owns a caller's task.
+        if self.0.iter().any(ShardThread::is_this_thread) {
+            self.0.iter_mut().for_each(ShardThread::detach);
+        }
+    }
+}
+
+/// Running shards that have not yet touched their directory.
+pub(crate) struct Launch {
+    dir: PathBuf,
+    /// Never empty.
+    shards: Vec<Arc<Remote>>,
+    maintenance_thread: Arc<Remote>,
+    host: Arc<dyn Host>,
+    shares: Shares,
+    report: OpenReport,
+    threads: Threads,
+}
+
+impl Launch {
+    pub fn on_threads(dir: &Path, config: &EngineConfig) -> Result<Self> {
+        // Absolute, so that the host may change its working directory.
+        let dir =
+            std::path::absolute(dir).map_err(|cause| Error::io(Operation::Open, dir, cause))?;
+        let allowed_cpus = os::allowed_cpus();
+        let parallelism = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let placement = config.placement(&allowed_cpus, parallelism)?;
+        let shares = config.shares(placement.len(), os::descriptor_limit())?;
+        let host: Arc<dyn Host> = Arc::new(os::OsHost::new());
+
+        let start_all = |backend| -> Result<Vec<_>> {
+            let start = |(index, &cpu)| {
+                let options = ThreadOptions {
+                    name: format!("uringlog-{index}"),
+                    is_background: false,
+                    backend,
+                    cpu,
+                    worker_cpus: allowed_cpus.clone(),
+                    spin: config.spin,
+                };
+                ShardThread::start(Arc::clone(&host), options)
+            };
+            placement.iter().enumerate().map(start).collect()
+        };
+        let backend = if config.backend == Backend::Auto { Backend::Uring } else { config.backend };
+        let mut report = OpenReport::new(backend);
+        let mut threads = match start_all(backend) {
+            Err(Error::BackendUnavailable { reason }) if config.backend == Backend::Auto => {
+                report.fallbacks.push(Fallback::Backend { reason });
+                report.backend = Backend::Syscall;
+                start_all(report.backend)
+            }
+            other => other,
+        }?;
+        report.shard_cpus = threads.iter().map(|thread| thread.cpu).collect();
+        if report.shard_cpus != placement {
+            report.fallbacks.push(Fallback::Pinning);
+        }
+        let shards = threads.iter().map(|thread| Arc::clone(&thread.remote)).collect();
+        // The maintenance thread has no ring, since a ring's kernel workers would not share its priority.
+        let options = ThreadOptions {
+            name: "uringlog-clean".into(),
+            is_background: true,
+            backend: Backend::Syscall,
+            cpu: None,
+            worker_cpus: allowed_cpus,
+            spin: Duration::ZERO,
+        };
+        let thread = ShardThread::start(Arc::clone(&host), options)?;
+        let maintenance_thread = Arc::clone(&thread.remote);
+        threads.push(thread);
+        Ok(Self {
+            dir,
+            shards,
+            maintenance_thread,
+            host,
+            shares,
+            report,
+            threads: Threads(threads),
+        })
+    }
+
+    /// With shards that the caller steps.
+    #[cfg(test)]
+    pub fn stepped(
+        dir: &Path,
+        config: &EngineConfig,
+        host: Arc<dyn Host>,
+        shards: Vec<Arc<Remote>>,
+        maintenance_thread: Arc<Remote>,
+    ) -> Self {
+        let shares = config.shares(shards.len(), 1024).expect("a possible configuration");
+        Self {
+            dir: dir.into(),
+            shards,
+            maintenance_thread,
+            host,
+            shares,
+            report: OpenReport::new(Backend::Syscall),
+            threads: Threads(Vec::new()),
+        }
+    }
+
+    pub async fn open(self) -> Result<Runtime> {
+        self.claim().await?;
+        self.open_topics().await
+    }
+
+    pub async fn open_read_only(mut self) -> Result<Runtime> {
+        let options = &mut self.shares.each_shard;
+        options.is_read_only = true;
+        options.direct = false;
+        // The writer may shorten any file, which would make a mapping of that file fault.
+        options.mapping = Mapping::Off;
+        self.open_topics().await
+    }
+
+    /// Runs `work` on the first shard, with the data directory's path.
+    pub async fn on_control_shard<T: Send + 'static>(
+        &self,
+        work: impl AsyncFnOnce(&Disk, &Path) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let dir = self.dir.clone();
+        self.shards[0].run(async move |disk| work(&disk, &dir).await).await
+    }
+
+    /// Takes the directory's lock, which is released when the last thread ends.
+    pub async fn claim(&self) -> Result<()> {
+        let lock = self.on_control_shard(async |disk, dir| topics::claim(disk, dir).await).await?;
+        for thread in self.shards.iter().chain([&self.maintenance_thread]) {
+            let lock = lock.clone();
+            thread.run(async move |disk| disk.hold(lock).await).await?;
+        }
+        Ok(())
+    }
+
+    /// Unless the engine is read-only, the directory has been claimed.
+    pub async fn open_topics(self) -> Result<Runtime> {
+        let asked = self.shares.each_shard;
+        let surveyed = self.on_control_shard(async move |disk, dir| survey(disk, dir, asked).await);
+        let Survey { dir, topics, events, direct } = surveyed.await?;
+        let Self { shards, maintenance_thread, host, shares, mut report, threads, .. } = self;
+        report.recovery = events;
+        report.write_mode = if direct { WriteMode::Direct } else { WriteMode::Buffered };
+        if asked.direct && !direct {
+            report.fallbacks.push(Fallback::WriteMode);
+        }
+
+        let (control, options) = (Arc::clone(&shards[0]), ShardOptions { direct, ..asked });
+        let resources = |remote| Resources::new(Arc::clone(&host), remote, options);
+        let shards = Vec::from_iter(shards.into_iter().map(resources));
+        let segment_cache = SegmentCache::new(shares.cached_segments);
+        let placement = Placement::new(host, shards.clone(), Arc::clone(&segment_cache));
+        let topics = Arc::new(Topics::open(dir, placement, topics, &mut report.recovery).await?);
+        let (groups, maintenance) =
+            (Groups::new(&topics), Scheduler::new(maintenance_thread, shares.maintenance));
+        let core = Arc::new(Core { topics, groups, maintenance, shards, control, segment_cache });
+        if !options.is_read_only {
+            core.start_maintenance();
+        }
+
+        report.fallbacks.iter().for_each(|reason| tracing::warn!(%reason, "falling back"));
+        report.recovery.iter().for_each(|event| tracing::warn!(%event, "recovery"));
+        tracing::info!(
+            dir = %core.topics.dir.path.display(),
+            backend = %report.backend,
+            write_mode = %report.write_mode,
+            shards = core.shards.len(),
+            "engine opened"
+        );
+        Ok(Runtime { core, report, _threads: threads })
+    }
+}
+
+/// What is known of the directory before any partition is recovered.
+struct Survey {
+    dir: DataDir,
+    topics: FoundTopics,
+    events: Vec<RecoveryEvent>,
+    /// Whether writes are to be direct.
+    direct: bool,
+}
+
+async fn survey(disk: &Disk, path: &Path, asked: ShardOptions) -> Result<Survey> {
+    // Claiming has checked the version of a writable directory.
+    if asked.is_read_only {
+        topics::read_format_version(disk, path).await?;
+    }
+    // The topics are read before anything is written, since one may be from a newer release.
+    let mut events = Vec::new();
+    let topics = topics::find_topics(disk, path, &mut events).await?;
+    let dir = match asked.is_read_only {
+        true => DataDir::read_only(path.into()),
+        false => DataDir::establish(disk, path.into()).await?,
+    };
+    let direct = asked.direct && dir.supports_direct_writes(disk).await?;
+    Ok(Survey { dir, topics, events, direct })
+}

@@ -1,0 +1,9 @@
+//! A running engine: starting its threads, opening its directory, and closing both.
+
+mod core;
+mod launch;
+mod report;
+
+pub(crate) use self::core::Core;
+pub(crate) use launch::{Launch, Runtime};
+pub use report::{Fallback, OpenReport};

@@ -1,0 +1,58 @@
+//! What an engine says of itself once it is open.
+
+use std::fmt;
+
+use crate::config::WriteMode;
+use crate::partition::events::RecoveryEvent;
+use crate::shard::Backend;
+
+/// How an engine is running, and what opening it found and did.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct OpenReport {
+    /// The back end in use. It is never [`Backend::Auto`].
+    pub backend: Backend,
+    /// The write mode in use.
+    pub write_mode: WriteMode,
+    /// For each shard, the CPU that it is pinned to.
+    pub shard_cpus: Vec<Option<usize>>,
+    /// Why anything that was asked for is not in use.
+    pub fallbacks: Vec<Fallback>,
+    /// What recovery found and did. It is empty after a clean close.
+    pub recovery: Vec<RecoveryEvent>,
+}
+
+impl OpenReport {
+    pub(super) fn new(backend: Backend) -> Self {
+        let (write_mode, shard_cpus, fallbacks, recovery) = Default::default();
+        Self { backend, write_mode, shard_cpus, fallbacks, recovery }
+    }
+}
+
+/// Something that was asked for and is not in use. It displays as the reason.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fallback {
+    /// Plain system calls stand in for io_uring.
+    #[non_exhaustive]
+    Backend {
+        /// The cause and its cure.
+        reason: String,
+    },
+    /// Writes are buffered, since the file system cannot do direct ones.
+    #[non_exhaustive]
+    WriteMode,
+    /// Some shards run on any CPU.
+    #[non_exhaustive]
+    Pinning,
+}
+
+impl fmt::Display for Fallback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Backend { reason } => reason,
+            Self::WriteMode => "the file system does not take direct writes, so they are buffered",
+            Self::Pinning => "the host refused to pin some shards, so they run on any CPU",
+        })
+    }
+}

@@ -1,0 +1,123 @@
+//! What `verify` and `repair` report.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use crate::error::Error;
+use crate::partition::events::RecoveryEvent;
+
+/// Something wrong that [`verify`](crate::verify) or [`repair`](crate::repair) found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Finding {
+    /// Records are damaged or missing. Repair moves the damaged bytes aside and leaves their
+    /// offsets empty; every other record keeps its offset.
+    #[non_exhaustive]
+    Damage {
+        /// The file, position and offsets.
+        cause: Error,
+    },
+    /// A segment's indexes or summary are missing or wrong. Repair rebuilds them.
+    #[non_exhaustive]
+    BadIndexes {
+        /// The segment.
+        path: PathBuf,
+    },
+    /// A topic file is damaged, or a durable mark damaged or lost. Repair writes a new mark, and
+    /// moves the settings aside, which leaves the topic with the defaults but no retention.
+    #[non_exhaustive]
+    BadMetadata {
+        /// The file.
+        path: PathBuf,
+    },
+    /// Bytes follow the end of the log: a write that is in progress, or that a crash tore. It is
+    /// not damage. The next open or repair moves them aside.
+    #[non_exhaustive]
+    UnfinishedWrite {
+        /// The segment.
+        path: PathBuf,
+        /// Where they start.
+        position: u64,
+    },
+    /// A directory holds segments and is named like a partition that its topic does not have. It
+    /// was not read, and repair leaves it alone.
+    #[non_exhaustive]
+    StrayPartition {
+        /// The directory.
+        path: PathBuf,
+    },
+    /// The work on a partition could not be finished.
+    #[non_exhaustive]
+    Incomplete {
+        /// The partition's directory.
+        path: PathBuf,
+        /// What stopped it.
+        cause: Error,
+    },
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Damage { cause } => cause.fmt(f),
+            Self::BadIndexes { path } => {
+                write!(f, "{}: its indexes are missing or wrong", path.display())
+            }
+            Self::BadMetadata { path } => write!(f, "{}: damaged or lost", path.display()),
+            Self::UnfinishedWrite { path, position } => {
+                write!(f, "{}: an unfinished write starts at byte {position}", path.display())
+            }
+            Self::StrayPartition { path } => {
+                write!(f, "{}: not a partition of its topic", path.display())
+            }
+            Self::Incomplete { path, cause } => {
+                write!(f, "{}: could not finish: {cause}", path.display())
+            }
+        }
+    }
+}
+
+/// What [`verify`](crate::verify) or [`repair`](crate::repair) read and found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Inspection {
+    /// The segments read.
+    pub segments: u64,
+    /// The records in intact batches.
+    pub records: u64,
+    /// The bytes of those batches.
+    pub bytes: u64,
+    /// What was wrong, by topic, partition and offset.
+    pub findings: Vec<Finding>,
+    /// The files in which repair has kept the bytes that it removed.
+    pub kept: Vec<PathBuf>,
+}
+
+impl Inspection {
+    pub(crate) fn new() -> Self {
+        Self { segments: 0, records: 0, bytes: 0, findings: Vec::new(), kept: Vec::new() }
+    }
+
+    /// Whether everything was read, and nothing was found but unfinished writes.
+    pub fn is_sound(&self) -> bool {
+        self.findings.iter().all(|finding| matches!(finding, Finding::UnfinishedWrite { .. }))
+    }
+
+    pub(crate) fn note_events(&mut self, events: Vec<RecoveryEvent>) {
+        for event in events {
+            match event {
+                RecoveryEvent::MetadataIgnored { path } => {
+                    self.findings.push(Finding::BadMetadata { path })
+                }
+                RecoveryEvent::PartitionImpaired { path, cause } => {
+                    self.findings.push(Finding::Incomplete { path, cause })
+                }
+                RecoveryEvent::TornTailCut { kept_in, .. } => self.kept.push(kept_in),
+                RecoveryEvent::StrayPartition { path } => {
+                    self.findings.push(Finding::StrayPartition { path })
+                }
+                RecoveryEvent::IndexesRebuilt { .. } | RecoveryEvent::TornTailIgnored { .. } => {}
+            }
+        }
+    }
+}

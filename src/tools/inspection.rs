@@ -1,0 +1,84 @@
+//! Runs `verify` or `repair` over every partition of a data directory.
+
+use std::path::Path;
+
+use super::findings::{Finding, Inspection};
+use super::repair::repair_partition;
+use super::survey::verify_partition;
+use crate::error::Result;
+use crate::format::names;
+use crate::io::Disk;
+use crate::partition::events::RecoveryEvent;
+use crate::partition::settings::LogSettings;
+use crate::runtime::Launch;
+use crate::topics::{find_topics, read_format_version};
+
+pub(crate) async fn verify(launch: &Launch) -> Result<Inspection> {
+    launch.on_control_shard(async |disk, dir| inspect(disk, dir, verify_partition).await).await
+}
+
+pub(crate) async fn repair(launch: Launch) -> Result<Inspection> {
+    // Claiming would create a directory that is not there.
+    launch.on_control_shard(async |disk, dir| disk.stat(dir).await).await?;
+    launch.claim().await?;
+    let mended = launch.on_control_shard(async |disk, dir| {
+        let mut report = inspect(disk, dir, repair_partition).await?;
+        set_bad_settings_aside(disk, dir, &mut report).await.map(|()| report)
+    });
+    let mut report = mended.await?;
+
+    // Opening and closing rebuilds the indexes.
+    let runtime = launch.open_topics().await?;
+    let closed = runtime.core.close().await;
+    for event in &runtime.report.recovery {
+        if let RecoveryEvent::PartitionImpaired { path, cause } = event
+            && !incomplete(&report).any(|listed| listed == path)
+        {
+            report.findings.push(Finding::Incomplete { path: path.clone(), cause: cause.clone() });
+        }
+    }
+    // A partition that is listed as incomplete may also fail to close, for the same reason.
+    if incomplete(&report).next().is_none() {
+        closed?;
+    }
+    Ok(report)
+}
+
+/// The partitions on which the work could not be finished.
+fn incomplete(report: &Inspection) -> impl Iterator<Item = &Path> {
+    report.findings.iter().filter_map(|finding| match finding {
+        Finding::Incomplete { path, .. } => Some(path.as_path()),
+        _ => None,
+    })
+}
+
+async fn inspect(
+    disk: &Disk,
+    dir: &Path,
+    each_partition: impl AsyncFn(&Disk, &Path, &LogSettings, &mut Inspection),
+) -> Result<Inspection> {
+    read_format_version(disk, dir).await?;
+    let (mut report, mut events) = (Inspection::new(), Vec::new());
+    let topics = find_topics(disk, dir, &mut events).await?.live;
+    report.note_events(events);
+    for (name, topic) in topics {
+        for number in topic.partitions.into_keys() {
+            let path = names::partition_dir(dir, &name, number);
+            each_partition(disk, &path, &topic.config.log, &mut report).await;
+        }
+    }
+    Ok(report)
+}
+
+async fn set_bad_settings_aside(disk: &Disk, dir: &Path, report: &mut Inspection) -> Result<()> {
+    for finding in &report.findings {
+        if let Finding::BadMetadata { path } = finding
+            && path.parent() == Some(dir)
+        {
+            let kept_in = disk.unused_name(|copy| names::cut_settings(path, copy)).await?;
+            disk.rename(path, &kept_in).await?;
+            report.kept.push(kept_in);
+        }
+    }
+    disk.sync_dir(dir).await
+}

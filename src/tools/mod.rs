@@ -1,0 +1,13 @@
+//! Work on whole directories and files: verify, repair, export and dump.
+
+#[cfg(feature = "cli")]
+pub mod dump;
+mod export;
+mod findings;
+mod inspection;
+mod repair;
+mod survey;
+
+pub(crate) use export::export;
+pub use findings::{Finding, Inspection};
+pub(crate) use inspection::{repair, verify};

@@ -1,0 +1,176 @@
+//! Creating, reconfiguring and deleting topics, one change at a time.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::catalog::{Catalog, Layout, OpenTopic};
+use super::data_dir::DataDir;
+use super::discovery::FoundTopics;
+use super::placement::Placement;
+use super::stored_topic::StoredTopic;
+use super::topic_files;
+use crate::config::TopicConfig;
+use crate::error::{Error, Result};
+use crate::io::Disk;
+use crate::partition::events::RecoveryEvent;
+use crate::partition::queue::Command;
+use crate::sync::FairMutex;
+
+/// What has to follow the topics: in practice, the consumer groups.
+pub(crate) trait TopicListener {
+    /// A topic has come, gone or grown.
+    fn topics_changed(&self);
+
+    /// Durably forgets all that refers to a deleted topic, before its name can be used again.
+    async fn forget_topic(&self, name: &str) -> Result<()>;
+}
+
+/// Locks are taken in this order: `changing`, a partition's maintenance guard, the committed offsets.
+pub(crate) struct Topics {
+    pub catalog: Catalog,
+    pub dir: DataDir,
+    placement: Placement,
+    /// Held while any topic changes. It has the deleted topics whose files are still there.
+    changing: FairMutex<BTreeMap<String, StoredTopic>>,
+}
+
+fn as_stored(layout: &Layout, config: TopicConfig) -> StoredTopic {
+    StoredTopic::holding(config, layout.partitions.iter().map(|partition| partition.number))
+}
+
+impl Topics {
+    /// Recovers every topic that was found, all at once.
+    pub async fn open(
+        dir: DataDir,
+        placement: Placement,
+        found: FoundTopics,
+        events: &mut Vec<RecoveryEvent>,
+    ) -> Result<Self> {
+        let start = |(name, stored): (String, _)| {
+            placement.open_topic(&dir.path, &name, stored, Vec::new())
+        };
+        let catalog = Catalog::default();
+        for opening in Vec::from_iter(found.live.into_iter().map(start)) {
+            let (layout, found) = opening.await?;
+            catalog.publish(layout);
+            events.extend(found);
+        }
+        Ok(Self { catalog, dir, placement, changing: FairMutex::new(found.deleted) })
+    }
+
+    pub async fn create(
+        &self,
+        disk: &Disk,
+        name: &str,
+        config: TopicConfig,
+        listener: &impl TopicListener,
+    ) -> Result<Arc<OpenTopic>> {
+        let mut deleted = self.changing.lock().await;
+        if self.catalog.get(name).is_some() {
+            return Err(Error::TopicExists { name: name.into() });
+        }
+        self.dir.check_writable()?;
+        self.catalog.check_no_twin(name)?;
+        self.finish_deleting(disk, name, &mut deleted, listener).await?;
+        let (partitions, mut stored) = (config.partitions, StoredTopic::holding(config, []));
+        topic_files::store(disk, &self.dir, name, &mut stored, 0..partitions).await?;
+        let topic = self.publish(name, stored, listener).await?;
+        tracing::info!(topic = name, partitions, "topic created");
+        Ok(topic)
+    }
+
+    /// Opens the partitions that the topic has gained, and gives the topic its new layout.
+    async fn publish(
+        &self,
+        name: &str,
+        stored: StoredTopic,
+        listener: &impl TopicListener,
+    ) -> Result<Arc<OpenTopic>> {
+        let known = self.catalog.get(name).map(|topic| topic.layout.load().partitions.clone());
+        let opening =
+            self.placement.open_topic(&self.dir.path, name, stored, known.unwrap_or_default());
+        let (layout, events) = opening.await?;
+        events.iter().for_each(|event| tracing::warn!(%event, "while creating partitions"));
+        let topic = self.catalog.publish(layout);
+        listener.topics_changed();
+        Ok(topic)
+    }
+
+    pub async fn reconfigure(
+        &self,
+        disk: &Disk,
+        topic: &Arc<OpenTopic>,
+        config: TopicConfig,
+        listener: &impl TopicListener,
+    ) -> Result<()> {
+        self.dir.check_writable()?;
+        let deleted = self.changing.lock().await;
+        let (name, old) = (&topic.name, topic.layout.load_full());
+        let is_current = self.catalog.get(name).is_some_and(|open| Arc::ptr_eq(&open, topic));
+        if deleted.contains_key(name) || !is_current {
+            return Err(Error::UnknownTopic { name: name.clone() });
+        }
+        if config.partitions < old.config.partitions {
+            let expected = format!("at least the {} that the topic has", old.config.partitions);
+            return Err(Error::invalid_setting("partitions", config.partitions, expected));
+        }
+        let (new, mut stored) = (old.config.partitions..config.partitions, as_stored(&old, config));
+        topic_files::store(disk, &self.dir, name, &mut stored, new).await?;
+        if stored.config.log != old.config.log {
+            let reconfigure = || Command::Reconfigure(stored.config.log.clone());
+            for sent in Vec::from_iter(old.logs().map(|log| log.send(reconfigure()))) {
+                sent.await?;
+            }
+        }
+        tracing::info!(topic = name, "topic reconfigured");
+        self.publish(name, stored, listener).await.map(drop)
+    }
+
+    pub async fn delete(
+        &self,
+        disk: &Disk,
+        name: &str,
+        listener: &impl TopicListener,
+    ) -> Result<()> {
+        let mut deleted = self.changing.lock().await;
+        if !deleted.contains_key(name) {
+            let layout = self.catalog.find(name)?.layout.load_full();
+            for partition in &layout.partitions {
+                partition.maintenance.abandon(Error::UnknownTopic { name: name.into() }).await?;
+            }
+            deleted.insert(name.to_owned(), as_stored(&layout, layout.config.clone()));
+        }
+        self.finish_deleting(disk, name, &mut deleted, listener).await
+    }
+
+    /// Finishes the deletions that a crash interrupted.
+    pub async fn finish_deletions(&self, disk: &Disk, listener: &impl TopicListener) {
+        let mut deleted = self.changing.lock().await;
+        for name in Vec::from_iter(deleted.keys().cloned()) {
+            if let Err(error) = self.finish_deleting(disk, &name, &mut deleted, listener).await {
+                tracing::warn!(topic = name, %error, "a deleted topic's files remain");
+            }
+        }
+    }
+
+    async fn finish_deleting(
+        &self,
+        disk: &Disk,
+        name: &str,
+        deleted: &mut BTreeMap<String, StoredTopic>,
+        listener: &impl TopicListener,
+    ) -> Result<()> {
+        let Some(stored) = deleted.get(name) else { return Ok(()) };
+        if self.catalog.get(name).is_some() {
+            topic_files::mark_deleted(disk, &self.dir, name, stored).await?;
+            self.catalog.remove(name);
+            listener.topics_changed();
+        }
+        topic_files::remove_deleted(disk, &self.dir.path, name, stored).await?;
+        listener.forget_topic(name).await?;
+        topic_files::unmark_deleted(disk, &self.dir.path, name).await?;
+        deleted.remove(name);
+        tracing::info!(topic = name, "topic deleted");
+        Ok(())
+    }
+}

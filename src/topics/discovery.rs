@@ -1,0 +1,92 @@
+//! Finds the topics in a data directory.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::stored_topic::{Contents, StoredTopic, survey};
+use crate::config::TopicConfig;
+use crate::error::{Error, Result};
+use crate::format::names::{self, MAX_PARTITIONS, OFFSETS_TOPIC};
+use crate::format::text_file;
+use crate::format::version::Unreadable;
+use crate::io::{DirEntry, Disk};
+use crate::partition::events::RecoveryEvent;
+
+pub(crate) struct FoundTopics {
+    /// Every topic with a settings file or with data.
+    pub live: BTreeMap<String, StoredTopic>,
+    /// Apart from those, every topic whose deletion is unfinished.
+    pub deleted: BTreeMap<String, StoredTopic>,
+}
+
+/// The topics whose files `name_of` recognises.
+async fn read_topic_files(
+    disk: &Disk,
+    dir: &Path,
+    entries: &[DirEntry],
+    name_of: fn(&str) -> Option<&str>,
+    events: &mut Vec<RecoveryEvent>,
+) -> Result<BTreeMap<String, StoredTopic>> {
+    let mut topics = BTreeMap::new();
+    for entry in entries.iter().filter(|entry| !entry.is_dir) {
+        let (Some(name), path) = (name_of(&entry.name), dir.join(&entry.name)) else { continue };
+        let Some(bytes) = disk.read_file(&path, text_file::MAX_LEN).await? else { continue };
+        if let Some(setting) = StoredTopic::unknown_setting(&bytes) {
+            return Err(Error::from_newer_release(path, format_args!("the setting {setting:?}")));
+        }
+        match StoredTopic::decode(&bytes) {
+            Ok(topic) => drop(topics.insert(name.to_owned(), topic)),
+            Err(Unreadable::NewerVersion(version)) => {
+                return Err(Error::newer_format(path, version));
+            }
+            Err(Unreadable::Damaged) => events.push(RecoveryEvent::MetadataIgnored { path }),
+        }
+    }
+    Ok(topics)
+}
+
+/// Entries that are not ours or Kafka's are left alone.
+pub(crate) async fn find_topics(
+    disk: &Disk,
+    dir: &Path,
+    events: &mut Vec<RecoveryEvent>,
+) -> Result<FoundTopics> {
+    let entries = disk.list(dir).await?;
+    let mut topics = read_topic_files(disk, dir, &entries, names::parse_topic_file, events).await?;
+    let deleted =
+        read_topic_files(disk, dir, &entries, names::parse_deleted_topic_file, events).await?;
+    topics.retain(|name, _| !deleted.contains_key(name));
+    let (mut adopted, mut unlisted) = (BTreeMap::new(), Vec::new());
+    for entry in entries.iter().filter(|entry| entry.is_dir) {
+        let Some((name, number)) = names::parse_partition_dir(&entry.name) else { continue };
+        let (path, known) = (dir.join(&entry.name), topics.get(name).or(deleted.get(name)));
+        if known.is_some_and(|topic| topic.partitions.contains_key(&number)) {
+            continue;
+        }
+        // Adopting a further partition would change the partition of every key.
+        let is_stray = known.is_some() || number >= MAX_PARTITIONS;
+        match survey(disk, &path).await {
+            Ok(Contents::Foreign | Contents::New) => {}
+            _ if is_stray => events.push(RecoveryEvent::StrayPartition { path }),
+            Ok(Contents::Log) => {
+                adopted.entry(name.to_owned()).or_insert_with(StoredTopic::adopted).adopt(number)
+            }
+            Err(cause) => {
+                unlisted.push((name, number, RecoveryEvent::PartitionImpaired { path, cause }))
+            }
+        }
+    }
+    // A directory that cannot be listed may be a partition, but is no proof of a topic.
+    for (name, number, event) in unlisted {
+        match adopted.get_mut(name) {
+            Some(topic) => topic.adopt(number),
+            None => events.push(event),
+        }
+    }
+    topics.append(&mut adopted);
+    // If the offsets topic's file were lost, no caller could give the topic its settings back.
+    topics
+        .entry(OFFSETS_TOPIC.into())
+        .and_modify(|topic| topic.config.log = TopicConfig::for_offsets().log);
+    Ok(FoundTopics { live: topics, deleted })
+}

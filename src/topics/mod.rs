@@ -1,0 +1,17 @@
+//! Which topics there are: in memory, and in the data directory.
+
+mod catalog;
+mod changes;
+mod data_dir;
+mod discovery;
+mod placement;
+mod sticky;
+mod stored_topic;
+mod topic_files;
+
+pub(crate) use catalog::{Catalog, Layout, OpenTopic};
+pub(crate) use changes::{TopicListener, Topics};
+pub(crate) use data_dir::{DataDir, claim, read_format_version};
+pub(crate) use discovery::{FoundTopics, find_topics};
+pub(crate) use placement::Placement;
+pub(crate) use sticky::{STICKY_BYTES, Sticky};
