@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::format::codec::Compression;
 use crate::format::record::Record;
 use crate::partition::open::OpenPartition;
-use crate::partition::queue::{Append, ProducerPosition, Ticket, mergeable_record};
+use crate::partition::queue::{Append, ProducerProgress, Ticket, mergeable_record};
 use crate::topics::{Layout, Sticky};
 use crate::units::Offset;
 
@@ -78,7 +78,8 @@ impl fmt::Debug for Ack {
     }
 }
 
-/// How a producer finds the slot of an append's partition.
+/// How a producer finds the *slot* of an append's partition: its index in `Layout::partitions`. That
+/// differs from the partition's number if the directory holds only some of a topic's partitions.
 pub(super) enum Route {
     Fixed(usize),
     Chosen(Rule, Sticky),
@@ -92,7 +93,7 @@ pub(super) async fn append_once(
 ) -> Result<Appended> {
     append.conform(&layout.config.log, Compression::None)?;
     let OpenPartition { number, log, .. } = &layout.partitions[slot];
-    let ticket = log.queue.admit(&append, true, &mut ProducerPosition::default()).await?;
+    let ticket = log.queue.admit(&append, true, &mut ProducerProgress::default()).await?;
     Ack { partition: *number, ticket }.await
 }
 
@@ -114,7 +115,7 @@ pub struct Producer {
     level: AckLevel,
     compression: Compression,
     /// One for each partition that the route can choose, by slot from `first_slot` on.
-    positions: Vec<ProducerPosition>,
+    progress: Vec<ProducerProgress>,
     first_slot: usize,
 }
 
@@ -125,25 +126,25 @@ impl Producer {
             topic,
             level: AckLevel::Synced,
             compression: Compression::None,
-            positions: Vec::new(),
+            progress: Vec::new(),
             first_slot: if let Route::Fixed(slot) = route { slot } else { 0 },
             route,
         };
-        producer.fit_positions();
+        producer.fit_progress();
         producer
     }
 
-    fn fit_positions(&mut self) {
+    fn fit_progress(&mut self) {
         let count =
             if matches!(self.route, Route::Fixed(_)) { 1 } else { self.layout.partitions.len() };
-        self.positions.resize_with(count, ProducerPosition::default);
+        self.progress.resize_with(count, ProducerProgress::default);
     }
 
     #[inline]
     fn layout(&mut self) -> &Layout {
         if self.layout.is_outdated.load(Ordering::Acquire) {
             self.layout = self.topic.open.layout.load_full();
-            self.fit_positions();
+            self.fit_progress();
         }
         &self.layout
     }
@@ -183,41 +184,41 @@ impl Producer {
             Route::Chosen(..) => return None,
         };
         let OpenPartition { number, log, .. } = &layout.partitions[slot];
-        let position = &mut self.positions[slot - self.first_slot];
-        let ticket = log.queue.try_merge(&measured, self.level == AckLevel::Synced, position)?;
+        let progress = &mut self.progress[slot - self.first_slot];
+        let ticket = log.queue.try_merge(&measured, self.level == AckLevel::Synced, progress)?;
         if let Some(sticky) = sticky {
             sticky.count(measured.fields_len());
         }
         Some(Ack { partition: *number, ticket })
     }
 
-    /// Applies the topic's rules to the append, and gives its partition and our position there.
+    /// Applies the topic's rules to the append, and gives its partition and our progress there.
     #[inline]
     fn prepare(
         &mut self,
         append: &mut Append<'_>,
-    ) -> Result<(&OpenPartition, &mut ProducerPosition)> {
+    ) -> Result<(&OpenPartition, &mut ProducerProgress)> {
         let slot = match &self.route {
             Route::Fixed(slot) => *slot,
             Route::Chosen(rule, sticky) => rule.choose(&self.layout, sticky, append)?,
         };
         append.conform(&self.layout.config.log, self.compression)?;
-        Ok((&self.layout.partitions[slot], &mut self.positions[slot - self.first_slot]))
+        Ok((&self.layout.partitions[slot], &mut self.progress[slot - self.first_slot]))
     }
 
     #[inline]
     async fn admit(&mut self, mut append: Append<'_>) -> Result<Ack> {
         let needs_sync = self.level == AckLevel::Synced;
-        let (partition, position) = self.prepare(&mut append)?;
-        let ticket = partition.log.queue.admit(&append, needs_sync, position).await?;
+        let (partition, progress) = self.prepare(&mut append)?;
+        let ticket = partition.log.queue.admit(&append, needs_sync, progress).await?;
         Ok(Ack { partition: partition.number, ticket })
     }
 
     #[inline]
     fn try_admit(&mut self, mut append: Append<'_>) -> Result<Ack> {
         let needs_sync = self.level == AckLevel::Synced;
-        let (partition, position) = self.prepare(&mut append)?;
-        let ticket = partition.log.queue.try_admit(&append, needs_sync, position)?;
+        let (partition, progress) = self.prepare(&mut append)?;
+        let ticket = partition.log.queue.try_admit(&append, needs_sync, progress)?;
         Ok(Ack { partition: partition.number, ticket })
     }
 
@@ -318,8 +319,8 @@ impl Producer {
     /// # Cancellation
     /// If the future is dropped, the sync goes on.
     pub async fn flush(&mut self) -> Result<()> {
-        let sent = self.layout.logs().skip(self.first_slot).zip(&self.positions);
-        let flushes = sent.map(|(log, position)| log.queue.flush(Some(position))).collect();
+        let sent = self.layout.logs().skip(self.first_slot).zip(&self.progress);
+        let flushes = sent.map(|(log, progress)| log.queue.flush(Some(progress))).collect();
         flush_all(flushes).await
     }
 }

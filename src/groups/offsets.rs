@@ -10,7 +10,7 @@ use crate::format::commit::{CommitKey, CommitValue};
 use crate::format::names::OFFSETS_TOPIC;
 use crate::format::record::Record;
 use crate::partition::log::Log;
-use crate::partition::queue::{Append, ProducerPosition, Ticket};
+use crate::partition::queue::{Append, ProducerProgress, Ticket};
 use crate::partition::read::Cursor;
 use crate::sync::{FairGuard, FairMutex};
 use crate::topics::Catalog;
@@ -88,7 +88,7 @@ impl CommittedOffsets<'_> {
     async fn admit(&mut self, changes: &[Change]) -> Result<Vec<Ticket>> {
         let Some(log) = &self.log else { return Ok(Vec::new()) };
         let (host, mut producer, mut tickets) =
-            (&*log.store.resources.host, ProducerPosition::default(), Vec::new());
+            (&*log.store.resources.host, ProducerProgress::default(), Vec::new());
         self.totals.has_been_written = true;
         for changes in changes.chunks(RECORDS_PER_BATCH) {
             let encode = |value: &CommitValue| value.encode(host.wall_clock());

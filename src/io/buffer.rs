@@ -18,10 +18,10 @@ pub(crate) const BLOCK_LEN: usize = 4096;
 
 /// One huge page, on most machines.
 pub(crate) const HUGE_LEN: usize = 2 << 20;
-/// An aligned buffer any larger is a whole huge page. The kernel then pins it at once and hands the
-/// device one piece instead of hundreds, which can double the rate of a virtual disk.
+/// An aligned buffer larger than this takes a whole huge page. The kernel pins that at once and hands
+/// the device one piece instead of hundreds, which can double the rate of a virtual disk.
 const LARGEST_PLAIN_LEN: usize = 256 << 10;
-/// In a smaller budget they would crowd out small writes.
+/// A pool uses huge pages only if its budget holds this many, or they would crowd out small writes.
 const FEWEST_HUGE_BUFFERS: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]

@@ -116,8 +116,8 @@ impl Disk {
         Ok(file)
     }
 
-    /// Opens a file for the length of `work`, which must make no call that takes a brief
-    /// descriptor too: they could all wait for each other.
+    /// Opens a file for the length of `work`, which must not call `with_file` again, directly or through
+    /// `sync_dir` and the like. A shard has only a few such descriptors, so nested calls can deadlock.
     pub async fn with_file<T>(
         &self,
         path: &Path,
@@ -354,7 +354,11 @@ impl Future for WriteAll {
             };
             let done = count - count % self.alignment;
             if done == 0 {
-                return Poll::Ready(Err(op.error(ErrorKind::WriteZero.into())));
+                let error = op.error(ErrorKind::WriteZero.into());
+                if let Some(observer) = self.disk.observer.as_ref().filter(|_| op.is_sync()) {
+                    observer.sync_failed(&error);
+                }
+                return Poll::Ready(Err(error));
             }
             let Op::Write { file, position, buffer, range, durable } = op else {
                 unreachable!("a driver gave back another operation")

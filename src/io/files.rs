@@ -75,8 +75,8 @@ impl Disk {
         self.replace_files(vec![(path.into(), bytes)]).await
     }
 
-    /// Replaces each in turn. They are written together, so that they can share a flush of the
-    /// disk.
+    /// Writes and syncs the temporary files concurrently, so that they can share a flush of the disk,
+    /// and then renames them in order.
     pub async fn replace_files(&self, files: Vec<(PathBuf, Vec<u8>)>) -> Result<()> {
         let prepare = async |(path, bytes): (PathBuf, _)| {
             let fill = async |file: &_| self.write_bytes(file, FilePosition::ZERO, bytes).await;
@@ -92,7 +92,7 @@ impl Disk {
         Ok(())
     }
 
-    /// The first of the numbered names that nothing has.
+    /// The first of `name(0)`, `name(1)` and so on that does not exist.
     pub async fn unused_name(&self, name: impl Fn(u32) -> PathBuf) -> Result<PathBuf> {
         let mut number = 0;
         while if_found(self.stat(&name(number)).await)?.is_some() {

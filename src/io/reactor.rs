@@ -56,7 +56,7 @@ impl Reactor {
         Rc::new(Self { host, state: RefCell::default() })
     }
 
-    /// Starts `op`, whether or not the future is ever polled.
+    /// Queues `op` for the driver, which gets it at `hand_over` whether or not the future is polled.
     pub fn submit(self: &Rc<Self>, op: Op, observer: Option<&Arc<dyn SyncObserver>>) -> Pending {
         let observer = observer.filter(|_| op.is_sync()).cloned();
         let mut state = self.state.borrow_mut();

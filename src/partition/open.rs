@@ -14,7 +14,7 @@ use super::recover::{Access, Recovered, recover};
 use super::resources::Resources;
 use super::settings::LogSettings;
 use super::store::{MarkFile, SegmentCache, SegmentStore};
-use super::write::{Writer, decline_all};
+use super::write::{Writer, serve_without_files};
 use crate::error::{Error, Result};
 use crate::io::Disk;
 
@@ -70,7 +70,7 @@ async fn serve(log: &Log, owner: Owner, commands: &mut CommandReceiver) {
     match owner {
         Owner::Writer(writer) => writer.run(commands).await,
         Owner::Follower(follower) => follower.run(commands).await,
-        Owner::Nobody => decline_all(log, commands).await,
+        Owner::Nobody => serve_without_files(log, commands).await,
     }
 }
 

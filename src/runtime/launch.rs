@@ -57,8 +57,8 @@ impl Launch {
             std::path::absolute(dir).map_err(|cause| Error::io(Operation::Open, dir, cause))?;
         let allowed_cpus = os::allowed_cpus();
         let parallelism = std::thread::available_parallelism().map_or(1, NonZero::get);
-        let placement = config.placement(&allowed_cpus, parallelism)?;
-        let shares = config.shares(placement.len(), os::descriptor_limit())?;
+        let shard_cpus = config.placement(&allowed_cpus, parallelism)?;
+        let shares = config.shares(shard_cpus.len(), os::descriptor_limit())?;
         let host: Arc<dyn Host> = Arc::new(os::OsHost::new());
 
         let start_all = |backend| -> Result<Vec<_>> {
@@ -73,7 +73,7 @@ impl Launch {
                 };
                 ShardThread::start(Arc::clone(&host), options)
             };
-            placement.iter().enumerate().map(start).collect()
+            shard_cpus.iter().enumerate().map(start).collect()
         };
         let backend = if config.backend == Backend::Auto { Backend::Uring } else { config.backend };
         let mut report = OpenReport::new(backend);
@@ -86,7 +86,7 @@ impl Launch {
             other => other,
         }?;
         report.shard_cpus = threads.iter().map(|thread| thread.cpu).collect();
-        if report.shard_cpus != placement {
+        if report.shard_cpus != shard_cpus {
             report.fallbacks.push(Fallback::Pinning);
         }
         let shards = threads.iter().map(|thread| Arc::clone(&thread.remote)).collect();

@@ -1,16 +1,16 @@
 //! Whether a shard with no work should keep looking for some, or sleep.
 //!
-//! A spinning shard does not yield its CPU: it could not be woken, and might lose a whole time slice.
+//! Spinning never yields the CPU: a thread that has yielded cannot be woken, and may lose a time slice.
 
 use std::time::Duration;
 
-/// A spin in vain may itself have kept the caller off the CPU, so this many short waits must pass
-/// before the next.
+/// After a spin that finds no work, this many short waits must pass before the next spin. The spin
+/// itself may have kept the caller off the CPU.
 const WAITS_AFTER_A_MISS: u32 = 32;
 
 pub(super) struct Spin {
     longest: Duration,
-    /// When it last ran out of work, if nothing has been in flight since.
+    /// When the shard last ran out of work, if nothing has been in flight since.
     idle_since: Option<Duration>,
     short_waits_to_go: u32,
 }
@@ -20,8 +20,8 @@ impl Spin {
         Self { longest, idle_since: None, short_waits_to_go: 1 }
     }
 
-    /// Called at each step. It never spins with operations in flight: the kernel finishes a durable
-    /// write on this CPU, and may not get to for a whole time slice.
+    /// Whether to keep spinning, asked at each step. The answer is no while I/O is in flight, since the
+    /// kernel may need this CPU to finish a durable write.
     pub fn goes_on(&mut self, had_work: bool, is_idle: bool, now: Duration) -> bool {
         if let Some(since) = self.idle_since.take_if(|_| had_work || !is_idle) {
             self.short_waits_to_go = match now - since < self.longest {

@@ -1,6 +1,6 @@
 //! Wakes a shard, with a system call only when it is asleep.
 //!
-//! Work published before a ring is seen after the next `answer`, and a shard that has been rung
+//! Work published before a call of `ring` is seen after the next `answer`, and a shard that has been rung
 //! since its last `answer` cannot fall asleep.
 
 use std::sync::Arc;
@@ -39,12 +39,12 @@ impl Doorbell {
         self.state.swap(AWAKE, Ordering::AcqRel) == RUNG
     }
 
-    /// Called by the shard when its wait ends, so that later rings spare the alarm.
+    /// Called by the shard when its wait ends, so that later calls of `ring` make no system call.
     pub fn wake_quietly(&self) {
         let _ = self.state.compare_exchange(ASLEEP, AWAKE, Ordering::AcqRel, Ordering::Acquire);
     }
 
-    /// Called by the shard when it has found none. False means that it must look again.
+    /// Called by the shard when it has found no work. False means that it must look again.
     pub fn fall_asleep(&self) -> bool {
         self.state.compare_exchange(AWAKE, ASLEEP, Ordering::AcqRel, Ordering::Acquire).is_ok()
     }

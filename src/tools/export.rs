@@ -37,7 +37,7 @@ pub(crate) async fn export(
     if if_found(disk.stat(&broker.join(KAFKA_META_FILE)).await)?.is_none() {
         return Err(refusal(
             broker,
-            "it has no meta.properties; give one of the broker's log.store.dirs",
+            "it has no meta.properties; give one of the broker's log.dirs",
         ));
     }
     if if_found(disk.stat(&broker.join(LOCK_FILE)).await)?.is_none() {

@@ -1,4 +1,4 @@
-//! Creating, reconfiguring and deleting topics, one change at a time.
+//! Opening, creating, reconfiguring and deleting topics, one change at a time.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -92,7 +92,7 @@ fn attempt(op: &mut Op) -> io::Result<Reply> {
         Op::ShareAccess { file, model } => {
             let (ours, model) = (fs::fstat(descriptor(file)?)?, fs::stat(&*model)?);
             let (owner, group) = (fs::Uid::from_raw(model.st_uid), fs::Gid::from_raw(model.st_gid));
-            // The group alone does not matter, and its owner may not be allowed to change it.
+            // If only the group differs it is left, since the file's owner may not be allowed to change it.
             if ours.st_uid != model.st_uid {
                 fs::fchown(descriptor(file)?, Some(owner), Some(group))?;
             }
@@ -110,7 +110,7 @@ fn write_durably(file: BorrowedFd<'_>, bytes: &[u8], position: u64) -> io::Resul
         // A sandbox that forbids io_uring may forbid this too.
         Err(Errno::NOSYS | Errno::OPNOTSUPP | Errno::PERM) => {
             let count = pwrite(file, bytes, position)?;
-            // Wrapped, so that not even a lack of space passes for a mere failed write.
+            // The error's kind is hidden, so that even `ENOSPC` counts as a failed sync.
             fs::fdatasync(file).map(|()| count).map_err(io::Error::other)
         }
         other => Ok(other?),

@@ -1,4 +1,4 @@
-//! The seam on a real Linux kernel: a host, and two drivers.
+//! The `Host` and the two `Driver`s for a real Linux kernel.
 #![allow(unsafe_code)]
 
 mod blocking;
@@ -29,7 +29,7 @@ pub(crate) fn descriptor_limit() -> usize {
 
 /// Lets other threads go first, for this thread and those that it starts.
 pub(crate) fn lower_this_threads_priority() {
-    // It only tunes.
+    // A failure is ignored, since priority affects only speed.
     let _ = rustix::process::nice(10);
 }
 

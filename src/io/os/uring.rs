@@ -61,7 +61,7 @@ impl UringDriver {
     /// For use on the calling thread. Its workers, and the kernel's, run on `cpus`.
     pub fn new(cpus: &[usize]) -> io::Result<Self> {
         let ring = Self::set_up_ring()?;
-        // Both need Linux 5.15, and both only tune.
+        // Both need Linux 5.15. A failure is ignored, since they affect only speed.
         let _ = ring.submitter().register_iowq_aff(&libc_cpu_set(cpus));
         let _ = ring.submitter().register_iowq_max_workers(&mut [MAX_KERNEL_WORKERS; 2]);
         let alarm = Arc::new(Alarm(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?));
@@ -100,7 +100,8 @@ impl UringDriver {
         Ok(ring)
     }
 
-    /// A registered file stays open until the ring is gone, which is after its last operation.
+    /// Registers the lock file with the ring, so that the lock outlives the ring's last operation even
+    /// if the process is killed.
     fn hold(&mut self, lock: &File) -> io::Result<Reply> {
         self.lock = Some(lock.clone());
         let descriptor = lock.handle::<DirectoryLock>()?.writes_descriptor();
@@ -108,13 +109,13 @@ impl UringDriver {
     }
 
     fn fill_submission_queue(&mut self) {
-        let has_standing_watches = self.ring.params().is_feature_resource_tagging();
+        let has_multishot_poll = self.ring.params().is_feature_resource_tagging();
         let mut queue = self.ring.submission();
         if !self.alarm_is_watched {
             let watch = opcode::PollAdd::new(Fd(self.alarm.0.as_raw_fd()), libc::POLLIN as u32);
-            // A standing watch saves a system call at each wake-up. It came with Linux 5.13, as
-            // this feature did.
-            let watch = watch.multi(has_standing_watches);
+            // Multishot poll saves a system call at each wake-up. It has no feature flag, so we test
+            // for resource tagging, which also came in Linux 5.13.
+            let watch = watch.multi(has_multishot_poll);
             // SAFETY: the entry points at no memory, and `self.alarm` outlives the ring's use.
             self.alarm_is_watched = unsafe { queue.push(&watch.build().user_data(ALARM)) }.is_ok();
         }

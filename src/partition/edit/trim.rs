@@ -28,7 +28,8 @@ pub(crate) struct Excess {
 }
 
 impl Excess {
-    pub fn worthless(segment: Offset, position: FilePosition) -> Self {
+    /// Drops the bytes from `position` on, and keeps no `.cut` copy.
+    pub fn discard_from(segment: Offset, position: FilePosition) -> Self {
         Self { segment, torn: position..position }
     }
 

@@ -16,7 +16,7 @@ use crate::partition::log::Log;
 use crate::partition::queue::{Command, CommandReceiver, Refresh};
 use crate::partition::recover::{Access, Recovered, recover};
 use crate::partition::store::{Bounds, GapRule, HeaderWalk, LiveSegment, StoredMark};
-use crate::partition::write::decline;
+use crate::partition::write::handle_without_files;
 use crate::units::{FilePosition, Offset};
 
 /// A file can go between being listed and being read.
@@ -68,7 +68,7 @@ impl Follower {
             let outcome = match request.command {
                 // Boxed, so that an idle partition's task stays small.
                 Command::Refresh(what) => Box::pin(self.refresh(what)).await,
-                other => decline(&log, other),
+                other => handle_without_files(&log, other),
             };
             drop(request.reply.send(outcome));
         }

@@ -74,7 +74,7 @@ impl Maintenance {
         let mut guard = self.guard(disk, self.state.lock().await);
         self.log.health().check_writable()?;
         if !self.log.store.mark.is_stored() {
-            self.log.send(Command::Checkpoint).await?;
+            self.log.send(Command::AdvanceMark).await?;
         }
         self.log.health().explain(swap::finish(&mut guard).await)?;
         Ok(guard)

@@ -38,7 +38,7 @@ pub(crate) async fn advance_start_offset(
         return Err(log.out_of_range(offset));
     }
     if offset > log.store.mark.get().durable.offset {
-        log.send(Command::Checkpoint).await?;
+        log.send(Command::AdvanceMark).await?;
     }
     if offset > log.offsets().start {
         log.health().explain(store_start_offset(guard, offset).await)?;
@@ -60,7 +60,8 @@ async fn drop_expired(
     let expired = count_expired(guard, &segments, segments.start_offset.max(expired_below)).await?;
     let dropped = expired.min(segments.below(sealed_below).len());
     if let Some(first_kept) = segments.get(dropped).filter(|_| dropped > 0) {
-        store_start_offset(guard, first_kept.base_offset).await?;
+        // If the mark's own segment is lost, the next segment starts above the mark.
+        store_start_offset(guard, first_kept.base_offset.min(sealed_below)).await?;
     }
     remove_expired_files(guard, pause).await?;
     Ok((expired == segments.len()).then_some(end_offset))

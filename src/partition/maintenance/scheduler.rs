@@ -180,7 +180,7 @@ impl Scheduler {
         // Retention also comes before the roll, which on a full disk needs the room.
         let expired = async {
             enforce_retention(&mut guard, Duration::ZERO).await?;
-            log.send(if compacts { Command::Roll } else { Command::Checkpoint }).await?;
+            log.send(if compacts { Command::Roll } else { Command::AdvanceMark }).await?;
             enforce_retention(&mut guard, Duration::ZERO).await
         };
         partition.note_outcome(Task::Retention, expired.await)?;

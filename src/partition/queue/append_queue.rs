@@ -29,7 +29,7 @@ const MOST_FAILURES_KEPT: usize = 64;
 
 /// How far one producer has sent to one partition.
 #[derive(Default)]
-pub(crate) struct ProducerPosition {
+pub(crate) struct ProducerProgress {
     generation: Option<Arc<Generation>>,
     end: Offset,
 }
@@ -79,7 +79,7 @@ struct State {
     full: VecDeque<Chunk>,
     full_bytes: usize,
     open: Option<Chunk>,
-    /// The batch that single records are joining, after the open chunk's `len`, and its offset.
+    /// The open batch, which starts at byte `len` of the open chunk, and its base offset.
     merging: Option<(BatchBuilder, Offset)>,
     next_offset: Offset,
     /// A flush has asked for a sync up to this offset.
@@ -99,7 +99,8 @@ impl State {
         };
         let room = &mut chunk.buffer[chunk.len..];
         let limit = self.merge_limit.min(room.len());
-        // Prefetched, because the shard read this memory last and unlocking waits for every write.
+        // The shard's CPU read these cache lines last, and unlocking waits for our stores to them, so
+        // they are fetched early.
         let ahead = builder.len() + PREFETCH_DISTANCE;
         let is_merged = builder.try_push(&mut room[..limit], record);
         prefetch(room.get(ahead..builder.len() + PREFETCH_DISTANCE).unwrap_or_default());
@@ -158,7 +159,7 @@ impl State {
     }
 }
 
-impl ProducerPosition {
+impl ProducerProgress {
     #[inline]
     fn is_in(&self, generation: &Arc<Generation>) -> bool {
         self.generation.as_ref().is_some_and(|ours| Arc::ptr_eq(ours, generation))
@@ -212,7 +213,7 @@ impl AppendQueue {
 
     /// Whether the partition takes `count` more records from this producer.
     #[inline(always)]
-    fn check(&self, state: &State, producer: &mut ProducerPosition, count: u32) -> Result<()> {
+    fn check(&self, state: &State, producer: &mut ProducerProgress, count: u32) -> Result<()> {
         self.health.check_writable()?;
         if state.next_offset + u64::from(count) > Offset::LIMIT {
             return Err(Error::invalid_record("the partition has run out of offsets"));
@@ -225,7 +226,7 @@ impl AppendQueue {
         &self,
         append: &Append<'_>,
         needs_sync: bool,
-        producer: &mut ProducerPosition,
+        producer: &mut ProducerProgress,
     ) -> Result<Ticket> {
         match self.try_admit(append, needs_sync, producer) {
             Err(Error::BudgetFull) => {}
@@ -241,7 +242,7 @@ impl AppendQueue {
         &self,
         append: &Append<'_>,
         needs_sync: bool,
-        producer: &mut ProducerPosition,
+        producer: &mut ProducerProgress,
     ) -> Result<Ticket> {
         self.admit_using(&mut None, append, needs_sync, producer)
     }
@@ -253,7 +254,7 @@ impl AppendQueue {
         reserved: &mut Option<std::io::Result<Buffer>>,
         append: &Append<'_>,
         needs_sync: bool,
-        producer: &mut ProducerPosition,
+        producer: &mut ProducerProgress,
     ) -> Result<Ticket> {
         if append.len as u64 > self.largest_batch.load(Ordering::Relaxed) {
             let (limit, setting) = self.state().size_limit;
@@ -296,7 +297,7 @@ impl AppendQueue {
         &self,
         record: &Measured<'_>,
         needs_sync: bool,
-        producer: &mut ProducerPosition,
+        producer: &mut ProducerProgress,
     ) -> Option<Ticket> {
         let mut state = self.state();
         (self.check(&state, producer, 1).is_ok() && state.try_merge(record))
@@ -309,7 +310,7 @@ impl AppendQueue {
         mut state: MutexGuard<'_, State>,
         count: u32,
         needs_sync: bool,
-        producer: &mut ProducerPosition,
+        producer: &mut ProducerProgress,
     ) -> Ticket {
         if let Some(chunk) = &mut state.open {
             chunk.needs_sync |= needs_sync;
@@ -340,7 +341,7 @@ impl AppendQueue {
     /// Asks at once for a sync of all that `producer` has sent, or with `None`, all that anyone has.
     pub fn flush(
         &self,
-        producer: Option<&ProducerPosition>,
+        producer: Option<&ProducerProgress>,
     ) -> impl Future<Output = Result<()>> + Send + use<> {
         let mut state = self.state();
         let (generation, end, earlier) = match producer {
@@ -374,7 +375,7 @@ impl AppendQueue {
         if generation.durable.get() >= end {
             return Ok(());
         }
-        self.flush(Some(&ProducerPosition { generation: Some(generation), end })).await
+        self.flush(Some(&ProducerProgress { generation: Some(generation), end })).await
     }
 
     /// The number of records admitted and not yet acknowledged.

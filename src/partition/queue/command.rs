@@ -12,7 +12,7 @@ use crate::units::Offset;
 /// A writer carries out a command once all appends admitted before the command are stored.
 pub(crate) enum Command {
     /// Bring the durable mark up to the end of the log.
-    Checkpoint,
+    AdvanceMark,
     /// Seal the active segment, unless it is empty.
     Roll,
     Reconfigure(LogSettings),

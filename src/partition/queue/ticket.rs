@@ -90,7 +90,7 @@ impl Generation {
     /// The offset after this generation's last acknowledged record.
     #[inline]
     pub fn acknowledged(&self) -> Offset {
-        // Read first: if a later generation has moved the end, the failure is visible by then.
+        // The end is read first: if a later generation has moved the end, the failure is visible by then.
         let log_end = self.log_end.get();
         self.failure.get().map_or(log_end, |(_, end)| *end)
     }
@@ -146,7 +146,7 @@ impl Future for Ticket {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
         let this = self.get_mut();
         let reached = this.generation.log_end.poll_reach(this.end(), &mut this.slot, cx);
-        // Checked after joining the queue, so that a failure's wake-up cannot slip between.
+        // Checked after registering with the watermark, so that a failure's wake-up is not missed.
         if reached.is_pending() && !this.generation.has_failed() {
             Poll::Pending
         } else if this.is_acknowledged() {

@@ -22,6 +22,7 @@ const PREFETCH_DISTANCE: u64 = 8 * PREFETCH_STEP;
 
 impl BatchScan {
     /// Reads a first window, from a batch at or before `next_offset`.
+    #[inline]
     pub(super) async fn open_window(&mut self, span: ReadSpan) -> Result<()> {
         let already_open =
             self.log.store.segments().holding(self.next_offset).and_then(|it| it.reader());
@@ -29,16 +30,7 @@ impl BatchScan {
             Some(reader) => reader,
             None => Box::pin(self.open_segment(self.next_offset)).await?.0,
         };
-        self.open_window_in(&reader, span).await
-    }
-
-    #[inline]
-    pub(super) async fn open_window_in(
-        &mut self,
-        reader: &SegmentReader,
-        span: ReadSpan,
-    ) -> Result<()> {
-        let window = ReadWindow::near(self.next_offset, span, reader, &self.log.store).await?;
+        let window = ReadWindow::near(self.next_offset, span, &reader, &self.log.store).await?;
         refresh(&self.log, Refresh::History).await?;
         self.window = Some(window);
         Ok(())

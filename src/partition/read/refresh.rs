@@ -3,11 +3,12 @@
 //! In a writable engine none of this does anything, so the rest of reading need not ask which kind
 //! of engine it is in.
 
-use std::future::pending;
+use std::future::{pending, ready};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_lite::future::or;
+use futures_util::future::Either;
 
 use crate::error::{Error, Result};
 use crate::io::Disk;
@@ -30,13 +31,15 @@ fn is_following(log: &Log) -> bool {
 }
 
 /// Has the follower look at the files. Says whether there is a follower.
-#[inline]
-pub(super) async fn refresh(log: &Log, what: Refresh) -> Result<bool> {
-    if !is_following(log) {
-        return Ok(false);
-    }
-    log.health().check_readable()?;
-    Box::pin(log.send(Command::Refresh(what))).await.map(|()| true)
+///
+/// It is not an `async fn`, so that in a writable engine it costs a seek only the test of a flag.
+#[inline(always)]
+pub(super) fn refresh(log: &Log, what: Refresh) -> impl Future<Output = Result<bool>> + Send {
+    let ask = async move {
+        log.health().check_readable()?;
+        log.send(Command::Refresh(what)).await.map(|()| true)
+    };
+    if is_following(log) { Either::Left(Box::pin(ask)) } else { Either::Right(ready(Ok(false))) }
 }
 
 /// Brings the log's end up to date. Says whether it could have been out of date.

@@ -92,12 +92,15 @@ impl BatchScan {
             return None;
         }
         let Step::Found(header) = self.step(self.log.end.get()) else { return None };
-        if header.is_transactional() {
-            return None;
+        let batch = match self.is_plain(&header) {
+            true => self.as_stored(header),
+            false if header.is_transactional() => None,
+            false => self.unpack_records(header).ok()?,
+        };
+        if batch.is_some() {
+            self.step_over(&header);
         }
-        let batch = self.decode_records(header).ok()??;
-        self.step_over(&header);
-        Some(batch)
+        batch
     }
 
     /// Moves a new scan to the first record with a timestamp of at least `timestamp`, or to the end.
@@ -112,7 +115,7 @@ impl BatchScan {
             let candidate = reader.search(|index| index.first_candidate(timestamp));
             self.next_offset = candidate.clamp(start, end);
             if self.next_offset < end.min(reader.extent().end.offset) {
-                self.open_window_in(&reader, ReadSpan::NextEntry).await?;
+                self.open_window(ReadSpan::NextEntry).await?;
             }
         }
         let from_first_match = |scan: &Self, header: BatchHeader| {
@@ -244,6 +247,23 @@ impl BatchScan {
     /// The batch that `step` found, unless it has nothing for an application.
     #[inline(always)]
     fn decode_records(&self, header: BatchHeader) -> Result<Option<StoredBatch>> {
+        if self.is_plain(&header) {
+            Ok(self.as_stored(header))
+        } else {
+            self.unpack_records(header)
+        }
+    }
+
+    /// Whether the batch's stored bytes are its records, well formed and with none missing.
+    #[inline(always)]
+    fn is_plain(&self, header: &BatchHeader) -> bool {
+        let is_special = header.is_transactional() || header.is_compressed() || header.is_legacy();
+        let has_records = |window: &ReadWindow| header.check_records(&window.bytes).is_ok();
+        !is_special && header.is_full() && self.window.as_ref().is_some_and(has_records)
+    }
+
+    #[inline(never)]
+    fn unpack_records(&self, header: BatchHeader) -> Result<Option<StoredBatch>> {
         let batch = if header.is_control() { None } else { self.unpack(header)? };
         Ok(batch.filter(|batch| batch.header.is_full() || batch.records().next().is_some()))
     }
@@ -251,21 +271,21 @@ impl BatchScan {
     /// An old format has to be converted. A transaction's batch may be kept until it is decided,
     /// and then be asked for its records.
     fn leave_encoded(&self, header: BatchHeader) -> Result<Option<StoredBatch>> {
-        if header.is_legacy() || header.awaits_marker() {
-            return self.unpack(header);
-        }
-        self.log.store.read_hints.note_batch_width(header.record_count);
-        let bytes = self.window.as_ref().map(|window| window.bytes.slice(..header.len));
-        let from_offset = self.next_offset;
-        Ok(bytes.map(|bytes| StoredBatch { header, bytes, compressed: None, from_offset }))
+        let must_unpack = header.is_legacy() || header.awaits_marker();
+        if must_unpack { self.unpack(header) } else { Ok(self.as_stored(header)) }
     }
 
     #[inline(always)]
+    fn as_stored(&self, header: BatchHeader) -> Option<StoredBatch> {
+        debug_assert!(!self.is_vouched_for(&header), "a batch that is returned is checksummed");
+        self.log.store.read_hints.note_batch_width(header.record_count);
+        let bytes = self.window.as_ref()?.bytes.slice(..header.len);
+        Some(StoredBatch { header, bytes, compressed: None, from_offset: self.next_offset })
+    }
+
     fn unpack(&self, header: BatchHeader) -> Result<Option<StoredBatch>> {
         let (store, Some(window)) = (&self.log.store, &self.window) else { return Ok(None) };
-        debug_assert!(
-            header.verify(&window.bytes).is_ok() && header.last_offset >= self.next_offset
-        );
+        debug_assert!(!self.is_vouched_for(&header), "a batch that is returned is checksummed");
         let limit =
             if header.is_compressed() { store.settings().max_uncompressed_bytes } else { 0 };
         let location = || (store.log_path(window.segment), window.position);

@@ -4,7 +4,7 @@
 //! | Found | Meaning |
 //! |---|---|
 //! | A bad batch or a gap above the durable point | A torn write. The log ends there. |
-//! | Fewer bytes than the durable point | Damage. The rest is readable; appends are refused. |
+//! | Fewer bytes than the durable point | Damage. Appends are refused, unless later segments exist. |
 //! | A bad batch below the durable point | Damage, which the read that meets it reports. |
 //! | No mark, as in Kafka's directories | Only the last segment may be trimmed. |
 
@@ -37,14 +37,14 @@ pub(crate) async fn recover(
     let listing = list(disk, dir, access, events).await?;
     let steps = Steps { disk, dir, access, listing };
 
-    let history = steps.find_history(events).await?;
+    let source = steps.find_mark_source(events).await?;
     steps.sync_names().await?;
     let durable = steps.find_durable_point().await?;
-    let tail = steps.check_tail(&history, &durable, events).await?;
+    let tail = steps.check_tail(&source, &durable, events).await?;
     let end = tail.ends.last().copied().unwrap_or(durable.point);
     let segments = steps.list_segments(&tail, end);
-    let segment_created = steps.find_creation_time(&history, &tail, end).await?;
-    let mark = steps.mark_to_start_from(&history, &segments, end, segment_created).await?;
+    let segment_created = steps.find_creation_time(&source, &tail, end).await?;
+    let mark = steps.mark_to_start_from(&source, &segments, end, segment_created).await?;
 
     Ok(Recovered {
         mark,
@@ -70,7 +70,7 @@ struct Steps<'a> {
 }
 
 /// Where recovery learns what the segments cannot say, such as where the log starts.
-enum History {
+enum MarkSource {
     Mark(Mark),
     /// The mark is lost, and the oldest summary stands in for it.
     MarkFromSummary {
@@ -81,10 +81,10 @@ enum History {
     Kafka,
 }
 
-struct Durable {
+struct DurablePoint {
     /// Everything before this point was synced.
     point: LogPoint,
-    /// The end of the newest summary, unless that is in a segment before the mark's.
+    /// Where the newest readable summary ends. Summaries of segments before the mark's are ignored.
     summarised: Option<LogPoint>,
     /// Set if the files end before `point`.
     damage: Option<Error>,
@@ -95,9 +95,9 @@ impl Steps<'_> {
         self.listing.files.bases(kind)
     }
 
-    async fn find_history(&self, events: &mut Vec<RecoveryEvent>) -> Result<History> {
+    async fn find_mark_source(&self, events: &mut Vec<RecoveryEvent>) -> Result<MarkSource> {
         if let Some(mark) = self.listing.mark.get() {
-            return Ok(History::Mark(mark));
+            return Ok(MarkSource::Mark(mark));
         }
         for base in self.bases(SegmentFile::Summary) {
             let Some(summary) = read_summary(self.disk, self.dir, base).await? else { continue };
@@ -106,7 +106,7 @@ impl Steps<'_> {
                 events.push(RecoveryEvent::MetadataIgnored { path: self.dir.join(MARK_FILE) });
             }
             let gapless_from = summary.gapless_from;
-            return Ok(History::MarkFromSummary { start_offset: base, gapless_from });
+            return Ok(MarkSource::MarkFromSummary { start_offset: base, gapless_from });
         }
         if self.bases(SegmentFile::Log).next().is_none() {
             // Starting again at offset 0 would reuse acknowledged offsets.
@@ -114,7 +114,7 @@ impl Steps<'_> {
             let cause = io::Error::new(io::ErrorKind::NotFound, reason);
             return Err(Error::io(Operation::Open, self.dir, cause));
         }
-        Ok(History::Kafka)
+        Ok(MarkSource::Kafka)
     }
 
     /// A killed process may have left names that it never synced.
@@ -123,7 +123,7 @@ impl Steps<'_> {
     }
 
     /// The furthest point that the mark or a summary shows to be durable.
-    async fn find_durable_point(&self) -> Result<Durable> {
+    async fn find_durable_point(&self) -> Result<DurablePoint> {
         let last_base = self.bases(SegmentFile::Log).next_back();
         let last_start = LogPoint::start_of(last_base.unwrap_or_default());
         let marked = self.listing.mark.get().map_or(last_start, |mark| mark.durable);
@@ -141,9 +141,9 @@ impl Steps<'_> {
         Ok(match self.damage_at(point).await? {
             // The log went on in later segments, so appends can too. Reads report the damage.
             Some(_) if last_start.segment > point.segment => {
-                Durable { point: last_start, summarised, damage: None }
+                DurablePoint { point: last_start, summarised, damage: None }
             }
-            damage => Durable { point, summarised, damage },
+            damage => DurablePoint { point, summarised, damage },
         })
     }
 
@@ -163,8 +163,8 @@ impl Steps<'_> {
     /// Finds how much of what follows the durable point is whole.
     async fn check_tail(
         &self,
-        history: &History,
-        durable: &Durable,
+        source: &MarkSource,
+        durable: &DurablePoint,
         events: &mut Vec<RecoveryEvent>,
     ) -> Result<Tail> {
         if durable.damage.is_some() || self.listing.interrupted.truncation.is_some() {
@@ -172,17 +172,18 @@ impl Steps<'_> {
         }
         let (sealed, unchecked): (Vec<_>, Vec<_>) =
             self.bases(SegmentFile::Log).partition(|&base| base < durable.point.segment);
-        let (has_mark, syncs) = (matches!(history, History::Mark(_)), !self.access.is_read_only());
+        let (has_mark, syncs) =
+            (matches!(source, MarkSource::Mark(_)), !self.access.is_read_only());
         if syncs && !has_mark {
             self.sync_adopted_segments(&sealed).await?;
         }
-        let gaps = match *history {
-            History::Mark(Mark { gapless_from, .. })
-            | History::MarkFromSummary { gapless_from, .. } => GapRule { gapless_from },
-            History::Kafka => GapRule::ANY_GAP,
+        let gaps = match *source {
+            MarkSource::Mark(Mark { gapless_from, .. })
+            | MarkSource::MarkFromSummary { gapless_from, .. } => GapRule { gapless_from },
+            MarkSource::Kafka => GapRule::ANY_GAP,
         };
-        // With no mark, opening trims at the first bad batch, as Kafka does. But if good batches
-        // follow, the bad batch may as well be damage.
+        // With no mark, opening trims at the first bad batch, as Kafka does. `verify` and `repair`
+        // instead treat a bad batch as damage if good batches follow it.
         let passes_damage = !has_mark && self.access.looks_for_damage();
         let rules = TailRules { gaps, syncs, passes_damage };
         let tail = check_tail(self.disk, self.dir, durable.point, &unchecked, rules).await?;
@@ -226,13 +227,13 @@ impl Steps<'_> {
     /// When the last segment was created, from which `segment.ms` counts.
     async fn find_creation_time(
         &self,
-        history: &History,
+        source: &MarkSource,
         tail: &Tail,
         end: LogPoint,
     ) -> Result<i64> {
         let now = self.disk.host().wall_clock();
-        Ok(match history {
-            History::Mark(mark) if mark.durable.segment == end.segment => mark.segment_created,
+        Ok(match source {
+            MarkSource::Mark(mark) if mark.durable.segment == end.segment => mark.segment_created,
             _ if tail.ends.is_empty() => now,
             // The creation time is unknown, so use the file's modification time.
             _ => self
@@ -246,18 +247,18 @@ impl Steps<'_> {
 
     async fn mark_to_start_from(
         &self,
-        history: &History,
+        source: &MarkSource,
         segments: &[Arc<Segment>],
         end: LogPoint,
         segment_created: i64,
     ) -> Result<Mark> {
         let first_base = segments.first().map_or(end.offset, |first| first.base_offset);
-        let (start_offset, gapless_from) = match *history {
-            History::Mark(mark) => return Ok(mark),
-            History::MarkFromSummary { start_offset, gapless_from } => {
+        let (start_offset, gapless_from) = match *source {
+            MarkSource::Mark(mark) => return Ok(mark),
+            MarkSource::MarkFromSummary { start_offset, gapless_from } => {
                 (start_offset.min(first_base), gapless_from)
             }
-            History::Kafka => {
+            MarkSource::Kafka => {
                 (self.kafkas_start_offset(end.offset).await?.max(first_base), end.offset)
             }
         };
@@ -278,7 +279,7 @@ impl Steps<'_> {
 
     fn indexed_part_of_last_segment(
         &self,
-        durable: &Durable,
+        durable: &DurablePoint,
         end: LogPoint,
     ) -> Option<FilePosition> {
         let summarised = durable.summarised.filter(|point| point.segment == end.segment)?;
@@ -289,7 +290,7 @@ impl Steps<'_> {
     fn unindexed_segments(
         &self,
         segments: &[Arc<Segment>],
-        durable: &Durable,
+        durable: &DurablePoint,
         end: LogPoint,
     ) -> Vec<Offset> {
         let sealed = segments.iter().map(|it| it.base_offset).filter(|&base| base != end.segment);

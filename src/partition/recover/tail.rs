@@ -37,13 +37,15 @@ pub(super) async fn check_tail(
 ) -> Result<Tail> {
     let mut tail = Tail::default();
     for &segment in bases {
-        // Reading ahead would cache the preallocated zeros, which stops them being a hole.
+        // Read-ahead is off, since preallocated zeros stop counting as a hole once they are cached.
+        // Read-only access cannot sync and evict, so it bypasses the cache.
         let mode = if rules.syncs { OpenMode::ReadRandom } else { OpenMode::ReadDirect };
         let file = disk.open(&SegmentFile::Log.path(dir, segment), mode).await?;
         let file_end = disk.stat(file.path()).await?.end();
         let start = match tail.ends.last() {
             None => durable,
             Some(previous) if previous.offset == segment => LogPoint::start_of(segment),
+            // The segment does not start where the log so far ends, so all of it goes.
             Some(_) => {
                 let mut bytes = FileWindow::new(disk, &file, file_end);
                 let torn = FilePosition::ZERO..bytes.end_of_data(FilePosition::ZERO).await?;

@@ -95,12 +95,17 @@ impl Health {
     /// Stops the partition from taking or acknowledging appends until the engine is reopened. Gives
     /// the error that those appends get.
     pub fn fence(&self, cause: Error) -> Error {
-        let is_first = !self.is_fenced();
-        let error = self.fenced_by(self.fence_cause.get_or_init(|| cause.into()));
+        let mut is_first = false;
+        let cause = self.fence_cause.get_or_init(|| {
+            // The refusal comes first, so that whoever sees the fence also sees appends refused.
+            self.refuse_appends(self.fenced_by(&cause));
+            is_first = true;
+            cause.into()
+        });
+        let error = self.fenced_by(cause);
         if is_first {
             tracing::error!(%error, "partition fenced");
         }
-        self.refuse_appends(error.clone());
         error
     }
 
@@ -142,5 +147,25 @@ pub(crate) fn warn_unless_sync_failed(result: Result<()>) -> Result<()> {
             Ok(())
         }
         other => other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Otherwise the writer would start a new generation, in which unsynced records count as durable.
+    #[test]
+    fn a_fence_from_another_thread_is_never_seen_before_its_refusal_of_appends() {
+        for _ in 0..2000 {
+            let health = Health::new(&Path::new("events-0").into());
+            std::thread::scope(|scope| {
+                scope.spawn(|| health.fence(Error::Closed));
+                while !health.is_fenced() {
+                    std::hint::spin_loop();
+                }
+                assert!(!health.is_writable());
+            });
+        }
     }
 }

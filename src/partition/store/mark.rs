@@ -1,7 +1,7 @@
 //! A partition's durable mark: how far the log is known to have been synced, and where it starts.
 //!
-//! The mark trails the syncs and never leads them. It moves back only in a truncation. Recovery
-//! trims a bad batch above the mark as a torn write, and reports a bad batch below it as damage.
+//! The mark trails the syncs and never leads them. It moves back only in a truncation. With the
+//! summaries, it gives recovery the durable point, below which a bad batch is damage and not a torn write.
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -26,7 +26,8 @@ pub(crate) struct MarkFile {
 pub(crate) enum StoredMark {
     Absent,
     Damaged,
-    /// A crash came between the two writes of a new start offset, so the mark may be only cached.
+    /// The process died between the two slot writes of `amend`, so the newer slot may be only in the
+    /// page cache. The file is then written anew.
     Doubtful(Mark),
     Sound(Mark),
 }

@@ -49,7 +49,8 @@ impl ActiveSegment {
             let start = end.round_down(BLOCK_LEN);
             let read = async |file| disk.read(&file, start..end, Vec::new()).await;
             let last_block = disk.with_file(&path, OpenMode::ReadRandom, read).await?;
-            self.check_reaches_end(store, start + last_block.len() as u64)?;
+            let position = start + last_block.len() as u64;
+            self.check_is_end(store, LogPoint { position, ..self.end })?;
             *live.write_cache() = Some(WriteCache::new(start, last_block));
         }
         Ok(SegmentWriter::new(store, disk, file, live, end))
@@ -59,19 +60,24 @@ impl ActiveSegment {
     async fn load(&mut self, disk: &Disk, store: &SegmentStore) -> Result<Arc<LiveSegment>> {
         let loaded = store.load_indexes(disk, &self.segment).await?;
         let (is_stored, contents) = (loaded.is_stored, loaded.intact()?);
-        self.check_reaches_end(store, contents.extent.end.position)?;
+        self.check_is_end(store, contents.extent.end)?;
         let live = store.make_live(&contents)?;
         self.indexed_to = is_stored.then_some(self.end.position);
         self.set_live(store, Arc::clone(&live));
         Ok(live)
     }
 
-    fn check_reaches_end(&self, store: &SegmentStore, position: FilePosition) -> Result<()> {
-        if position == self.end.position {
+    fn check_is_end(&self, store: &SegmentStore, found: LogPoint) -> Result<()> {
+        if found == self.end {
             return Ok(());
         }
         let (path, offsets) = (store.log_path(self.end.segment), self.end.segment..self.end.offset);
-        Err(Error::corrupt(&path, position, offsets, "the batches do not end where the log does"))
+        Err(Error::corrupt(
+            &path,
+            found.position,
+            offsets,
+            "the batches do not end where the log does",
+        ))
     }
 
     fn set_live(&mut self, store: &SegmentStore, live: Arc<LiveSegment>) {

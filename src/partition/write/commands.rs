@@ -14,10 +14,10 @@ use crate::partition::resources::Mapping;
 use crate::partition::store::{FileState, IndexContents, LiveSegment};
 use crate::units::Offset;
 
-/// Answers a command without touching the files, for a partition that cannot be written.
-pub(crate) fn decline(log: &Log, command: Command) -> Result<()> {
+/// Carries out a command that needs no file work, and refuses any other.
+pub(crate) fn handle_without_files(log: &Log, command: Command) -> Result<()> {
     match command {
-        Command::Checkpoint | Command::Roll | Command::Truncate(_) => {
+        Command::AdvanceMark | Command::Roll | Command::Truncate(_) => {
             log.health().check_writable()?
         }
         Command::Reconfigure(settings) => {
@@ -33,12 +33,12 @@ pub(crate) fn decline(log: &Log, command: Command) -> Result<()> {
     Ok(())
 }
 
-/// Declines commands until the partition is deleted or the engine closes.
-pub(crate) async fn decline_all(log: &Log, commands: &mut CommandReceiver) {
+/// For a partition that cannot be written. It runs until the partition is deleted or the engine closes.
+pub(crate) async fn serve_without_files(log: &Log, commands: &mut CommandReceiver) {
     while !log.health().is_deleted()
         && let Some(request) = commands.next_until_stopping(&log.store.resources.remote).await
     {
-        drop(request.reply.send(decline(log, request.command)));
+        drop(request.reply.send(handle_without_files(log, request.command)));
     }
 }
 
@@ -46,32 +46,32 @@ impl Writer {
     pub(super) async fn handle(&mut self, Request { command, reply }: Request) {
         self.drain().await;
         let outcome = match command {
-            Command::Checkpoint => self.checkpoint().await,
+            Command::AdvanceMark => self.advance_mark().await,
             Command::Roll => self.roll().await,
             Command::Truncate(offset) => self.truncate(offset).await,
-            Command::Reconfigure(_) => decline(&self.log, command)
+            Command::Reconfigure(_) => handle_without_files(&self.log, command)
                 .map(|()| self.state.active.apply_settings(&self.log.store)),
-            Command::Abandon(_) | Command::Refresh(_) => decline(&self.log, command),
+            Command::Abandon(_) | Command::Refresh(_) => handle_without_files(&self.log, command),
         };
         drop(reply.send(self.log.health().explain(outcome)));
     }
 
     /// Each pipeline ends by moving the mark, so only a trim that failed can have left it behind.
-    async fn checkpoint(&mut self) -> Result<()> {
+    async fn advance_mark(&mut self) -> Result<()> {
         self.log.health().check_writable()?;
-        self.finish_trim().await
+        self.trim_and_advance_mark().await
     }
 
     async fn roll(&mut self) -> Result<()> {
-        self.checkpoint().await?;
+        self.advance_mark().await?;
         if self.state.active.has_records() {
             self.write(true, async {}).await?;
         }
-        self.checkpoint().await
+        self.advance_mark().await
     }
 
     async fn truncate(&mut self, offset: Offset) -> Result<()> {
-        self.checkpoint().await?;
+        self.advance_mark().await?;
         let (disk, store, valid) = (&self.disk, &self.log.store, self.log.offsets());
         if !valid.contains(&offset) {
             return if offset == valid.end { Ok(()) } else { Err(self.log.out_of_range(offset)) };

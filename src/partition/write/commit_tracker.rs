@@ -131,7 +131,8 @@ impl CommitTracker {
         if let Some(extent) = released {
             debug_assert!(live.acknowledged().end.segment == extent.end.segment);
             live.acknowledge(extent);
-            // Before the callers are woken, so that none of them is counted twice.
+            // The queue's end is read before the callers are woken. A caller that appends again at once
+            // would otherwise count as both queued and still expected.
             if let Some(took) = progress.sync_time.filter(|_| self.lingers) {
                 let queued = self.acknowledged..self.log.queue.admitted_end();
                 self.linger.released(self.acknowledged - before, queued, took, now);

@@ -6,7 +6,9 @@
 //!                   +-----> CommitTracker -> Log::end -> tickets and readers
 //! ```
 //!
-//! The [`Writer`] lives as long as the partition, and runs a pipeline while there are appends.
+//! The [`Writer`] lives as long as the partition. An append makes it start a pipeline, which runs
+//! until a command arrives, a write or sync fails, another partition needs the descriptors, the engine
+//! closes, or the partition goes idle.
 
 mod active;
 mod checkpointer;
@@ -21,5 +23,5 @@ mod segment_writer;
 mod timers;
 mod writer;
 
-pub(super) use commands::{decline, decline_all};
+pub(super) use commands::{handle_without_files, serve_without_files};
 pub(super) use writer::Writer;

@@ -31,7 +31,7 @@ use crate::partition::settings::{LogSettings, TimestampType};
 use crate::partition::store::{IndexContents, WriteCache};
 use crate::units::{FilePosition, Offset};
 
-/// What a pipeline leaves for the writer to clear up.
+/// What a pipeline leaves for the `Writer` to clear up.
 pub(super) struct Ending {
     /// A segment after the active one that may exist, and holds nothing acknowledged.
     pub abandoned_segment: Option<Offset>,
@@ -50,7 +50,7 @@ struct Successor {
     naming: MaybeDone<LocalBoxFuture<'static, Result<()>>>,
 }
 
-/// What the writer lends to each pipeline.
+/// What the `Writer` lends to each pipeline.
 pub(super) struct WriterState {
     pub active: ActiveSegment,
     pub commits: CommitTracker,
@@ -64,8 +64,7 @@ pub(super) struct Pipeline<'a> {
     commits: &'a mut CommitTracker,
     timers: &'a mut Timers,
     settings: Arc<LogSettings>,
-    /// The active segment's writer.
-    writer: SegmentWriter,
+    active_writer: SegmentWriter,
     successor: Option<Successor>,
     spare: Option<MaybeDone<LocalBoxFuture<'static, Result<Spare>>>>,
     /// Whether to prepare the spare before it is needed, even in a mostly empty segment.
@@ -76,6 +75,8 @@ pub(super) struct Pipeline<'a> {
     incoming: VecDeque<Chunk>,
     timer: Timer,
     is_stopping: bool,
+    /// As of the last pass. Another thread can fence at any time, and ending must go by one answer.
+    is_fenced: bool,
     write_failure: Option<Error>,
     roll_failure: Option<Error>,
 }
@@ -99,7 +100,7 @@ impl<'a> Pipeline<'a> {
             commits,
             timers,
             settings: Arc::clone(&log.store.settings()),
-            writer,
+            active_writer: writer,
             successor: None,
             spare: None,
             rolls_often: false,
@@ -107,6 +108,7 @@ impl<'a> Pipeline<'a> {
             incoming: VecDeque::new(),
             timer: disk.timer(),
             is_stopping: false,
+            is_fenced: false,
             write_failure: None,
             roll_failure: None,
         }
@@ -114,7 +116,7 @@ impl<'a> Pipeline<'a> {
 
     /// Has the pipeline roll before it writes anything. The active segment must have records.
     pub fn roll_first(&mut self) {
-        self.roll_reason = Some(RollReason::Timer);
+        self.roll_reason = Some(RollReason::TimerOrCommand);
     }
 
     /// Runs until the partition goes idle or fails. Once `stop` resolves, it ends as soon as all
@@ -137,7 +139,7 @@ impl<'a> Pipeline<'a> {
         })
         .await;
         debug_assert!(self.writers().all(SegmentWriter::is_idle));
-        self.active.end = self.writer.live.acknowledged().end;
+        self.active.end = self.active_writer.live.acknowledged().end;
         let newest = self.newest().0.staged.end;
         Ending {
             abandoned_segment: self.successor.is_some().then_some(newest.segment),
@@ -147,14 +149,16 @@ impl<'a> Pipeline<'a> {
         }
     }
 
-    /// Says whether it changed anything that another pass should look at.
+    /// One round of all the work: collect completions, acknowledge, finish a roll, stage, start a roll,
+    /// start syncs and writes, and start sealing or the mark. Says whether another round is needed.
     fn pass(&mut self, now: Duration, cx: &mut Context<'_>) -> bool {
         self.collect_completions(cx);
-        if self.log.health().is_fenced() {
+        self.is_fenced = self.log.health().is_fenced();
+        if self.is_fenced {
             return false;
         }
-        let progress = self.writer.take_progress();
-        if self.commits.acknowledge(&self.writer.live, progress, &self.settings, now) {
+        let progress = self.active_writer.take_progress();
+        if self.commits.acknowledge(&self.active_writer.live, progress, &self.settings, now) {
             self.timers.note_activity(now);
         }
         let mut changed = self.activate_successor();
@@ -163,7 +167,7 @@ impl<'a> Pipeline<'a> {
             changed |= self.advance_roll(now);
         }
         changed |= self.start_io(cx);
-        changed | self.checkpointer.start(now, self.active, &self.writer)
+        changed | self.checkpointer.start(now, self.active, &self.active_writer)
     }
 
     fn fail(&mut self, error: Error) {
@@ -171,23 +175,23 @@ impl<'a> Pipeline<'a> {
     }
 
     fn has_failed(&self) -> bool {
-        self.write_failure.is_some() || self.log.health().is_fenced()
+        self.write_failure.is_some() || self.is_fenced
     }
 
     fn writers(&self) -> impl Iterator<Item = &SegmentWriter> {
-        [&self.writer].into_iter().chain(self.successor.as_ref().map(|next| &next.writer))
+        [&self.active_writer].into_iter().chain(self.successor.as_ref().map(|next| &next.writer))
     }
 
     /// The segment that new batches go to.
     fn newest(&self) -> (&SegmentWriter, Lifetime) {
         match &self.successor {
             Some(next) => (&next.writer, next.lifetime),
-            None => (&self.writer, self.active.lifetime),
+            None => (&self.active_writer, self.active.lifetime),
         }
     }
 
     fn collect_completions(&mut self, cx: &mut Context<'_>) {
-        let mut outcome = self.writer.poll_completions(cx);
+        let mut outcome = self.active_writer.poll_completions(cx);
         if let Some(next) = &mut self.successor {
             outcome = outcome.and(next.writer.poll_completions(cx));
             let _ = Pin::new(&mut next.naming).poll(cx);
@@ -206,8 +210,8 @@ impl<'a> Pipeline<'a> {
 
     /// Whether all that was staged in the active segment is synced and acknowledged.
     fn active_is_complete(&self) -> bool {
-        self.writer.is_fully_synced()
-            && self.commits.acknowledged() == self.writer.staged.end.offset
+        self.active_writer.is_fully_synced()
+            && self.commits.acknowledged() == self.active_writer.staged.end.offset
     }
 
     /// Completes a roll, once the new segment's name and all of the old segment are durable.
@@ -218,12 +222,16 @@ impl<'a> Pipeline<'a> {
         let Some(Successor { writer, lifetime, .. }) = self.successor.take_if(|_| is_ready) else {
             return false;
         };
-        debug_assert_eq!(self.writer.synced.end.offset, writer.live.acknowledged().end.segment);
+        debug_assert_eq!(
+            self.active_writer.synced.end.offset,
+            writer.live.acknowledged().end.segment
+        );
         debug_assert!(writer.live.acknowledged().is_empty());
         let old = std::mem::replace(self.active, ActiveSegment::from_live(&writer.live, lifetime));
         self.log.store.publish(Arc::clone(&self.active.segment));
         self.log.store.resources.counters().rolls += 1;
-        self.checkpointer.seal_later(old.segment, std::mem::replace(&mut self.writer, writer));
+        self.checkpointer
+            .seal_later(old.segment, std::mem::replace(&mut self.active_writer, writer));
         true
     }
 
@@ -271,7 +279,8 @@ impl<'a> Pipeline<'a> {
     /// Gives the newest segment as much of `chunk` as belongs in that segment.
     fn stage(&mut self, mut chunk: Chunk) {
         let lifetime = self.newest().1;
-        let writer = self.successor.as_mut().map_or(&mut self.writer, |next| &mut next.writer);
+        let writer =
+            self.successor.as_mut().map_or(&mut self.active_writer, |next| &mut next.writer);
         let mut fitted = 0;
         while let Ok(batch) = BatchHeader::parse(&chunk.buffer[fitted..chunk.len]) {
             self.roll_reason =
@@ -297,7 +306,7 @@ impl<'a> Pipeline<'a> {
         if self.successor.is_some() {
             return false;
         }
-        let len = self.writer.staged.log_bytes();
+        let len = self.active_writer.staged.log_bytes();
         let is_due = self.roll_reason.is_some();
         let Some(spare) = &mut self.spare else {
             let is_near = self.rolls_often || len >= self.settings.segment_bytes / 2;
@@ -318,7 +327,7 @@ impl<'a> Pipeline<'a> {
         self.spare = None;
         if let Err(error) = spare.and_then(|spare| self.start_successor(spare)) {
             // Only appends that need the new segment fail for want of it.
-            if !self.incoming.is_empty() && self.roll_reason != Some(RollReason::Timer) {
+            if !self.incoming.is_empty() && self.roll_reason != Some(RollReason::TimerOrCommand) {
                 self.fail(error);
             } else {
                 tracing::warn!(%error, "cannot prepare the next segment");
@@ -331,7 +340,7 @@ impl<'a> Pipeline<'a> {
     }
 
     fn start_successor(&mut self, spare: Spare) -> Result<()> {
-        let (store, base_offset) = (&self.log.store, self.writer.staged.end.offset);
+        let (store, base_offset) = (&self.log.store, self.active_writer.staged.end.offset);
         let live = store.make_live(&IndexContents::empty(base_offset))?;
         if store.resources.options.direct {
             *live.write_cache() = Some(WriteCache::new(FilePosition::ZERO, Vec::new()));
@@ -365,7 +374,7 @@ impl<'a> Pipeline<'a> {
             started_sync || started_write
         };
         // A roll waits for all of the old segment to be synced.
-        let started = start(&mut self.writer, is_ending || self.successor.is_some());
+        let started = start(&mut self.active_writer, is_ending || self.successor.is_some());
         started | self.successor.as_mut().is_some_and(|next| start(&mut next.writer, is_ending))
     }
 
@@ -375,7 +384,7 @@ impl<'a> Pipeline<'a> {
             || matches!(self.successor, Some(Successor { naming: MaybeDone::Future(_), .. }));
         if has_file_work {
             false
-        } else if self.log.health().is_fenced() {
+        } else if self.is_fenced {
             self.writers().all(SegmentWriter::is_idle)
         } else if self.write_failure.is_some() {
             self.writers().all(SegmentWriter::is_fully_synced)
@@ -397,7 +406,7 @@ impl<'a> Pipeline<'a> {
     }
 
     fn idle_deadline(&self) -> Option<Duration> {
-        let is_waiting = self.commits.acknowledged() < self.writer.staged.end.offset;
+        let is_waiting = self.commits.acknowledged() < self.active_writer.staged.end.offset;
         self.timers
             .idle_deadline()
             .filter(|_| !self.is_stopping && !is_waiting && self.is_drained())
@@ -406,7 +415,7 @@ impl<'a> Pipeline<'a> {
     fn check_deadlines(&mut self, now: Duration, cx: &Context<'_>) {
         self.commits.check_flush_deadline(now);
         if self.roll_deadline(now).is_some_and(|deadline| deadline <= now) {
-            self.roll_reason = Some(RollReason::Timer);
+            self.roll_reason = Some(RollReason::TimerOrCommand);
         }
         if self.idle_deadline().is_some_and(|deadline| deadline <= now) {
             self.stop(cx);

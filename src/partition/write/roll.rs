@@ -54,7 +54,7 @@ pub(super) enum RollReason {
     TimeIndexFull,
     OffsetOverflow,
     /// No batch needs this roll, so no append fails if the roll does.
-    Timer,
+    TimerOrCommand,
 }
 
 /// Kafka's rules: why `batch` must go in a new segment, if it must.

@@ -13,7 +13,7 @@ use std::task::Poll;
 use futures_lite::future::or;
 
 use super::active::ActiveSegment;
-use super::commands::decline_all;
+use super::commands::serve_without_files;
 use super::commit_tracker::CommitTracker;
 use super::pipeline::{Ending, Pipeline, WriterState};
 use super::roll::Lifetime;
@@ -47,7 +47,8 @@ enum NextAction {
 }
 
 impl Writer {
-    /// Makes what recovery found durable. `segment` is the last of the recovered segments.
+    /// Trims the files, rebuilds sealed indexes and moves the mark. If that fails without fencing the
+    /// partition, the next append tries again. `segment` is the last of the recovered segments.
     pub async fn start(
         log: &Arc<Log>,
         disk: &Disk,
@@ -67,7 +68,7 @@ impl Writer {
             pending_trim: Some(trim),
             unindexed,
         };
-        if let Err(cause) = writer.finish_trim_reporting_to(events).await {
+        if let Err(cause) = writer.trim_reporting_to(events).await {
             events.push(RecoveryEvent::impaired(&log.store.dir, &cause));
             writer.fail_appends(Failure::not_stored(cause));
         }
@@ -88,7 +89,7 @@ impl Writer {
                 }
             }
         }
-        decline_all(&self.log, commands).await;
+        serve_without_files(&self.log, commands).await;
         if !self.log.health().is_deleted()
             && let Err(error) = Box::pin(self.close()).await
         {
@@ -192,8 +193,9 @@ impl Writer {
         rolls_first: bool,
         stop: impl Future<Output = ()>,
     ) -> Result<Ending> {
-        self.finish_trim().await?;
-        // Opening loads the indexes, which going idle has to free even if the opening then fails.
+        self.trim_and_advance_mark().await?;
+        // The idle timer starts first: opening may load the indexes and then fail, and only going idle
+        // frees them.
         if self.state.active.live.is_none() {
             self.state.timers.note_activity(self.disk.host().now());
         }
@@ -211,13 +213,14 @@ impl Writer {
     async fn pause(&mut self, ending: Ending) -> Result<()> {
         let Ending { abandoned_segment, staged_end, write_failure, roll_failure } = ending;
         let end = self.state.active.end;
-        let abandoned = abandoned_segment.map(|base| Excess::worthless(base, FilePosition::ZERO));
-        let shorten = vec![Excess::worthless(end.segment, end.position)];
+        let abandoned =
+            abandoned_segment.map(|base| Excess::discard_from(base, FilePosition::ZERO));
+        let shorten = vec![Excess::discard_from(end.segment, end.position)];
         self.pending_trim = Some(Trim { remove: Vec::from_iter(abandoned), shorten });
         self.state.commits.reset();
 
         let trimmed = match self.log.health().check_unfenced() {
-            Ok(()) => self.finish_trim().await,
+            Ok(()) => self.trim_and_advance_mark().await,
             fenced => fenced,
         };
         let Some(cause) = self.log.health().check_unfenced().err().or(write_failure) else {
@@ -233,14 +236,14 @@ impl Writer {
     }
 
     /// Applies the pending trim, if there is one, and brings the mark up to the end of the log.
-    pub(super) async fn finish_trim(&mut self) -> Result<()> {
+    pub(super) async fn trim_and_advance_mark(&mut self) -> Result<()> {
         let mut events = Vec::new();
-        let finished = self.finish_trim_reporting_to(&mut events).await;
+        let finished = self.trim_reporting_to(&mut events).await;
         events.iter().for_each(|event| tracing::warn!(%event, "recovery"));
         finished
     }
 
-    async fn finish_trim_reporting_to(&mut self, events: &mut Vec<RecoveryEvent>) -> Result<()> {
+    async fn trim_reporting_to(&mut self, events: &mut Vec<RecoveryEvent>) -> Result<()> {
         let Some(trim) = &mut self.pending_trim else { return Ok(()) };
         trim.apply(&self.disk, &self.log.store.dir, events).await?;
         self.rebuild_indexes(events).await?;
@@ -278,7 +281,7 @@ impl Writer {
         self.state.timers.note_idle();
         self.log.queue.shrink();
         self.log.store.resources.trim_if_idle();
-        self.finish_trim().await?;
+        self.trim_and_advance_mark().await?;
         let store = &self.log.store;
         self.state.active.write_indexes(&self.disk, store).await?;
         self.state.active.unload(store);
