@@ -83,19 +83,8 @@ impl Claim {
 
     async fn start(&self, core: &Arc<Core>, config: &ConsumerConfig) -> Result<Cursor> {
         let (lease, skips) = (Arc::clone(&self.lease), config.read_options.skips_deleted);
-        let resumed = core.on_control_shard(async move |_, core| {
-            let Ok(key) = lease.key() else { return Ok(None) };
-            // The offsets stay locked until the cursor exists, so that no truncation can come between.
-            let offsets = core.groups.offsets().await?;
-            let Some(offset) = offsets.all().get(&key).map(|it| it.offset) else {
-                return Ok(None);
-            };
-            let cursor =
-                Cursor::at(&lease.log, |start, _| if skips { offset.max(start) } else { offset })?;
-            *unpoisoned(lease.committed.lock()) =
-                Some(cursor.position).filter(|at| at.offset == offset);
-            Ok(Some(cursor))
-        });
+        let resumed =
+            core.on_control_shard(async move |_, core| core.groups.resume(&lease, skips).await);
         let mut cursor = match resumed.await? {
             Some(cursor) => cursor,
             None => Cursor::seek(&self.lease.log, config.start).await?,

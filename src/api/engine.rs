@@ -137,11 +137,17 @@ impl Engine {
     /// Every topic, by name, but for those that start with `__uringlog_`, which hold the state of
     /// the engine and its Kafka endpoint.
     pub fn topics(&self) -> Vec<Topic> {
-        let topics = self
-            .catalog()
-            .all()
-            .into_iter()
-            .filter(|topic| !topic.name.starts_with(names::INTERNAL_PREFIX));
+        self.topics_where(|name| !name.starts_with(names::INTERNAL_PREFIX))
+    }
+
+    /// The topics that [`topics`](Self::topics) leaves out, but for the committed offsets, which only
+    /// the engine may touch.
+    pub fn reserved_topics(&self) -> Vec<Topic> {
+        self.topics_where(|name| name.starts_with(names::INTERNAL_PREFIX) && name != OFFSETS_TOPIC)
+    }
+
+    fn topics_where(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Topic> {
+        let topics = self.catalog().all().into_iter().filter(|topic| is_wanted(&topic.name));
         topics.map(|topic| self.handle(topic)).collect()
     }
 

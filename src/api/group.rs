@@ -1,6 +1,8 @@
 //! A consumer group, seen from outside.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
@@ -49,23 +51,29 @@ pub struct Lag {
     pub offset: u64,
     /// The offset after the partition's last record.
     pub end_offset: u64,
+    /// The offset of the partition's first record. It is above `offset` if records were deleted before
+    /// they were read.
+    pub start_offset: u64,
 }
 
 impl Lag {
     pub(super) async fn of(topic: &str, partition: u32, log: &Log, offset: Offset) -> Result<Self> {
         refresh_end(log).await?;
         log.health().check_readable()?;
-        Ok(Self {
-            topic: topic.into(),
-            partition,
-            offset: offset.get(),
-            end_offset: log.end.get().get(),
-        })
+        let Range { start: start_offset, end: end_offset } = Offset::plain(log.offsets());
+        Ok(Self { topic: topic.into(), partition, offset: offset.get(), end_offset, start_offset })
     }
 
-    /// The offsets between the two. Where compaction has been, there are fewer records than that.
+    /// The offsets that are still to be read. Where compaction has been, there are fewer records than
+    /// that.
     pub fn behind(&self) -> u64 {
-        self.end_offset.saturating_sub(self.offset)
+        self.end_offset.saturating_sub(self.offset.max(self.start_offset))
+    }
+
+    /// The offsets that retention, or [`truncate_before`](crate::Partition::truncate_before), deleted
+    /// before they were read.
+    pub fn lost(&self) -> u64 {
+        self.start_offset.saturating_sub(self.offset)
     }
 }
 
@@ -129,7 +137,8 @@ impl Group {
         commits.await
     }
 
-    /// How far each committed offset is behind.
+    /// How far the group is behind, by topic and partition. A partition that a member has, and that has
+    /// no commit yet, counts from its start.
     ///
     /// # Errors
     /// Whatever keeps the offsets, or one of their partitions, from being read.
@@ -138,9 +147,16 @@ impl Group {
     /// Dropping the future changes nothing.
     pub async fn lag(&self) -> Result<Vec<Lag>> {
         let mut lags = Vec::new();
+        let mut offsets = BTreeMap::new();
+        for lease in self.engine.core().groups.members.leases_of(&self.name) {
+            offsets.insert((lease.topic.name.clone(), lease.partition), lease.log.offsets().start);
+        }
         for Commit { topic, partition, offset, .. } in self.committed().await? {
+            offsets.insert((topic, partition), Offset(offset));
+        }
+        for ((topic, partition), offset) in offsets {
             if let Ok(log) = self.log(&topic, partition) {
-                lags.push(Lag::of(&topic, partition, &log, Offset(offset)).await?);
+                lags.push(Lag::of(&topic, partition, &log, offset).await?);
             }
         }
         Ok(lags)

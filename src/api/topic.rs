@@ -46,10 +46,35 @@ impl Topic {
     /// # Cancellation
     /// If the future is dropped, it may still go ahead.
     pub async fn reconfigure(&self, config: TopicConfig) -> Result<()> {
-        config.check_for_use()?;
+        self.alter(move |_| Ok(config)).await
+    }
+
+    /// Like [`reconfigure`](Self::reconfigure), with the settings that `change` makes of the present
+    /// ones. No other change can come between, so two callers who each set one setting keep both.
+    ///
+    /// `change` runs on one of the engine's threads, and must not block.
+    ///
+    /// ```
+    /// # use uringlog::{Engine, EngineConfig, TopicConfig, Wait};
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let engine = Engine::open(dir.path(), EngineConfig::default())?;
+    /// # let orders = engine.create_topic("orders", TopicConfig::default()).wait()?;
+    /// orders.alter(|config| config.set("retention.ms", "60000")).wait()?;
+    /// # Ok::<(), uringlog::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for `reconfigure`. An error from `change` changes nothing.
+    ///
+    /// # Cancellation
+    /// If the future is dropped, it may still go ahead.
+    pub async fn alter(
+        &self,
+        change: impl FnOnce(TopicConfig) -> Result<TopicConfig> + Send + 'static,
+    ) -> Result<()> {
         let (topic, core) = (Arc::clone(&self.open), self.engine.core());
         core.on_control_shard(async move |disk, core| {
-            core.topics.reconfigure(disk, &topic, config, &core.groups).await
+            core.topics.alter(disk, &topic, change, &core.groups).await
         })
         .await
     }

@@ -10,7 +10,7 @@ use crate::config::TopicConfig;
 use crate::error::{Error, Result};
 use crate::format::names::OFFSETS_TOPIC;
 use crate::io::Disk;
-use crate::partition::read::Bookmark;
+use crate::partition::read::{Bookmark, Cursor};
 use crate::sync::unpoisoned;
 use crate::topics::{TopicListener, Topics};
 
@@ -43,6 +43,22 @@ impl Groups {
             }
         }
         self.offsets().await
+    }
+
+    /// A cursor at the lease's committed offset, if it has one.
+    pub async fn resume(&self, lease: &Lease, skips_deleted: bool) -> Result<Option<Cursor>> {
+        let Ok(key) = lease.key() else { return Ok(None) };
+        // The offsets stay locked until the cursor exists, so that no truncation can come between.
+        let offsets = self.offsets().await?;
+        let Some(offset) = offsets.all().get(&key).map(|it| it.offset) else { return Ok(None) };
+        let cursor =
+            Cursor::at(
+                &lease.log,
+                |start, _| if skips_deleted { offset.max(start) } else { offset },
+            )?;
+        *unpoisoned(lease.committed.lock()) =
+            Some(cursor.position).filter(|at| at.offset == offset);
+        Ok(Some(cursor))
     }
 
     /// Commits every position that may be committed, and then fails if any might not.

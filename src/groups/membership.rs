@@ -181,6 +181,14 @@ impl Members {
         groups.get(&GroupId::Named(name.into())).map_or(0, |group| group.members.len())
     }
 
+    /// The leases of all the group's members.
+    pub fn leases_of(&self, name: &str) -> Vec<Arc<Lease>> {
+        let groups = unpoisoned(self.groups.lock());
+        let members =
+            groups.get(&GroupId::Named(name.into())).into_iter().flat_map(|it| it.members.values());
+        members.flat_map(|member| member.leases.clone()).collect()
+    }
+
     pub fn check_unused(&self, name: &str) -> Result<()> {
         if self.member_count(name) > 0 {
             Err(Error::GroupInUse { name: name.into() })

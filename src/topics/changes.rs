@@ -96,11 +96,11 @@ impl Topics {
         Ok(topic)
     }
 
-    pub async fn reconfigure(
+    pub async fn alter(
         &self,
         disk: &Disk,
         topic: &Arc<OpenTopic>,
-        config: TopicConfig,
+        change: impl FnOnce(TopicConfig) -> Result<TopicConfig>,
         listener: &impl TopicListener,
     ) -> Result<()> {
         self.dir.check_writable()?;
@@ -110,6 +110,8 @@ impl Topics {
         if deleted.contains_key(name) || !is_current {
             return Err(Error::UnknownTopic { name: name.clone() });
         }
+        let config = change(old.config.clone())?;
+        config.check_for_use()?;
         if config.partitions < old.config.partitions {
             let expected = format!("at least the {} that the topic has", old.config.partitions);
             return Err(Error::invalid_setting("partitions", config.partitions, expected));
