@@ -416,6 +416,11 @@ impl Error {
         matches!(self, Self::Io { operation: Operation::Sync, .. })
     }
 
+    pub(crate) fn is_out_of_space(&self) -> bool {
+        let kind = self.io_error().map(io::Error::kind);
+        matches!(kind, Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
+    }
+
     pub(crate) fn is_io(&self, kind: io::ErrorKind) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.kind() == kind)
     }

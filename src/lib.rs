@@ -98,8 +98,9 @@ mod topics;
 mod units;
 
 pub use api::{
-    Ack, AckLevel, Appended, Commit, Consumer, Delivery, Engine, Group, Lag, Latencies, Partition,
-    Partitioner, Producer, Reader, Routing, Stats, Topic, Wait, repair, verify,
+    Ack, AckLevel, Appended, Commit, Consumer, Delivery, Engine, Group, Health, Lag, Latencies,
+    Partition, Partitioner, Problem, ProblemKind, Producer, Reader, Routing, Stats, Topic, Wait,
+    repair, verify,
 };
 #[doc(no_inline)]
 pub use bytes::Bytes;

@@ -188,6 +188,38 @@ fn format_1_opens_whole_and_goes_on() {
     });
 }
 
+/// The fixture's partitions and commits have no ids. Once it has been opened, a commit no longer counts
+/// for a partition from another copy, which is the same in all but its id.
+#[test]
+fn release_1s_topics_and_commits_gain_an_identity_when_they_are_first_opened() {
+    on_every_setup(|site| {
+        let (original, other) = (version_1().join("closed"), site.beside("other"));
+        for site in [site, &other] {
+            copy_tree(&original, &site.dir);
+            close(&site.open());
+        }
+        let format_file = |dir: &Path| fs::read(dir.join("uringlog.format")).unwrap();
+        assert_eq!(format_file(&site.dir), format_file(&original), "release 1 would refuse it");
+        let migrated = fingerprint(&site.dir);
+        let engine = site.open();
+        assert_whole(&engine);
+        close(&engine);
+        assert_eq!(fingerprint(&site.dir), migrated, "it is migrated once");
+
+        let lowered_after_taking = |from: &Path| {
+            fs::remove_dir_all(site.dir.join("orders-0")).unwrap();
+            copy_tree(&from.join("orders-0"), &site.dir.join("orders-0"));
+            let engine = site.open();
+            (
+                engine.report().recovery.len(),
+                engine.group("billing").unwrap().committed().wait().unwrap()[0].offset,
+            )
+        };
+        assert_eq!(lowered_after_taking(&original), (0, 20));
+        assert_eq!(lowered_after_taking(&other.dir), (1, 16));
+    });
+}
+
 #[test]
 fn the_format_1_fixture_is_the_one_that_was_released() {
     let listing = fingerprint(&version_1()).into_iter().map(|(path, contents)| {

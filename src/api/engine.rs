@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Consumer, Group, Stats, Topic, Wait};
+use super::{Consumer, Group, Health, Stats, Topic, Wait};
 use crate::config::{ConsumerConfig, EngineConfig, TopicConfig};
 use crate::error::{Error, Result};
 use crate::format::names::{self, OFFSETS_TOPIC};
@@ -155,17 +155,15 @@ impl Engine {
     /// with [`Error::UnknownTopic`] from then on, even if the name is used again.
     ///
     /// # Errors
-    /// [`Error::UnknownTopic`]. After [`Error::Io`] the topic is unusable, the next open finds it
-    /// whole or not at all, and the call can be repeated.
+    /// [`Error::UnknownTopic`]. After [`Error::Io`], which names the file that stayed, the topic may be
+    /// unusable. The next open finds it whole or not at all, and the call can be repeated.
     ///
     /// # Cancellation
     /// If the future is dropped, it may still go ahead.
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
         let name = name.to_owned();
         self.core()
-            .on_maintenance_thread(async move |disk, core| {
-                core.topics.delete(disk, &name, &core.groups).await
-            })
+            .free_space(async move |disk, core| core.topics.delete(disk, &name, &core.groups).await)
             .await
     }
 
@@ -207,6 +205,24 @@ impl Engine {
     /// How the engine is running, and what opening it found and did.
     pub fn report(&self) -> &OpenReport {
         &self.0.report
+    }
+
+    /// Whether appends would be taken, and what is wrong with the engine or any partition. It does no
+    /// I/O and waits for no thread, so it suits a readiness probe. Its cost grows with the partitions.
+    ///
+    /// A full or failing disk shows once a write has met it, and until one succeeds.
+    ///
+    /// ```
+    /// # use uringlog::{Engine, EngineConfig};
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let engine = Engine::open(dir.path(), EngineConfig::default())?;
+    /// let health = engine.health();
+    /// health.problems.iter().for_each(|problem| eprintln!("{problem}"));
+    /// assert!(health.takes_appends());
+    /// # Ok::<(), uringlog::Error>(())
+    /// ```
+    pub fn health(&self) -> Health {
+        Health::of_engine(self.core())
     }
 
     /// A snapshot of the engine's counters and latencies since it was opened.

@@ -99,7 +99,9 @@ impl Group {
     pub(super) async fn all(engine: &Engine) -> Result<Vec<Self>> {
         let names = engine.core().on_control_shard(async |_, core| {
             let mut names = core.groups.members.names();
-            names.extend(core.groups.offsets().await?.all().keys().map(|key| key.group.clone()));
+            let offsets = core.groups.offsets().await?;
+            offsets.check_whole()?;
+            names.extend(offsets.including_doubtful().map(|(key, _)| key.group.clone()));
             Ok(names)
         });
         names.await?.iter().map(|name| Self::named(engine, name)).collect()
@@ -123,18 +125,16 @@ impl Group {
     /// # Cancellation
     /// Dropping the future changes nothing.
     pub async fn committed(&self) -> Result<Vec<Commit>> {
-        let first = CommitKey { group: self.name().into(), topic: String::new(), partition: 0 };
-        let commits = self.engine.core().on_control_shard(async move |_, core| {
-            let offsets = core.groups.offsets().await?;
-            let ours =
-                offsets.all().range(&first..).take_while(|(key, _)| key.group == first.group);
-            let commit = |(key, value): (&CommitKey, &CommitValue)| Commit {
-                metadata: value.metadata.clone(),
-                ..Commit::new(&key.topic, key.partition, value.offset.get())
-            };
-            Ok(ours.map(commit).collect())
-        });
-        commits.await
+        let name = Arc::clone(&self.name);
+        let commits = self
+            .engine
+            .core()
+            .on_control_shard(async move |_, core| core.groups.committed(&name).await);
+        let commit = |(key, value): (CommitKey, CommitValue)| Commit {
+            metadata: value.metadata,
+            ..Commit::new(key.topic, key.partition, value.offset.get())
+        };
+        Ok(commits.await?.into_iter().map(commit).collect())
     }
 
     /// How far the group is behind, by topic and partition. A partition that a member has, and that has
@@ -198,7 +198,7 @@ impl Group {
             // Retention may have overtaken the reader.
             positions.push((Cursor::at(&log, |start, _| offset.max(start))?.position, log));
             let key = CommitKey { group: self.name().into(), topic, partition };
-            changes.push((key, Some(CommitValue { offset, metadata })));
+            changes.push((key, offset, metadata));
         }
         let name = Arc::clone(&self.name);
         let committed = self.engine.core().on_control_shard(async move |disk, core| {
@@ -209,7 +209,11 @@ impl Group {
             let offsets = core.groups.offsets_for_commit(disk).await?;
             core.groups.members.check_unused(&name)?;
             positions.iter().try_for_each(|(position, log)| position.check(log))?;
-            offsets.store_and_release(&changes).await
+            let stamped = changes.into_iter().zip(&positions).map(|(change, (_, log))| {
+                let (key, offset, metadata) = change;
+                (key, Some(CommitValue { offset, metadata, stamp: log.stamp() }))
+            });
+            offsets.store_and_release(&Vec::from_iter(stamped)).await
         });
         committed.await
     }
@@ -227,7 +231,8 @@ impl Group {
             core.topics.dir.check_writable()?;
             let mut offsets = core.groups.offsets().await?;
             core.groups.members.check_unused(&name)?;
-            offsets.amend(|key, _| (*key.group == *name).then_some(None)).await
+            offsets.check_whole()?;
+            offsets.remove(|key| *key.group == *name).await
         });
         deleted.await
     }

@@ -18,7 +18,7 @@ use crate::tools::{self, Inspection};
 /// Damage is not an error: see [`Inspection::is_sound`]. The call fails only if the directory
 /// cannot be listed, is from a newer release, or `config` is impossible on this host.
 pub fn verify(dir: impl AsRef<Path>, config: EngineConfig) -> Result<Inspection> {
-    tools::verify(&Launch::on_threads(dir.as_ref(), &config)?).wait()
+    tools::verify(Launch::on_threads(dir.as_ref(), &config)?).wait()
 }
 
 /// Mends what [`verify`] would find, as each [`Finding`](crate::Finding) describes, and returns those findings. It

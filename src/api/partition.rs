@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::producer::{Route, append_once};
-use super::{Appended, Producer, Reader, Topic};
+use super::{Appended, Health, Producer, Reader, Topic};
 use crate::error::{Error, Result};
 use crate::format::record::Record;
 use crate::partition::log::Log;
@@ -148,7 +148,7 @@ impl Partition {
     }
 
     /// Drops the records below `offset`, durably. It may be the end of the log, and one at or below
-    /// the start changes nothing. Space is freed by whole segments.
+    /// the start changes nothing. Space is freed by whole segments, and at the end of the log all of it.
     ///
     /// # Errors
     /// [`Error::OffsetOutOfRange`] above the end. After [`Error::Io`] it may or may not have
@@ -158,7 +158,7 @@ impl Partition {
     /// If the future is dropped, it may still go ahead.
     pub async fn truncate_before(&self, offset: u64) -> Result<()> {
         let maintenance = Arc::clone(&self.open.maintenance);
-        let advanced = self.topic.engine.core().on_maintenance_thread(async move |disk, _| {
+        let advanced = self.topic.engine.core().free_space(async move |disk, _| {
             advance_start_offset(&mut maintenance.acquire(disk).await?, Offset(offset)).await
         });
         advanced.await
@@ -183,18 +183,12 @@ impl Partition {
     pub async fn truncate_from(&self, offset: u64) -> Result<()> {
         let OpenPartition { number, log, maintenance } = self.open.clone();
         let (topic, offset) = (self.topic.name().to_owned(), Offset(offset));
-        let truncated = self.topic.engine.core().on_maintenance_thread(async move |disk, core| {
+        let truncated = self.topic.engine.core().free_space(async move |disk, core| {
             let guard = maintenance.acquire(disk).await?;
             if offset < log.offsets().start {
                 return Err(log.out_of_range(offset));
             }
-            // The committed offsets stay locked throughout, so that no commit can come between.
-            let mut offsets = core.groups.offsets().await?;
-            let lowered = offsets.amend(|key, committed| {
-                let is_past = key.topic == topic && key.partition == number && committed > offset;
-                is_past.then_some(Some(offset))
-            });
-            lowered.await?;
+            let _locked = core.groups.lower_commits((&topic, number), &log, offset).await?;
             guard.truncate(offset).await
         });
         truncated.await
@@ -210,10 +204,13 @@ impl Partition {
     /// If the future is dropped, the work goes on.
     pub async fn maintain(&self) -> Result<()> {
         let (maintenance, core) = (Arc::clone(&self.open.maintenance), self.topic.engine.core());
-        core.on_maintenance_thread(async move |disk, core| {
-            core.maintenance.maintain(disk, &maintenance).await
-        })
-        .await
+        core.free_space(async move |disk, core| core.maintenance.maintain(disk, &maintenance).await)
+            .await
+    }
+
+    /// Whether an append would be taken, and what is wrong. See [`Engine::health`](crate::Engine::health).
+    pub fn health(&self) -> Health {
+        Health::of_partition(self.topic.name(), &self.open)
     }
 
     /// Why retention or compaction failed here, until it next succeeds. Appends and reads go on.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
+use super::Health;
 use crate::partition::counters::Counters;
 use crate::runtime::Core;
 
@@ -29,6 +30,11 @@ pub struct Stats {
     /// Runs of retention or compaction that failed.
     /// [`Partition::maintenance_error`](crate::Partition::maintenance_error) says why.
     pub maintenance_failures: u64,
+    /// Records that a partition failed to store, or turned away because of a fault. Records that were
+    /// invalid, found the memory budget full, or came after the close are not counted.
+    pub failed_appends: u64,
+    /// Partitions that now have a [`Problem`](crate::Problem) of their own.
+    pub unhealthy_partitions: u64,
     /// Records admitted and not yet acknowledged.
     pub queue_depth: u64,
     /// The most that `memory_used` can be.
@@ -54,6 +60,10 @@ impl Stats {
             total.add(&counters);
         }
         let partitions = core.topics.catalog.partitions();
+        let mut unhealthy = Vec::from_iter(
+            Health::of_engine(core).problems.into_iter().filter_map(|it| it.partition),
+        );
+        unhealthy.dedup();
         Self {
             records: total.records,
             bytes: total.bytes,
@@ -63,6 +73,8 @@ impl Stats {
             segments_deleted: total.segments_deleted,
             compactions: total.compactions,
             maintenance_failures: total.maintenance_failures,
+            failed_appends: total.failed_appends,
+            unhealthy_partitions: unhealthy.len() as u64,
             queue_depth: partitions.iter().map(|it| it.log.queue.depth()).sum(),
             memory_budget: core.shards.iter().map(|shard| shard.options.memory_budget).sum(),
             memory_used: core.shards.iter().map(|shard| shard.memory_used()).sum(),

@@ -46,13 +46,13 @@ impl Topic {
     /// # Cancellation
     /// If the future is dropped, it may still go ahead.
     pub async fn reconfigure(&self, config: TopicConfig) -> Result<()> {
-        self.alter(move |_| Ok(config)).await
+        self.alter(|_| Ok(config.clone())).await
     }
 
     /// Like [`reconfigure`](Self::reconfigure), with the settings that `change` makes of the present
     /// ones. No other change can come between, so two callers who each set one setting keep both.
     ///
-    /// `change` runs on one of the engine's threads, and must not block.
+    /// `change` is called again if another change gets in first.
     ///
     /// ```
     /// # use uringlog::{Engine, EngineConfig, TopicConfig, Wait};
@@ -70,13 +70,24 @@ impl Topic {
     /// If the future is dropped, it may still go ahead.
     pub async fn alter(
         &self,
-        change: impl FnOnce(TopicConfig) -> Result<TopicConfig> + Send + 'static,
+        mut change: impl FnMut(TopicConfig) -> Result<TopicConfig>,
     ) -> Result<()> {
-        let (topic, core) = (Arc::clone(&self.open), self.engine.core());
-        core.on_control_shard(async move |disk, core| {
-            core.topics.alter(disk, &topic, change, &core.groups).await
-        })
-        .await
+        loop {
+            let (topic, old) = (Arc::clone(&self.open), self.config());
+            let new = change(old.clone())?;
+            let altered = self.engine.core().on_control_shard(async move |disk, core| {
+                let alter =
+                    async || core.topics.alter(disk, &topic, &old, new.clone(), &core.groups).await;
+                // New partitions would keep the reserve's space, and free none.
+                match new.partitions > old.partitions {
+                    true => alter().await,
+                    false => core.topics.with_reserve(disk, alter).await,
+                }
+            });
+            if altered.await? {
+                return Ok(());
+            }
+        }
     }
 
     /// The number of partitions, which are numbered from 0.

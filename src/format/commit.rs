@@ -2,6 +2,7 @@
 
 use bytes::{Buf, BufMut};
 
+use super::identity::{Stamp, TopicId};
 use crate::units::Offset;
 
 const KEY_VERSION: i16 = 1;
@@ -15,10 +16,12 @@ pub struct CommitKey {
     pub partition: u32,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CommitValue {
     pub offset: Offset,
     pub metadata: String,
+    /// It follows Kafka's fields. Release 1 neither writes nor reads it.
+    pub stamp: Option<Stamp>,
 }
 
 fn put_text(out: &mut Vec<u8>, text: &str) {
@@ -29,6 +32,13 @@ fn put_text(out: &mut Vec<u8>, text: &str) {
 fn take_text(input: &mut &[u8]) -> Option<String> {
     let len = input.try_get_u16().ok()?;
     String::from_utf8(input.split_off(..usize::from(len))?.to_vec()).ok()
+}
+
+fn take_stamp(input: &mut &[u8]) -> Option<Stamp> {
+    let mut next = || input.try_get_u64().ok();
+    let (_committed_at, topic_id) = (next()?, TopicId([next()?, next()?]));
+    let epoch = next().filter(|&epoch| epoch <= i64::MAX as u64)?;
+    Some(Stamp { topic_id, epoch, epoch_start: Offset(next()?) })
 }
 
 impl CommitKey {
@@ -54,6 +64,9 @@ impl CommitValue {
         value.put_i32(NO_LEADER_EPOCH);
         put_text(&mut value, &self.metadata);
         value.put_i64(committed_at);
+        if let Some(Stamp { topic_id: TopicId([high, low]), epoch, epoch_start }) = self.stamp {
+            [high, low, epoch, epoch_start.get()].into_iter().for_each(|it| value.put_u64(it));
+        }
         value
     }
 
@@ -61,12 +74,6 @@ impl CommitValue {
         let rest = &mut value.strip_prefix(&VALUE_VERSION.to_be_bytes())?;
         let offset = Offset(rest.try_get_i64().ok()?.try_into().ok()?);
         let _leader_epoch = rest.try_get_i32().ok()?;
-        Some(Self { offset, metadata: take_text(rest)? })
-    }
-}
-
-impl From<Offset> for CommitValue {
-    fn from(offset: Offset) -> Self {
-        Self { offset, metadata: String::new() }
+        Some(Self { offset, metadata: take_text(rest)?, stamp: take_stamp(rest) })
     }
 }

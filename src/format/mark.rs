@@ -2,6 +2,7 @@
 
 use super::extent::LogPoint;
 use super::fields::{self, log_point};
+use super::identity::{Epochs, Identity, TopicId};
 use super::version::{FormatVersion, Unreadable};
 use crate::units::{FilePosition, Offset};
 
@@ -23,14 +24,15 @@ pub struct Mark {
     pub clean_below: Offset,
     /// Compaction has replaced no segment from this offset on.
     pub rewritten_below: Offset,
-    /// How often the log has been truncated, and where it last was. Readers in other processes have
-    /// no other way to know.
-    pub truncations: u64,
-    pub last_truncation: Offset,
+    pub identity: Identity,
 }
 
 impl Mark {
     const TAG: &[u8; 4] = b"ULMK";
+    const FIELDS: usize = 12;
+    /// The identity frame follows the mark's own. Release 1 neither reads nor writes it.
+    const IDENTITY_TAG: &[u8; 4] = b"ULID";
+    const IDENTITY_FIELDS: usize = 3 + Epochs::KEPT;
     /// Writes alternate between two slots in separate blocks, so a torn write spares the other.
     const SLOT_LEN: usize = 4096;
     pub const FILE_LEN: usize = 2 * Self::SLOT_LEN;
@@ -46,16 +48,16 @@ impl Mark {
             gapless_from: Offset::ZERO,
             clean_below: Offset::ZERO,
             rewritten_below: Offset::ZERO,
-            truncations: 0,
-            last_truncation: Offset::ZERO,
+            identity: Identity::default(),
         }
     }
 
     /// Lowers the mark to `end`. Doing so again changes nothing.
     pub fn truncate(&mut self, end: LogPoint, segment_created: i64) {
-        let is_repeat = self.durable == end && self.last_truncation == end.offset;
-        self.truncations += u64::from(!is_repeat);
-        self.last_truncation = end.offset;
+        let is_repeat = self.durable == end && self.identity.epochs.start() == end.offset;
+        if !is_repeat {
+            self.identity.epochs.begin(end.offset);
+        }
         self.durable = end;
         self.segment_created = segment_created;
         for offset in [
@@ -73,7 +75,8 @@ impl Mark {
     }
 
     pub fn encode_slot(&self) -> Vec<u8> {
-        let fields = [
+        let Identity { topic_id, epochs } = self.identity;
+        let fields: [u64; Self::FIELDS] = [
             self.sequence,
             self.durable.segment.get(),
             self.durable.position.get(),
@@ -82,12 +85,18 @@ impl Mark {
             self.start_offset.get(),
             self.gapless_from.get(),
             self.clean_below.get(),
-            self.truncations,
-            self.last_truncation.get(),
+            epochs.current,
+            epochs.start().get(),
             self.rewritten_below.get(),
             self.created as u64,
         ];
-        fields::encode(Self::TAG, FormatVersion::V1, &fields)
+        let mut slot = fields::encode(Self::TAG, FormatVersion::V1, &fields);
+        if let Some(TopicId([high, low])) = topic_id {
+            let fields =
+                [&[high, low, epochs.current], &epochs.starts.map(Offset::get)[..]].concat();
+            slot.extend(fields::encode(Self::IDENTITY_TAG, FormatVersion::V1, &fields));
+        }
+        slot
     }
 
     /// A whole file with this mark in both slots.
@@ -98,7 +107,8 @@ impl Mark {
     }
 
     fn decode_slot(bytes: &[u8]) -> Result<Self, Unreadable> {
-        let fields: [u64; 12] = fields::decode(Self::TAG, bytes)?;
+        let fields: [u64; Self::FIELDS] = fields::decode(Self::TAG, bytes)?;
+        let epochs = Epochs::new(fields[8], Offset(fields[9]));
         let mark = Self {
             sequence: fields[0],
             durable: log_point(fields[1], fields[2], fields[3])?,
@@ -106,14 +116,29 @@ impl Mark {
             start_offset: Offset(fields[5]),
             gapless_from: Offset(fields[6]),
             clean_below: Offset(fields[7]),
-            truncations: fields[8],
-            last_truncation: Offset(fields[9]),
+            identity: Self::decode_identity(&bytes[fields::frame_len(Self::FIELDS)..], epochs),
             rewritten_below: Offset(fields[10]),
             created: fields[11] as i64,
         };
         let is_possible = mark.start_offset.max(mark.clean_below) <= mark.durable.offset
-            && mark.sequence.max(mark.truncations) <= i64::MAX as u64;
+            && mark.sequence.max(epochs.current) <= i64::MAX as u64;
         is_possible.then_some(mark).ok_or(Unreadable::Damaged)
+    }
+
+    /// `epochs` is what the mark's own frame says, which is newer if release 1 has truncated the log.
+    fn decode_identity(bytes: &[u8], epochs: Epochs) -> Identity {
+        let Ok([high, low, current, starts @ ..]) =
+            fields::decode::<{ Self::IDENTITY_FIELDS }>(Self::IDENTITY_TAG, bytes)
+        else {
+            return Identity { topic_id: None, epochs };
+        };
+        let mut history = Epochs { current, starts: starts.map(Offset) };
+        if epochs.current.checked_sub(current) == Some(1) {
+            history.begin(epochs.start());
+        }
+        let agrees = (history.current, history.start()) == (epochs.current, epochs.start());
+        let epochs = if agrees { history } else { epochs };
+        Identity { topic_id: Some(TopicId([high, low])), epochs }
     }
 
     fn decode_slots(bytes: &[u8]) -> (Result<Self, Unreadable>, Result<Self, Unreadable>) {

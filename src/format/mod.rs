@@ -6,6 +6,7 @@ pub(crate) mod codec;
 pub(crate) mod commit;
 pub(crate) mod extent;
 mod fields;
+pub(crate) mod identity;
 pub(crate) mod index;
 pub(crate) mod index_audit;
 pub(crate) mod index_set;

@@ -6,6 +6,8 @@ use crate::units::{FilePosition, Offset};
 
 pub const LOCK_FILE: &str = ".lock";
 pub const FORMAT_FILE: &str = "uringlog.format";
+pub const RESERVE_FILE: &str = "uringlog.reserve";
+pub const MAINTAINED_FILE: &str = "uringlog.maintained";
 pub const MARK_FILE: &str = "uringlog.mark";
 pub const SPARE_FILE: &str = "uringlog.spare";
 pub const COMPACTED_FILE: &str = "uringlog.compacted";
@@ -126,7 +128,7 @@ pub fn parse_topic_file(name: &str) -> Option<&str> {
     name.strip_suffix(TOPIC_SUFFIX).filter(|topic| check_topic(topic).is_ok())
 }
 
-/// A copy of a topic's file, which exists while the topic is being deleted.
+/// What a topic's file is named while the topic is being deleted.
 pub fn deleted_topic_file(dir: &Path, topic: &str) -> PathBuf {
     dir.join(format!("{topic}{DELETED_TOPIC_SUFFIX}"))
 }

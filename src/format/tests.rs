@@ -6,6 +6,7 @@ use proptest::test_runner::RngSeed;
 
 use super::batch::{self, BatchBuilder, BatchHeader, CHECKSUMMED_FROM, HEADER_LEN, Measured};
 use super::extent::{Extent, IndexRule, LogPoint};
+use super::identity::{Epochs, Identity, TopicId};
 use super::index::{Indexes, OffsetEntry, ScanRange};
 use super::index_set::IndexSet;
 use super::mark::Mark;
@@ -167,8 +168,7 @@ fn mark(sequence: u64) -> Mark {
         start_offset: Offset(3),
         gapless_from: Offset(4),
         clean_below: Offset(6),
-        truncations: 7,
-        last_truncation: Offset(8),
+        identity: Identity { topic_id: None, epochs: Epochs::new(7, Offset(8)) },
         rewritten_below: Offset(9),
         created: 1,
         ..rest
@@ -183,6 +183,26 @@ fn a_mark_torn_at_any_byte_falls_back_on_the_one_before() {
         let mut file = old.encode_file();
         file[new.slot_position().index()..][..torn_at].copy_from_slice(&slot[..torn_at]);
         assert_eq!(Mark::decode_file(&file), Ok(if torn_at == slot.len() { new } else { old }));
+    }
+}
+
+#[test]
+fn a_marks_identity_outlasts_a_truncation_by_release_1() {
+    let mut mark = Mark::first(LogPoint::start_of(Offset(50)), 1);
+    mark.identity.topic_id = Some(TopicId([1, 2]));
+    [9, 30].into_iter().for_each(|start| mark.identity.epochs.begin(Offset(start)));
+    let mut file = mark.encode_file();
+    assert_eq!(Mark::decode_file(&file), Ok(mark));
+
+    for (start, reused_since_1) in [(20, 20), (40, 0)] {
+        mark.sequence += 2;
+        mark.identity.epochs.begin(Offset(start));
+        let slot =
+            Mark { identity: Identity { topic_id: None, ..mark.identity }, ..mark }.encode_slot();
+        file[..slot.len()].copy_from_slice(&slot);
+        let read = Mark::decode_file(&file).unwrap().identity;
+        assert_eq!(read.stamp(), mark.identity.stamp());
+        assert_eq!(read.epochs.reused_since(1), Some(Offset(reused_since_1)));
     }
 }
 

@@ -6,13 +6,18 @@ use futures_util::future::join_all;
 
 use super::membership::{Lease, Members};
 use super::offsets::{CommittedOffsets, OffsetStore};
+use super::validity;
 use crate::config::TopicConfig;
 use crate::error::{Error, Result};
-use crate::format::names::OFFSETS_TOPIC;
+use crate::format::commit::{CommitKey, CommitValue};
+use crate::format::names::{self, OFFSETS_TOPIC};
 use crate::io::Disk;
+use crate::partition::events::RecoveryEvent;
+use crate::partition::log::Log;
 use crate::partition::read::{Bookmark, Cursor};
 use crate::sync::unpoisoned;
 use crate::topics::{TopicListener, Topics};
+use crate::units::Offset;
 
 pub(crate) struct Groups {
     topics: Arc<Topics>,
@@ -27,6 +32,87 @@ impl Groups {
             members: Members::new(topics),
             offsets: OffsetStore::default(),
         }
+    }
+
+    /// Holds every commit to its log, before the engine takes any append. Gives what there is to report.
+    pub async fn open(&self, disk: &Disk) -> Vec<RecoveryEvent> {
+        let mut events = Vec::new();
+        let checked = match self.topics.dir.is_read_only {
+            true => self.report_stale_commits(&mut events).await,
+            false => self.renew_commits(disk, &mut events).await,
+        };
+        let log = self.topics.catalog.get(OFFSETS_TOPIC).map(|it| it.layout.load_full());
+        // Recovery has already reported a partition that cannot be read.
+        let is_reported = log.is_some_and(|it| it.logs().any(|log| !log.health().is_readable()));
+        if let Some(cause) = checked.err().filter(|_| !is_reported) {
+            let dir = names::partition_dir(&self.topics.dir.path, OFFSETS_TOPIC, 0);
+            events.push(RecoveryEvent::impaired(&dir, &cause));
+        }
+        events
+    }
+
+    async fn renew_commits(&self, disk: &Disk, events: &mut Vec<RecoveryEvent>) -> Result<()> {
+        let (catalog, offsets) = (&self.topics.catalog, self.offsets().await);
+        validity::identify_partitions(disk, catalog, offsets.as_ref().ok()).await;
+        let mut offsets = offsets?;
+        validity::renew_all(disk, catalog, &mut offsets, events).await.and(offsets.check_whole())
+    }
+
+    async fn report_stale_commits(&self, events: &mut Vec<RecoveryEvent>) -> Result<()> {
+        let (offsets, mut stale) = (self.offsets().await?, Vec::new());
+        for (key, commit) in offsets.including_doubtful() {
+            let valid = validity::current(&self.topics.catalog, key, commit).await.offset;
+            stale.extend((valid != commit.offset).then(|| (key.clone(), commit.clone(), valid)));
+        }
+        offsets.check_whole()?;
+        drop(offsets);
+        // A live writer may have lowered the commit and truncated the log since the commits were read.
+        if !stale.is_empty() {
+            let offsets = self.offsets().await?;
+            stale.retain(|(key, commit, _)| offsets.get(key).is_ok_and(|now| now == Some(commit)));
+        }
+        events.extend(
+            stale.iter().map(|(key, old, valid)| validity::lowering(key, old.offset, *valid)),
+        );
+        Ok(())
+    }
+
+    /// A group's commits, each as far as it holds for its log.
+    pub async fn committed(&self, group: &str) -> Result<Vec<(CommitKey, CommitValue)>> {
+        let mut commits = self.offsets().await?.of_group(group)?;
+        for (key, commit) in &mut commits {
+            *commit = validity::current(&self.topics.catalog, key, commit).await;
+        }
+        Ok(commits)
+    }
+
+    /// Lowers the partition's commits to `end`, ahead of a truncation. The caller keeps them locked
+    /// until that is done, so that no commit can come between.
+    pub async fn lower_commits(
+        &self,
+        (topic, partition): (&str, u32),
+        log: &Log,
+        end: Offset,
+    ) -> Result<CommittedOffsets<'_>> {
+        let mut offsets = self.offsets().await?;
+        let settled = offsets.settle().await;
+        let (mut changes, mut needs_storing) = (Vec::new(), false);
+        let is_ours = |key: &CommitKey| key.topic == topic && key.partition == partition;
+        for (key, old) in offsets.including_doubtful().filter(|(key, _)| is_ours(key)) {
+            let (new, is_certain) = (validity::renewed(old, log, end), offsets.get(key));
+            // The truncation's new epoch lowers a stamped commit, whether or not it is stored anew.
+            if old.stamp.is_none() && old.offset > end {
+                is_certain.clone()?;
+                needs_storing = true;
+            }
+            changes.extend((new != *old && is_certain.is_ok()).then(|| (key.clone(), Some(new))));
+        }
+        match settled.and(offsets.store(&changes).await) {
+            Err(error) if needs_storing => return Err(error),
+            Err(error) => tracing::warn!(%error, "commits are lowered only as they are read"),
+            Ok(()) => {}
+        }
+        Ok(offsets)
     }
 
     pub async fn offsets(&self) -> Result<CommittedOffsets<'_>> {
@@ -50,7 +136,8 @@ impl Groups {
         let Ok(key) = lease.key() else { return Ok(None) };
         // The offsets stay locked until the cursor exists, so that no truncation can come between.
         let offsets = self.offsets().await?;
-        let Some(offset) = offsets.all().get(&key).map(|it| it.offset) else { return Ok(None) };
+        let Some(commit) = offsets.get(&key)? else { return Ok(None) };
+        let offset = validity::valid_offset(commit, &lease.log);
         let cursor =
             Cursor::at(
                 &lease.log,
@@ -72,7 +159,9 @@ impl Groups {
         for ((lease, position), synced) in wanted.into_iter().zip(syncs) {
             match lease.check().and(position.check(&lease.log)).and(synced).and(lease.key()) {
                 Ok(key) => {
-                    changes.push((key, Some(position.offset.into())));
+                    let (offset, stamp) = (position.offset, lease.log.stamp());
+                    changes
+                        .push((key, Some(CommitValue { offset, metadata: String::new(), stamp })));
                     accepted.push((lease, position));
                 }
                 Err(error) => outcome = outcome.and(Err(error)),
@@ -92,6 +181,6 @@ impl TopicListener for Groups {
     }
 
     async fn forget_topic(&self, name: &str) -> Result<()> {
-        self.offsets().await?.amend(|key, _| (key.topic == name).then_some(None)).await
+        self.offsets().await?.remove(|key| key.topic == name).await
     }
 }

@@ -4,6 +4,7 @@ mod assignors;
 mod coordinator;
 mod membership;
 mod offsets;
+mod validity;
 
 pub(crate) use coordinator::Groups;
 pub(crate) use membership::{Lease, Membership, no_group};

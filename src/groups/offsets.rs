@@ -24,7 +24,11 @@ pub(super) struct OffsetStore(FairMutex<Totals>);
 
 #[derive(Default)]
 struct Totals {
-    committed: BTreeMap<CommitKey, CommitValue>,
+    /// Each commit, and the offset of its record.
+    committed: BTreeMap<CommitKey, (CommitValue, Offset)>,
+    /// The last damage in the topic, and where it ends. It may hide a newer commit for any key that
+    /// has had none since.
+    damage: Option<(Error, Offset)>,
     /// The offset of the first record that `committed` does not take in.
     next_offset: Offset,
     /// Whether some commit may be on its way to the disk, or have been left there in doubt.
@@ -51,8 +55,30 @@ impl OffsetStore {
 }
 
 impl CommittedOffsets<'_> {
-    pub fn all(&self) -> &BTreeMap<CommitKey, CommitValue> {
-        &self.totals.committed
+    /// Fails if damage may hide some commit.
+    pub fn check_whole(&self) -> Result<()> {
+        self.totals.damage.as_ref().map_or(Ok(()), |(cause, _)| Err(cause.clone()))
+    }
+
+    /// Fails if damage may hide this key's last commit.
+    pub fn get(&self, key: &CommitKey) -> Result<Option<&CommitValue>> {
+        let found = self.totals.committed.get(key);
+        match &self.totals.damage {
+            Some((cause, end)) if found.is_none_or(|(_, at)| at < end) => Err(cause.clone()),
+            _ => Ok(found.map(|(value, _)| value)),
+        }
+    }
+
+    pub fn of_group(&self, group: &str) -> Result<Vec<(CommitKey, CommitValue)>> {
+        self.check_whole()?;
+        let first = CommitKey { group: group.into(), topic: String::new(), partition: 0 };
+        let ours = self.totals.committed.range(first..).take_while(|(key, _)| key.group == group);
+        Ok(ours.map(|(key, (value, _))| (key.clone(), value.clone())).collect())
+    }
+
+    /// Each key's last readable commit, which after damage may not be its last.
+    pub fn including_doubtful(&self) -> impl Iterator<Item = (&CommitKey, &CommitValue)> {
+        self.totals.committed.iter().map(|(key, (value, _))| (key, value))
     }
 
     async fn catch_up(&mut self) -> Result<()> {
@@ -63,7 +89,26 @@ impl CommittedOffsets<'_> {
             *totals = Totals::default();
         }
         let mut cursor = Cursor::at(log, |start, _| totals.next_offset.max(start))?;
-        while let Some(batch) = cursor.next().await? {
+        loop {
+            let batch = match cursor.next().await {
+                Ok(Some(batch)) => batch,
+                Ok(None) => return Ok(()),
+                Err(cause) => {
+                    let (Error::Corrupt { offsets, .. } | Error::MissingOffsets { offsets, .. }) =
+                        &cause
+                    else {
+                        return Err(cause);
+                    };
+                    let after = Offset(offsets.end).max(cursor.position.offset + 1);
+                    cursor = Cursor::at(log, |_, end| after.min(end))?;
+                    totals.next_offset = cursor.position.offset;
+                    totals.damage = Some((cause, totals.next_offset));
+                    if after >= log.end.get() {
+                        return Ok(());
+                    }
+                    continue;
+                }
+            };
             for record in batch.records() {
                 let Some(key) = record.key.and_then(CommitKey::decode) else { continue };
                 let unknown = || {
@@ -73,16 +118,16 @@ impl CommittedOffsets<'_> {
                     )
                 };
                 match record.value {
-                    Some(value) => totals
-                        .committed
-                        .insert(key, CommitValue::decode(value).ok_or_else(unknown)?),
+                    Some(value) => {
+                        let value = CommitValue::decode(value).ok_or_else(unknown)?;
+                        totals.committed.insert(key, (value, record.offset))
+                    }
                     None => totals.committed.remove(&key),
                 };
             }
             totals.next_offset = cursor.position.offset;
             futures_lite::future::yield_now().await;
         }
-        Ok(())
     }
 
     async fn admit(&mut self, changes: &[Change]) -> Result<Vec<Ticket>> {
@@ -117,28 +162,31 @@ impl CommittedOffsets<'_> {
         Ok(())
     }
 
-    async fn store(&mut self, changes: &[Change]) -> Result<()> {
+    pub async fn store(&mut self, changes: &[Change]) -> Result<()> {
+        if changes.is_empty() {
+            return Ok(());
+        }
         for ticket in self.admit(changes).await? {
             ticket.await?;
         }
         self.catch_up().await
     }
 
-    /// Durably gives each commit the new value that `change` returns for it, if any.
-    pub async fn amend(
-        &mut self,
-        change: impl Fn(&CommitKey, Offset) -> Option<Option<Offset>>,
-    ) -> Result<()> {
+    /// Waits for the commits that are on their way to the disk, and takes them in.
+    pub async fn settle(&mut self) -> Result<()> {
         if self.totals.has_been_written {
             // Once a later record is stored, every commit before it is either readable or erased.
             let nobody = CommitKey { group: String::new(), topic: String::new(), partition: 0 };
             self.store(&[(nobody, None)]).await?;
             self.totals.has_been_written = false;
         }
-        let changed = |(key, value): (&CommitKey, &CommitValue)| {
-            change(key, value.offset).map(|new| (key.clone(), new.map(CommitValue::from)))
-        };
-        let changes: Vec<_> = self.all().iter().filter_map(changed).collect();
-        if changes.is_empty() { Ok(()) } else { self.store(&changes).await }
+        Ok(())
+    }
+
+    /// Durably removes the commits whose keys `is_doomed` picks.
+    pub async fn remove(&mut self, is_doomed: impl Fn(&CommitKey) -> bool) -> Result<()> {
+        self.settle().await?;
+        let doomed = self.totals.committed.keys().filter(|key| is_doomed(key));
+        self.store(&Vec::from_iter(doomed.map(|key| (key.clone(), None)))).await
     }
 }

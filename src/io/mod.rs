@@ -39,6 +39,9 @@ pub(crate) trait Host: Send + Sync {
     /// Time since some fixed moment. It never steps back.
     fn now(&self) -> Duration;
 
+    /// 128 bits that no other call gives.
+    fn random(&self) -> [u64; 2];
+
     /// Appends to `buffer` as many of the `len` bytes at `position` as are in memory already.
     fn read_cached(&self, file: &File, position: FilePosition, len: usize, buffer: &mut Vec<u8>);
 

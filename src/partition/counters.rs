@@ -17,6 +17,7 @@ pub(crate) struct Counters {
     pub segments_deleted: u64,
     pub compactions: u64,
     pub maintenance_failures: u64,
+    pub failed_appends: u64,
     /// Both histograms are in nanoseconds.
     pub append_latency: Histogram<u64>,
     pub sync_latency: Histogram<u64>,
@@ -36,6 +37,7 @@ impl Default for Counters {
             segments_deleted: 0,
             compactions: 0,
             maintenance_failures: 0,
+            failed_appends: 0,
             append_latency: histogram.clone(),
             sync_latency: histogram,
         }
@@ -65,6 +67,7 @@ impl Counters {
         self.segments_deleted += other.segments_deleted;
         self.compactions += other.compactions;
         self.maintenance_failures += other.maintenance_failures;
+        self.failed_appends += other.failed_appends;
         self.append_latency += &other.append_latency;
         self.sync_latency += &other.sync_latency;
     }

@@ -50,6 +50,21 @@ pub enum RecoveryEvent {
         /// The directory.
         path: PathBuf,
     },
+    /// A group's commit has outlived its records: the partition is an older copy, or another topic's.
+    /// The group goes on from a lower offset, so that it misses nothing.
+    #[non_exhaustive]
+    CommitLowered {
+        /// The group's name.
+        group: String,
+        /// The topic's name.
+        topic: String,
+        /// The partition's number.
+        partition: u32,
+        /// The offset that was committed.
+        committed: u64,
+        /// Where the group goes on.
+        offset: u64,
+    },
     /// A partition is not wholly usable. The calls that the problem affects return errors.
     #[non_exhaustive]
     PartitionImpaired {
@@ -87,6 +102,11 @@ impl fmt::Display for RecoveryEvent {
             Self::StrayPartition { path } => {
                 write!(f, "{}: not a partition of its topic, so left alone", path.display())
             }
+            Self::CommitLowered { group, topic, partition, committed, offset } => write!(
+                f,
+                "group {group:?} committed offset {committed} of {topic}-{partition}, for records \
+                 that the partition no longer has, so it goes on from offset {offset}"
+            ),
             Self::PartitionImpaired { path, cause } => {
                 write!(f, "{} is impaired: {cause}", path.display())
             }

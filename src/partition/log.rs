@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::queue::{AppendQueue, Command, CommandSender, Failure};
 use super::store::{Health, SegmentList, SegmentStore};
 use crate::error::{Error, Result};
+use crate::format::identity::{Stamp, TopicId};
 use crate::sync::Watermark;
 use crate::units::Offset;
 
@@ -32,6 +33,15 @@ impl Log {
     pub fn offsets(&self) -> Range<Offset> {
         let start = self.store.segments().start_offset;
         start..self.end.get().max(start)
+    }
+
+    pub fn topic_id(&self) -> Option<TopicId> {
+        self.store.mark.get().identity.topic_id
+    }
+
+    /// What to store beside one of the log's offsets.
+    pub fn stamp(&self) -> Option<Stamp> {
+        self.store.mark.get().identity.stamp()
     }
 
     pub fn out_of_range(&self, offset: Offset) -> Error {

@@ -16,6 +16,7 @@ use super::settings::LogSettings;
 use super::store::{MarkFile, SegmentCache, SegmentStore};
 use super::write::{Writer, serve_without_files};
 use crate::error::{Error, Result};
+use crate::format::identity::TopicId;
 use crate::io::Disk;
 
 /// Which partition to open, and on which shard.
@@ -25,6 +26,8 @@ pub(crate) struct PartitionSpec {
     pub settings: LogSettings,
     /// Whether the partition has just been given its empty first segment, and so needs no recovery.
     pub is_new: bool,
+    /// The id to give the partition if it is new, or is being adopted from Kafka.
+    pub topic_id: TopicId,
     pub shard: Arc<Resources>,
     pub cache: Arc<SegmentCache>,
 }
@@ -75,8 +78,15 @@ async fn serve(log: &Log, owner: Owner, commands: &mut CommandReceiver) {
 }
 
 fn assemble(spec: PartitionSpec, found: &Recovered, commands: CommandSender) -> OpenPartition {
-    let PartitionSpec { number, dir, settings, shard, cache, .. } = spec;
-    let mark = MarkFile::new(&dir, found.mark, found.mark_is_stored);
+    let PartitionSpec { number, dir, settings, topic_id, shard, cache, .. } = spec;
+    let mut mark = found.mark;
+    if found.needs_new_id {
+        mark.identity.topic_id = Some(topic_id);
+    }
+    let mark = MarkFile::new(&dir, mark, found.mark_is_stored);
+    if found.has_torn_tail() {
+        mark.change_identity(|identity| identity.epochs.begin(found.end.offset));
+    }
     let store = SegmentStore::new(dir, shard, cache, settings, mark, found.segments.clone());
     let log = Log::new(store, found.end.offset, commands);
     OpenPartition { number, maintenance: Maintenance::new(&log, found.expired.clone()), log }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::error::{Error, Result};
 use crate::groups::Groups;
 use crate::io::{Disk, Remote};
-use crate::partition::maintenance::Scheduler;
+use crate::partition::maintenance::{Maintenance, Scheduler};
 use crate::partition::resources::Resources;
 use crate::partition::store::SegmentCache;
 use crate::topics::Topics;
@@ -40,13 +40,28 @@ impl Core {
         self.maintenance.thread.run(async move |disk| work(&disk, &core).await).await
     }
 
+    /// Like `on_maintenance_thread`, for work that frees space and so must run on a full disk.
+    pub async fn free_space<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl AsyncFn(&Disk, &Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.on_maintenance_thread(async move |disk, core| {
+            core.topics.with_reserve(disk, async || work(disk, core).await).await
+        })
+        .await
+    }
+
     pub(super) fn start_maintenance(self: &Arc<Self>) {
         let core = Arc::clone(self);
         self.maintenance.thread.spawn(async move |disk| {
-            core.topics.finish_deletions(&disk, &core.groups).await;
+            core.topics.finish_interrupted(&disk, &core.groups).await;
             let partitions =
                 || core.topics.catalog.partitions().into_iter().map(|it| it.maintenance).collect();
-            core.maintenance.run(&disk, partitions).await
+            let when_full = async |partition: &Maintenance| {
+                let expire = async || Scheduler::try_expire(&disk, partition).await;
+                let _noted = core.topics.with_reserve(&disk, expire).await;
+            };
+            core.maintenance.run(&disk, &core.topics.dir.path, partitions, when_full).await
         });
     }
 

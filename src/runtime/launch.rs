@@ -188,6 +188,14 @@ impl Launch {
         let (groups, maintenance) =
             (Groups::new(&topics), Scheduler::new(maintenance_thread, shares.maintenance));
         let core = Arc::new(Core { topics, groups, maintenance, shards, control, segment_cache });
+        let checked = core.on_control_shard(async |disk, core| {
+            let events = core.groups.open(disk).await;
+            if !core.topics.dir.is_read_only {
+                core.topics.fill_reserve(disk).await;
+            }
+            Ok(events)
+        });
+        report.recovery.extend(checked.await?);
         if !options.is_read_only {
             core.start_maintenance();
         }

@@ -40,8 +40,8 @@ impl Process {
         self.0.open_read_only().await.map(Engine::new)
     }
 
-    pub async fn verify(&self) -> Result<Inspection> {
-        tools::verify(&self.0).await
+    pub async fn verify(self) -> Result<Inspection> {
+        tools::verify(self.0).await
     }
 
     pub async fn repair(self) -> Result<Inspection> {

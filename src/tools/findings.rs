@@ -46,6 +46,21 @@ pub enum Finding {
         /// The directory.
         path: PathBuf,
     },
+    /// A group's commit has outlived its records: the partition is an older copy, or another topic's.
+    /// The next open or repair lowers the commit.
+    #[non_exhaustive]
+    StaleCommit {
+        /// The group's name.
+        group: String,
+        /// The topic's name.
+        topic: String,
+        /// The partition's number.
+        partition: u32,
+        /// The offset that was committed.
+        committed: u64,
+        /// Where the group goes on.
+        offset: u64,
+    },
     /// The work on a partition could not be finished.
     #[non_exhaustive]
     Incomplete {
@@ -70,6 +85,11 @@ impl fmt::Display for Finding {
             Self::StrayPartition { path } => {
                 write!(f, "{}: not a partition of its topic", path.display())
             }
+            Self::StaleCommit { group, topic, partition, committed, offset } => write!(
+                f,
+                "{topic}-{partition}: group {group:?} committed offset {committed}, but the records \
+                 that it read are here only below offset {offset}"
+            ),
             Self::Incomplete { path, cause } => {
                 write!(f, "{}: could not finish: {cause}", path.display())
             }
@@ -103,6 +123,12 @@ impl Inspection {
         self.findings.iter().all(|finding| matches!(finding, Finding::UnfinishedWrite { .. }))
     }
 
+    /// Takes from an engine's report what no reading of single partitions can find.
+    pub(crate) fn note_stale_commits(&mut self, events: &[RecoveryEvent]) {
+        let stale = events.iter().filter(|it| matches!(it, RecoveryEvent::CommitLowered { .. }));
+        self.note_events(stale.cloned().collect());
+    }
+
     pub(crate) fn note_events(&mut self, events: Vec<RecoveryEvent>) {
         for event in events {
             match event {
@@ -116,6 +142,9 @@ impl Inspection {
                 RecoveryEvent::StrayPartition { path } => {
                     self.findings.push(Finding::StrayPartition { path })
                 }
+                RecoveryEvent::CommitLowered { group, topic, partition, committed, offset } => self
+                    .findings
+                    .push(Finding::StaleCommit { group, topic, partition, committed, offset }),
                 RecoveryEvent::IndexesRebuilt { .. } | RecoveryEvent::TornTailIgnored { .. } => {}
             }
         }

@@ -6,15 +6,25 @@ use super::findings::{Finding, Inspection};
 use super::repair::repair_partition;
 use super::survey::verify_partition;
 use crate::error::Result;
-use crate::format::names;
+use crate::format::names::{self, OFFSETS_TOPIC};
 use crate::io::Disk;
 use crate::partition::events::RecoveryEvent;
 use crate::partition::settings::LogSettings;
 use crate::runtime::Launch;
 use crate::topics::{find_topics, read_format_version};
 
-pub(crate) async fn verify(launch: &Launch) -> Result<Inspection> {
-    launch.on_control_shard(async |disk, dir| inspect(disk, dir, verify_partition).await).await
+pub(crate) async fn verify(launch: Launch) -> Result<Inspection> {
+    let read = launch.on_control_shard(async |disk, dir| {
+        let has_commits = disk.stat(&names::partition_dir(dir, OFFSETS_TOPIC, 0)).await.is_ok();
+        Ok((inspect(disk, dir, verify_partition).await?, has_commits))
+    });
+    let (mut report, has_commits) = read.await?;
+    if has_commits {
+        let runtime = launch.open_read_only().await?;
+        runtime.core.close().await?;
+        report.note_stale_commits(&runtime.report.recovery);
+    }
+    Ok(report)
 }
 
 pub(crate) async fn repair(launch: Launch) -> Result<Inspection> {
@@ -37,6 +47,7 @@ pub(crate) async fn repair(launch: Launch) -> Result<Inspection> {
             report.findings.push(Finding::Incomplete { path: path.clone(), cause: cause.clone() });
         }
     }
+    report.note_stale_commits(&runtime.report.recovery);
     // A partition that is listed as incomplete may also fail to close, for the same reason.
     if incomplete(&report).next().is_none() {
         closed?;

@@ -47,6 +47,12 @@ async fn try_repair(
         disk.sync_dir(dir.parent().unwrap_or(dir)).await?;
         return put_segment(disk, dir, Offset::ZERO, Vec::new()).await;
     };
+    if recovered.has_torn_tail() {
+        let mark = MarkFile::new(&dir.into(), recovered.mark, recovered.mark_is_stored);
+        mark.change_identity(|identity| identity.epochs.begin(recovered.end.offset));
+        mark.store_identity(disk).await?;
+        recovered.mark = mark.get();
+    }
     let mut events = Vec::new();
     let trimmed = recovered.trim.apply(&disk.salvaging(), dir, &mut events).await;
     report.note_events(events);

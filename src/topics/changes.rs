@@ -7,10 +7,12 @@ use super::catalog::{Catalog, Layout, OpenTopic};
 use super::data_dir::DataDir;
 use super::discovery::FoundTopics;
 use super::placement::Placement;
+use super::reserve::Reserve;
 use super::stored_topic::StoredTopic;
 use super::topic_files;
 use crate::config::TopicConfig;
 use crate::error::{Error, Result};
+use crate::format::names::RESERVE_FILE;
 use crate::io::Disk;
 use crate::partition::events::RecoveryEvent;
 use crate::partition::queue::Command;
@@ -25,11 +27,14 @@ pub(crate) trait TopicListener {
     async fn forget_topic(&self, name: &str) -> Result<()>;
 }
 
-/// Locks are taken in this order: `changing`, a partition's maintenance guard, the committed offsets.
+/// Locks are taken in this order: the reserve, `changing`, a partition's maintenance guard, the committed offsets.
 pub(crate) struct Topics {
     pub catalog: Catalog,
     pub dir: DataDir,
     placement: Placement,
+    reserve: Reserve,
+    /// The empty partitions that creations have left behind, by topic and number.
+    abandoned: Vec<(String, u32)>,
     /// Held while any topic changes. It has the deleted topics whose files are still there.
     changing: FairMutex<BTreeMap<String, StoredTopic>>,
 }
@@ -55,7 +60,28 @@ impl Topics {
             catalog.publish(layout);
             events.extend(found);
         }
-        Ok(Self { catalog, dir, placement, changing: FairMutex::new(found.deleted) })
+        let (reserve, abandoned) = (Reserve::new(dir.path.join(RESERVE_FILE)), found.abandoned);
+        Ok(Self {
+            catalog,
+            dir,
+            placement,
+            reserve,
+            abandoned,
+            changing: FairMutex::new(found.deleted),
+        })
+    }
+
+    pub async fn fill_reserve(&self, disk: &Disk) {
+        self.reserve.fill(disk).await
+    }
+
+    /// For `work` that frees space, and can be repeated. It runs even if the disk is full.
+    pub async fn with_reserve<T>(
+        &self,
+        disk: &Disk,
+        work: impl AsyncFn() -> Result<T>,
+    ) -> Result<T> {
+        self.reserve.lend_to(disk, &self.catalog, work).await
     }
 
     pub async fn create(
@@ -96,13 +122,15 @@ impl Topics {
         Ok(topic)
     }
 
+    /// Changes nothing, and gives `false`, unless the topic's settings are still `expected`.
     pub async fn alter(
         &self,
         disk: &Disk,
         topic: &Arc<OpenTopic>,
-        change: impl FnOnce(TopicConfig) -> Result<TopicConfig>,
+        expected: &TopicConfig,
+        config: TopicConfig,
         listener: &impl TopicListener,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         self.dir.check_writable()?;
         let deleted = self.changing.lock().await;
         let (name, old) = (&topic.name, topic.layout.load_full());
@@ -110,7 +138,9 @@ impl Topics {
         if deleted.contains_key(name) || !is_current {
             return Err(Error::UnknownTopic { name: name.clone() });
         }
-        let config = change(old.config.clone())?;
+        if old.config != *expected {
+            return Ok(false);
+        }
         config.check_for_use()?;
         if config.partitions < old.config.partitions {
             let expected = format!("at least the {} that the topic has", old.config.partitions);
@@ -125,7 +155,7 @@ impl Topics {
             }
         }
         tracing::info!(topic = name, "topic reconfigured");
-        self.publish(name, stored, listener).await.map(drop)
+        self.publish(name, stored, listener).await.map(|_| true)
     }
 
     pub async fn delete(
@@ -137,17 +167,26 @@ impl Topics {
         let mut deleted = self.changing.lock().await;
         if !deleted.contains_key(name) {
             let layout = self.catalog.find(name)?.layout.load_full();
-            for partition in &layout.partitions {
-                partition.maintenance.abandon(Error::UnknownTopic { name: name.into() }).await?;
+            let stored = as_stored(&layout, layout.config.clone());
+            // With no room even for this, the topic stays in use. After any other failure the next open
+            // may find it deleted, so it has to stop taking appends.
+            let marked = topic_files::mark_deleted(disk, &self.dir, name, &stored).await;
+            if marked.as_ref().is_err_and(Error::is_out_of_space) {
+                return marked;
             }
-            deleted.insert(name.to_owned(), as_stored(&layout, layout.config.clone()));
+            deleted.insert(name.to_owned(), stored);
         }
         self.finish_deleting(disk, name, &mut deleted, listener).await
     }
 
-    /// Finishes the deletions that a crash interrupted.
-    pub async fn finish_deletions(&self, disk: &Disk, listener: &impl TopicListener) {
+    /// Finishes the deletions, and undoes the creations, that a crash interrupted.
+    pub async fn finish_interrupted(&self, disk: &Disk, listener: &impl TopicListener) {
         let mut deleted = self.changing.lock().await;
+        for (name, number) in &self.abandoned {
+            if self.catalog.get(name).is_none_or(|it| it.layout.load().slot_of(*number).is_err()) {
+                topic_files::remove_if_new(disk, &self.dir.path, name, *number).await;
+            }
+        }
         for name in Vec::from_iter(deleted.keys().cloned()) {
             if let Err(error) = self.finish_deleting(disk, &name, &mut deleted, listener).await {
                 tracing::warn!(topic = name, %error, "a deleted topic's files remain");
@@ -163,7 +202,10 @@ impl Topics {
         listener: &impl TopicListener,
     ) -> Result<()> {
         let Some(stored) = deleted.get(name) else { return Ok(()) };
-        if self.catalog.get(name).is_some() {
+        if let Some(topic) = self.catalog.get(name) {
+            for partition in &topic.layout.load_full().partitions {
+                partition.maintenance.abandon(Error::UnknownTopic { name: name.into() }).await?;
+            }
             topic_files::mark_deleted(disk, &self.dir, name, stored).await?;
             self.catalog.remove(name);
             listener.topics_changed();

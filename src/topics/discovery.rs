@@ -17,6 +17,8 @@ pub(crate) struct FoundTopics {
     pub live: BTreeMap<String, StoredTopic>,
     /// Apart from those, every topic whose deletion is unfinished.
     pub deleted: BTreeMap<String, StoredTopic>,
+    /// The empty partitions that creations have left behind, by topic and number.
+    pub abandoned: Vec<(String, u32)>,
 }
 
 /// The topics whose files `name_of` recognises.
@@ -56,7 +58,7 @@ pub(crate) async fn find_topics(
     let deleted =
         read_topic_files(disk, dir, &entries, names::parse_deleted_topic_file, events).await?;
     topics.retain(|name, _| !deleted.contains_key(name));
-    let (mut adopted, mut unlisted) = (BTreeMap::new(), Vec::new());
+    let (mut adopted, mut unlisted, mut abandoned) = (BTreeMap::new(), Vec::new(), Vec::new());
     for entry in entries.iter().filter(|entry| entry.is_dir) {
         let Some((name, number)) = names::parse_partition_dir(&entry.name) else { continue };
         let (path, known) = (dir.join(&entry.name), topics.get(name).or(deleted.get(name)));
@@ -66,7 +68,8 @@ pub(crate) async fn find_topics(
         // Adopting a further partition would change the partition of every key.
         let is_stray = known.is_some() || number >= MAX_PARTITIONS;
         match survey(disk, &path).await {
-            Ok(Contents::Foreign | Contents::New) => {}
+            Ok(Contents::Foreign) => {}
+            Ok(Contents::New) => abandoned.push((name.to_owned(), number)),
             _ if is_stray => events.push(RecoveryEvent::StrayPartition { path }),
             Ok(Contents::Log) => {
                 adopted.entry(name.to_owned()).or_insert_with(StoredTopic::adopted).adopt(number)
@@ -88,5 +91,5 @@ pub(crate) async fn find_topics(
     topics
         .entry(OFFSETS_TOPIC.into())
         .and_modify(|topic| topic.config.log = TopicConfig::for_offsets().log);
-    Ok(FoundTopics { live: topics, deleted })
+    Ok(FoundTopics { live: topics, deleted, abandoned })
 }

@@ -5,6 +5,7 @@ mod changes;
 mod data_dir;
 mod discovery;
 mod placement;
+mod reserve;
 mod sticky;
 mod stored_topic;
 mod topic_files;

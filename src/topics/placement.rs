@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use super::catalog::Layout;
 use super::stored_topic::{Contents, StoredTopic};
 use crate::error::Result;
+use crate::format::identity::TopicId;
 use crate::format::names;
 use crate::io::Host;
 use crate::partition::events::RecoveryEvent;
@@ -35,6 +36,8 @@ impl Placement {
         stored: StoredTopic,
         already_open: Vec<OpenPartition>,
     ) -> impl Future<Output = Result<(Layout, Vec<RecoveryEvent>)>> + Send + use<> {
+        let known_id = already_open.first().and_then(|partition| partition.log.topic_id());
+        let topic_id = known_id.unwrap_or_else(|| TopicId(self.host.random()));
         let start = |(&number, &contents)| {
             let turn = self.partitions_opened.fetch_add(1, Ordering::Relaxed);
             open(PartitionSpec {
@@ -42,6 +45,7 @@ impl Placement {
                 dir: names::partition_dir(dir, name, number).into(),
                 settings: stored.config.log.clone(),
                 is_new: contents == Contents::New,
+                topic_id,
                 shard: Arc::clone(&self.shards[turn % self.shards.len()]),
                 cache: Arc::clone(&self.cache),
             })

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::config::{TopicConfig, topic_settings};
 use crate::error::Result;
-use crate::format::names::{MARK_FILE, SegmentFile};
+use crate::format::names::{KAFKA_EPOCHS_FILE, KAFKA_TOPIC_ID_FILE, MARK_FILE, SegmentFile};
 use crate::format::text_file;
 use crate::format::version::{FormatVersion, Unreadable};
 use crate::io::Disk;
@@ -84,7 +84,7 @@ impl StoredTopic {
 /// What a directory that is named like a partition holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Contents {
-    /// None of our files or Kafka's segments.
+    /// None of our files or Kafka's.
     Foreign,
     /// Only the empty first segment that creating a topic makes.
     New,
@@ -93,9 +93,11 @@ pub(crate) enum Contents {
 
 pub(super) async fn survey(disk: &Disk, dir: &Path) -> Result<Contents> {
     let entries = disk.list(dir).await?;
-    let mut ours = entries
-        .iter()
-        .filter(|entry| entry.name == MARK_FILE || SegmentFile::parse(&entry.name).is_some());
+    // These show a partition even if all its segments are lost.
+    let small_files = [MARK_FILE, KAFKA_TOPIC_ID_FILE, KAFKA_EPOCHS_FILE];
+    let mut ours = entries.iter().filter(|entry| {
+        small_files.contains(&&*entry.name) || SegmentFile::parse(&entry.name).is_some()
+    });
     let first_log = SegmentFile::Log.path(dir, Offset::ZERO);
     Ok(match (ours.next(), ours.next()) {
         (None, _) => Contents::Foreign,

@@ -1,9 +1,14 @@
 //! A real file system runs out of space. That is an error which clears when there is room.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 
-use uringlog::{Engine, Error, Partition, RecoveryEvent, Seek, TopicConfig, Wait};
+use uringlog::{
+    Engine, Error, Partition, ProblemKind, Record, RecoveryEvent, Seek, TopicConfig, Wait,
+};
 
 use crate::rig::crash::{Crash, run_and_crash};
 use crate::rig::image::{FileSystem, Image};
@@ -13,6 +18,7 @@ use crate::rig::workload::{STREAMS, open_after_crash, write_until_killed};
 use crate::support::disk::{self, Segment};
 use crate::support::entry::{Entry, fetch, first_offset, replay, with_records};
 use crate::support::site::{Site, close, topic};
+use crate::support::waiting::eventually;
 
 const IN_FLIGHT: usize = 32;
 
@@ -238,4 +244,49 @@ on_both_file_systems!(reopening_after_a_kill_reads_everything_and_appends_resume
         reopen_while_full_after_a_kill(&Image::new(site, file_system, Image::SMALLEST));
     };
     on_each_with_children(&EVERY_SETUP, parent, write_until_killed)
+});
+
+/// Frees a log of 8 MB in one of the ways, with no block free and an append being retried.
+fn free_a_full_disk(image: &Image, free: impl Fn(&Engine, &Partition)) {
+    let (site, config) = (&image.site, TopicConfig::default().preallocate(false).retention(None));
+    let mut log = Log::create(site, config.clone(), 4000);
+    let busy = log.engine.create_topic("busy", config).wait().unwrap();
+    (0..64).for_each(|_| assert!(log.append_some()));
+    close(&log.engine);
+    image.fill();
+
+    log.reopen();
+    let busy = log.engine.topic(busy.name()).unwrap().partition(0).unwrap();
+    let append = || busy.append(Record::new(&[7; 100_000])).wait();
+    assert!(is_lack_of_space(&append().unwrap_err()));
+    assert_eq!(busy.health().problems[0].kind, ProblemKind::OutOfSpace);
+    let is_done = AtomicBool::new(false);
+    thread::scope(|scope| {
+        scope.spawn(|| while !is_done.load(Ordering::Relaxed) && append().is_err() {});
+        let freed = catch_unwind(AssertUnwindSafe(|| free(&log.engine, &log.partition)));
+        is_done.store(true, Ordering::Relaxed);
+        freed.unwrap();
+    });
+    eventually("there is room again", || busy.health().is_ok());
+    (0..40).for_each(|_| eventually("an append is taken", || append().is_ok()));
+    log.engine.delete_topic("busy").wait().unwrap();
+    close(&log.engine);
+    fs::remove_dir_all(&site.dir).unwrap();
+    image.remove_ballast();
+}
+
+fn free_a_full_disk_in_every_way(image: &Image) {
+    free_a_full_disk(image, |engine, log| engine.delete_topic(log.topic().name()).wait().unwrap());
+    free_a_full_disk(image, |_, log| log.truncate_from(10).wait().unwrap());
+    free_a_full_disk(image, |_, log| {
+        log.truncate_before(log.offsets().unwrap().end).wait().unwrap()
+    });
+    free_a_full_disk(image, |_, log| {
+        log.topic().alter(|config| Ok(config.retention_bytes(Some(0)))).wait().unwrap();
+        log.maintain().wait().unwrap();
+    });
+}
+
+on_both_file_systems!(every_way_of_freeing_space_works_with_no_block_free, |file_system| {
+    on_small_images(file_system, free_a_full_disk_in_every_way)
 });

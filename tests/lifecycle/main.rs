@@ -9,6 +9,8 @@ mod consumers;
 mod kit;
 mod partitioners;
 mod read_only;
+mod restarts;
+mod restores;
 mod retention;
 mod topic_changes;
 mod transactions;

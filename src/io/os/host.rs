@@ -32,6 +32,10 @@ impl Host for OsHost {
         self.started.elapsed()
     }
 
+    fn random(&self) -> [u64; 2] {
+        uuid::Uuid::new_v4().as_u64_pair().into()
+    }
+
     fn read_cached(&self, file: &File, position: FilePosition, len: usize, buffer: &mut Vec<u8>) {
         let Ok(fd) = descriptor(file) else { return };
         buffer.reserve(len);

@@ -480,6 +480,10 @@ impl Host for SimHost {
         self.machine().now
     }
 
+    fn random(&self) -> [u64; 2] {
+        std::array::from_fn(|_| self.machine().rng.u64(..))
+    }
+
     fn read_cached(&self, file: &File, position: FilePosition, len: usize, buffer: &mut Vec<u8>) {
         let machine = &mut *self.machine();
         let is_hit = machine.rng.f64() < machine.cache_hit_chance;

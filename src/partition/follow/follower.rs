@@ -48,7 +48,7 @@ struct FollowerState {
 
 /// While this stays the same, no offset that was durable has been given to another record.
 fn history(mark: Option<Mark>) -> Option<(i64, u64)> {
-    mark.map(|mark| (mark.created, mark.truncations))
+    mark.map(|mark| (mark.created, mark.identity.epochs.current))
 }
 
 impl Follower {
@@ -191,7 +191,7 @@ impl Files {
             let mark = self.read_mark().await?;
             let is_steady = |found: &Recovered| {
                 found.damage.is_none()
-                    && mark.is_none_or(|it| it.truncations == found.mark.truncations)
+                    && mark.is_none_or(|it| it.identity.epochs == found.mark.identity.epochs)
             };
             if attempts == LISTING_ATTEMPTS || found.as_ref().is_ok_and(is_steady) {
                 let found = found?;
@@ -221,6 +221,7 @@ impl Files {
             segments.replace_all(found.segments);
             segments.start_offset = found.mark.start_offset.min(end.offset);
             log.store.set_gapless_from(found.mark.gapless_from);
+            log.store.mark.follow(found.mark);
             if let Some(offset) = truncation {
                 segments.note_truncation(offset);
             }
@@ -239,13 +240,13 @@ impl Files {
     ) -> Result<Option<Offset>> {
         let shortened = (found.end.offset < seen.end.offset).then_some(found.end.offset);
         let (Some(old), Some(new)) = (seen.mark, mark) else { return Ok(shortened) };
-        let truncation = match new.truncations.checked_sub(old.truncations) {
+        let epochs = new.identity.epochs;
+        let truncation = match epochs.reused_since(old.identity.epochs.current) {
             _ if new.created != old.created => Some(Offset::ZERO),
-            Some(0) if found.is_truncating || !self.is_taken_back(seen).await? => None,
+            None if found.is_truncating || !self.is_taken_back(seen).await? => None,
             // Whatever had been synced still stands.
-            Some(0) => Some(old.durable.offset),
-            Some(1) => Some(new.last_truncation),
-            _ => Some(old.start_offset),
+            None => Some(old.durable.offset),
+            Some(offset) => Some(offset.max(old.start_offset.min(new.start_offset))),
         };
         Ok(truncation.into_iter().chain(shortened).min())
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::guard::MaintenanceGuard;
 use super::key_map::KeyMap;
-use super::rewriter::{Rewriter, each_batch};
+use super::rewriter::{Rewriter, each_batch, first_horizon};
 use super::swap::swap_in;
 use super::throttle::Throttle;
 use crate::error::Result;
@@ -94,7 +94,7 @@ fn end_of(segments: &[Arc<Segment>]) -> Offset {
 }
 
 impl Scope {
-    pub async fn of(guard: &MaintenanceGuard<'_>) -> Result<Self> {
+    pub async fn of(guard: &mut MaintenanceGuard<'_>) -> Result<Self> {
         let store = &guard.log.store;
         let (settings, mark, all) =
             (Arc::clone(&store.settings()), store.mark.get(), store.snapshot());
@@ -114,12 +114,19 @@ impl Scope {
             }
             segments.push(Arc::clone(segment));
         }
+        if !settings.deletes() {
+            guard.owner.note_check(guard);
+        }
         let share = u128::from(dirty) * u128::from(LogSettings::WHOLE);
         let dirty_share = share.div_ceil(u128::from(clean + dirty).max(1)) as u64;
         let now = guard.disk.host().wall_clock();
-        let is_due = dirty_share > settings.min_dirty_share
-            || is_overdue
-            || guard.state.next_horizon.is_some_and(|horizon| horizon <= now);
+        let mut is_due = dirty_share > settings.min_dirty_share || is_overdue;
+        if !is_due && !guard.state.knows_horizon {
+            let clean = segments.iter().filter(|it| it.base_offset < clean_below);
+            guard.state.next_horizon = first_horizon(&guard.disk, store, clean).await?;
+            guard.state.knows_horizon = true;
+        }
+        is_due |= guard.state.next_horizon.is_some_and(|horizon| horizon <= now);
         let dirty = clean_below..end_of(&segments).max(clean_below);
         Ok(Self { segments, dirty, dirty_share, is_due })
     }
@@ -165,6 +172,7 @@ pub(super) async fn compact(
         store.mark.amend(&pass.guard.disk, |mark| mark.clean_below = mapped_below).await?;
     }
     pass.guard.state.next_horizon = pass.filter.next_horizon;
+    pass.guard.state.knows_horizon = true;
     store.resources.counters().compactions += 1;
     Ok(mapped_below == scope.dirty.end)
 }

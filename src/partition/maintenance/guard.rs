@@ -1,8 +1,11 @@
 //! The right to remove or replace a partition's segments, which one task has at a time.
 
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use super::clock::SoundlyDated;
 use super::swap::{self, UnfinishedSwap};
 use crate::error::{Error, Result};
 use crate::format::extent::Extent;
@@ -19,6 +22,8 @@ pub(crate) struct Maintenance {
     state: FairMutex<MaintenanceState>,
     /// Why each task last failed, until that task succeeds.
     failures: Mutex<[Option<Box<Error>>; 2]>,
+    /// Whether the last check of retention or compaction met a segment whose age it could not tell.
+    is_held_back: AtomicBool,
 }
 
 /// What one holder of the guard leaves for the next.
@@ -29,6 +34,8 @@ pub(super) struct MaintenanceState {
     pub swap: Option<UnfinishedSwap>,
     /// When the first tombstone that compaction kept may go.
     pub next_horizon: Option<i64>,
+    /// Whether `next_horizon` takes in the passes from before the engine was opened.
+    pub knows_horizon: bool,
     pub compact_not_before: Duration,
     /// The last pass gave way to a caller. The next runs to its end, or regular callers would starve
     /// compaction.
@@ -48,12 +55,18 @@ pub(crate) struct MaintenanceGuard<'a> {
     pub(super) log: &'a Log,
     pub(super) owner: &'a Maintenance,
     pub(super) state: FairGuard<'a, MaintenanceState>,
+    pub(super) soundly_dated: Cell<Option<SoundlyDated>>,
 }
 
 impl Maintenance {
     pub fn new(log: &Arc<Log>, expired: Vec<Offset>) -> Arc<Self> {
         let state = FairMutex::new(MaintenanceState { expired, ..MaintenanceState::default() });
-        Arc::new(Self { log: Arc::clone(log), state, failures: Mutex::default() })
+        Arc::new(Self {
+            log: Arc::clone(log),
+            state,
+            failures: Mutex::default(),
+            is_held_back: AtomicBool::new(false),
+        })
     }
 
     fn guard<'a>(
@@ -66,6 +79,7 @@ impl Maintenance {
             log: &self.log,
             owner: self,
             state,
+            soundly_dated: Cell::new(None),
         }
     }
 
@@ -111,6 +125,20 @@ impl Maintenance {
         unpoisoned(self.failures.lock()).iter().flatten().next().map(|error| *error.clone())
     }
 
+    pub fn is_held_back(&self) -> bool {
+        self.is_held_back.load(Ordering::Relaxed)
+    }
+
+    /// Ends a check, which has asked the ages that it needs through `guard`.
+    pub(super) fn note_check(&self, guard: &MaintenanceGuard<'_>) {
+        let is_held_back = guard.soundly_dated.get().is_some_and(SoundlyDated::is_absent);
+        if is_held_back && !self.is_held_back() {
+            let dir = self.log.store.dir.display();
+            tracing::warn!(%dir, "segments are dated in the future, so their records do not age");
+        }
+        self.is_held_back.store(is_held_back, Ordering::Relaxed);
+    }
+
     /// Records how a task went, and gives the outcome as callers see it. `Closed` stands for work that
     /// was broken off, and is no failure.
     pub(super) fn note_outcome(&self, task: Task, outcome: Result<()>) -> Result<()> {
@@ -135,20 +163,5 @@ impl MaintenanceGuard<'_> {
 
     pub(super) async fn extent(&self, segment: &Segment) -> Result<Extent> {
         self.log.store.extent(&self.disk, segment).await
-    }
-
-    /// The age of the segment's newest record.
-    pub(super) async fn age_ms(&self, segment: &Segment) -> Result<u64> {
-        self.ms_since(self.extent(segment).await?.largest.timestamp, segment).await
-    }
-
-    /// If `timestamp` is absent or in the future, the last change to the segment's file stands in.
-    pub(super) async fn ms_since(&self, mut timestamp: i64, segment: &Segment) -> Result<u64> {
-        let now = self.disk.host().wall_clock();
-        if !(0..=now).contains(&timestamp) {
-            timestamp =
-                self.disk.stat(&self.log.store.log_path(segment.base_offset)).await?.modified;
-        }
-        Ok(now.saturating_sub(timestamp).max(0) as u64)
     }
 }

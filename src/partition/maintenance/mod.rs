@@ -2,6 +2,7 @@
 //!
 //! All of it runs on the maintenance thread, under a partition's [`MaintenanceGuard`].
 
+mod clock;
 mod compaction;
 mod guard;
 mod key_map;

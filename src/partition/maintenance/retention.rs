@@ -40,10 +40,19 @@ pub(crate) async fn advance_start_offset(
     if offset > log.store.mark.get().durable.offset {
         log.send(Command::AdvanceMark).await?;
     }
-    if offset > log.offsets().start {
-        log.health().explain(store_start_offset(guard, offset).await)?;
+    let drop_below = async |guard: &mut MaintenanceGuard<'_>, moves_start| {
+        if moves_start {
+            store_start_offset(guard, offset).await?;
+        }
+        remove_expired_files(guard, Duration::ZERO).await
+    };
+    log.health().explain(drop_below(guard, offset > log.offsets().start).await)?;
+    // The active segment is never removed, so its space is freed by starting another.
+    if offset == log.end.get() && log.store.mark.get().durable.segment < offset {
+        log.send(Command::Roll).await?;
+        log.health().explain(drop_below(guard, true).await)?;
     }
-    log.health().explain(remove_expired_files(guard, Duration::ZERO).await)
+    Ok(())
 }
 
 /// All below `expired_below` is known to have expired. Gives the end of the log if the active segment
@@ -58,6 +67,9 @@ async fn drop_expired(
     let end_offset = guard.log.end.get();
     let segments = guard.log.store.snapshot();
     let expired = count_expired(guard, &segments, segments.start_offset.max(expired_below)).await?;
+    if guard.log.store.settings().deletes() {
+        guard.owner.note_check(guard);
+    }
     let dropped = expired.min(segments.below(sealed_below).len());
     if let Some(first_kept) = segments.get(dropped).filter(|_| dropped > 0) {
         // If the mark's own segment is lost, the next segment starts above the mark.

@@ -1,5 +1,7 @@
 //! Compaction's reading and writing.
 
+use std::sync::Arc;
+
 use super::throttle::Throttle;
 use crate::error::{Error, Result};
 use crate::format::batch::{self, BatchHeader};
@@ -13,6 +15,36 @@ use crate::units::{FilePosition, Offset};
 
 /// Each piece is synced by itself, since one large sync would hold up the syncs of appends.
 const PIECE_LEN: usize = 256 * 1024;
+
+/// When the first tombstone in these sealed segments may go. Most batches need only their header read.
+pub(super) async fn first_horizon(
+    disk: &Disk,
+    store: &SegmentStore,
+    segments: impl Iterator<Item = &Arc<Segment>>,
+) -> Result<Option<i64>> {
+    let (mut first, limit) = (None, store.settings().max_uncompressed_bytes);
+    for segment in segments {
+        let file = disk.open(&store.log_path(segment.base_offset), OpenMode::Read).await?;
+        let bounds =
+            Bounds::of_segment(segment, disk.stat(file.path()).await?.end(), None, store.gaps());
+        let mut walk =
+            HeaderWalk::new(disk, &file, LogPoint::start_of(segment.base_offset), bounds);
+        while let Some(step) = walk.next().await? {
+            store.health.check_writable()?;
+            let Step::Batch(header, position) = step else { continue };
+            let is_earlier = |&horizon: &i64| first.is_none_or(|first| horizon < first);
+            let Some(horizon) = header.delete_horizon().filter(is_earlier) else { continue };
+            // A batch keeps its horizon after its tombstones have gone.
+            let stored = walk.file.whole_batch(position, &header).await?;
+            let place = || (file.path().to_owned(), position);
+            let Unpacked { header, plain } = unpack(&header, stored, limit, place)?;
+            if header.records(&plain).any(|record| record.value.is_none()) {
+                first = Some(horizon);
+            }
+        }
+    }
+    Ok(first)
+}
 
 /// Gives `visit` each batch of a sealed segment, as stored and unpacked, while it says to go on.
 ///

@@ -1,5 +1,6 @@
 //! Decides when retention and compaction run, on a thread of low priority that no append waits for.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -13,11 +14,12 @@ use super::retention::enforce_retention;
 use super::swap;
 use super::throttle::Throttle;
 use crate::error::{Error, Result};
-use crate::io::{Disk, Remote};
+use crate::format::names::MAINTAINED_FILE;
+use crate::io::{Disk, OpenMode, Remote};
 use crate::partition::queue::Command;
 use crate::sync::FairMutex;
 
-/// Soon enough that a service which is restarted often still gets its retention.
+/// The longest that an engine waits for its first check.
 const FIRST_RETENTION_CHECK: Duration = Duration::from_secs(30);
 const PAUSE_BEFORE_REMOVAL: Duration = Duration::from_millis(10);
 /// In back-offs. A failed pass may have read a whole log, and will likely fail again.
@@ -42,6 +44,28 @@ pub(crate) struct Scheduler {
     waiting_callers: AtomicUsize,
 }
 
+/// How long ago the file's time was set. A time in the future counts as long ago.
+async fn time_since_stamp(disk: &Disk, path: &Path) -> Duration {
+    let Ok(info) = disk.stat(path).await else {
+        renew_stamp(disk, path).await;
+        return Duration::ZERO;
+    };
+    let since = disk.host().wall_clock().saturating_sub(info.modified);
+    u64::try_from(since).map_or(Duration::MAX, Duration::from_millis)
+}
+
+/// A failure only brings the next process's first check forward.
+async fn renew_stamp(disk: &Disk, path: &Path) {
+    let mode = match disk.stat(path).await {
+        Ok(_) => OpenMode::Write { direct: false },
+        Err(_) => OpenMode::Create { direct: false },
+    };
+    let touch = async |file| disk.set_modified(&file, disk.host().wall_clock()).await;
+    if let Err(error) = disk.with_file(path, mode, touch).await {
+        tracing::debug!(%error, "the time of maintenance is not recorded");
+    }
+}
+
 impl Scheduler {
     /// Maintenance holds a segment, its compacted form, and index files.
     pub const DESCRIPTORS: usize = 4;
@@ -55,28 +79,50 @@ impl Scheduler {
         }
     }
 
-    /// Maintains whatever `partitions` gives, until the engine closes.
-    pub async fn run(&self, disk: &Disk, partitions: impl Fn() -> Vec<Arc<Maintenance>>) {
+    /// Maintains whatever `partitions` gives, until the engine closes. A partition whose retention lacks
+    /// space goes to `when_full`.
+    pub async fn run(
+        &self,
+        disk: &Disk,
+        dir: &Path,
+        partitions: impl Fn() -> Vec<Arc<Maintenance>>,
+        when_full: impl AsyncFn(&Maintenance),
+    ) {
+        if !self.options.runs_in_background {
+            return;
+        }
+        // The first waits count from an earlier process's check, or a service that is restarted often
+        // enough would never reach them.
+        let stamp = dir.join(MAINTAINED_FILE);
+        let unchecked_for = time_since_stamp(disk, &stamp).await;
         let retention = async {
-            let mut wait = self.options.retention_interval.min(FIRST_RETENTION_CHECK);
+            let mut wait = self.options.retention_interval.saturating_sub(unchecked_for);
+            wait = wait.min(FIRST_RETENTION_CHECK);
+            let mut stamp = Some(&stamp);
             while self.sleep(disk, wait).await {
                 for partition in partitions() {
-                    if let Some(mut guard) = partition.try_acquire(disk) {
-                        Self::expire(&mut guard).await;
+                    if Self::try_expire(disk, &partition)
+                        .await
+                        .is_err_and(|it| it.is_out_of_space())
+                    {
+                        when_full(&partition).await;
                     }
+                }
+                if let Some(path) = stamp.take().filter(|_| !self.thread.is_stopping()) {
+                    renew_stamp(disk, path).await;
                 }
                 wait = self.options.retention_interval;
             }
         };
         let compaction = async {
-            while self.sleep(disk, self.options.cleaner_backoff).await {
+            let mut wait = self.options.cleaner_backoff.saturating_sub(unchecked_for);
+            while self.sleep(disk, wait).await {
+                wait = self.options.cleaner_backoff;
                 while !self.thread.is_stopping() && self.compact_all_due(disk, partitions()).await {
                 }
             }
         };
-        if self.options.runs_in_background {
-            futures_util::future::join(retention, compaction).await;
-        }
+        futures_util::future::join(retention, compaction).await;
     }
 
     /// Says whether the engine is still open.
@@ -85,12 +131,18 @@ impl Scheduler {
         !self.thread.is_stopping()
     }
 
-    async fn expire(guard: &mut MaintenanceGuard<'_>) {
+    /// Enforces retention, unless other maintenance is under way.
+    pub async fn try_expire(disk: &Disk, partition: &Maintenance) -> Result<()> {
+        let Some(mut guard) = partition.try_acquire(disk) else { return Ok(()) };
+        Self::expire(&mut guard).await
+    }
+
+    async fn expire(guard: &mut MaintenanceGuard<'_>) -> Result<()> {
         let mut outcome = swap::finish(guard).await;
         if outcome.is_ok() {
             outcome = enforce_retention(guard, PAUSE_BEFORE_REMOVAL).await;
         }
-        let _noted = guard.owner.note_outcome(Task::Retention, outcome);
+        guard.owner.note_outcome(Task::Retention, outcome)
     }
 
     /// Gives each partition that is due one pass, dirtiest first. Says whether it compacted any.
@@ -114,7 +166,7 @@ impl Scheduler {
                 self.pass(disk, &mut guard, &scope, Some(self.options.bytes_per_second)).await;
             compacted_any |= self.note_compaction(&mut guard, outcome.map(drop)).is_ok();
             // Retention skips a log that is being compacted, which a busy log always is.
-            Self::expire(&mut guard).await;
+            let _noted = Self::expire(&mut guard).await;
         }
         compacted_any
     }
@@ -131,7 +183,7 @@ impl Scheduler {
         }
         let scope = async {
             swap::finish(&mut guard).await?;
-            Scope::of(&guard).await
+            Scope::of(&mut guard).await
         };
         match scope.await {
             Ok(scope) => scope.is_due.then_some((guard, scope)),
@@ -196,7 +248,7 @@ impl Scheduler {
         let goal = log.store.mark.get().durable.segment;
         let compacted = async {
             loop {
-                let scope = Scope::of(&guard).await?;
+                let scope = Scope::of(&mut guard).await?;
                 let is_complete = self.pass(disk, &mut guard, &scope, None).await?;
                 if is_complete || log.store.mark.get().clean_below >= goal {
                     return Ok(());

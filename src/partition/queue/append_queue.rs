@@ -221,6 +221,15 @@ impl AppendQueue {
         if producer.is_in(&state.generation) { Ok(()) } else { producer.enter(&state.generation) }
     }
 
+    #[cold]
+    fn count_refusal(&self, error: &Error, append: &Append<'_>) {
+        let is_expected =
+            matches!(error, Error::InvalidRecord { .. } | Error::Closed | Error::ReadOnly);
+        if !is_expected {
+            self.resources.counters().failed_appends += u64::from(append.count);
+        }
+    }
+
     /// Waits for memory if need be. Dropped before it resolves, it admits nothing.
     pub async fn admit(
         &self,
@@ -270,7 +279,8 @@ impl AppendQueue {
         }
 
         let mut state = self.state();
-        self.check(&state, producer, append.count)?;
+        self.check(&state, producer, append.count)
+            .inspect_err(|error| self.count_refusal(error, append))?;
         if let Some(expected) = append.expected_offset.filter(|&at| at != state.next_offset) {
             let (expected, next) = (expected.get(), state.next_offset.get());
             return Err(Error::UnexpectedOffset { path: self.dir.to_path_buf(), expected, next });
@@ -464,6 +474,10 @@ impl AppendQueue {
         state.full_bytes = 0;
         state.flush_to = Offset::ZERO;
         let failed = Arc::clone(&state.generation);
+        if !failed.has_failed() {
+            let lost = state.next_offset.checked_since(failed.acknowledged());
+            self.resources.counters().failed_appends += lost.unwrap_or(0);
+        }
         failed.fail(failure, state.next_offset);
         lower_end();
         state.failed.retain(|earlier| earlier.unreported_loss().is_some());

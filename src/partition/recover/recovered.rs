@@ -14,6 +14,8 @@ pub(crate) struct Recovered {
     /// The stored mark, or else the mark to start from.
     pub mark: Mark,
     pub mark_is_stored: bool,
+    /// Whether the log is new, or has records and no file of ours. Either way no commit refers to it.
+    pub needs_new_id: bool,
     /// The end of the log. Unless the access was read-only, everything before it is durable.
     pub end: LogPoint,
     /// When the last segment was created.
@@ -35,9 +37,15 @@ pub(crate) struct Recovered {
 }
 
 impl Recovered {
+    /// Whether the trim removes bytes that may have been acknowledged records, whose offsets the next
+    /// appends will take.
+    pub fn has_torn_tail(&self) -> bool {
+        self.trim.shorten.iter().chain(&self.trim.remove).any(|excess| !excess.torn.is_empty())
+    }
+
     /// For a partition that could not be recovered.
     pub fn nothing() -> Self {
-        Self { segments: Vec::new(), ..Self::new_partition(0) }
+        Self { segments: Vec::new(), needs_new_id: false, ..Self::new_partition(0) }
     }
 
     /// For a partition that has just been given its empty first segment.
@@ -47,6 +55,7 @@ impl Recovered {
             segments: vec![Segment::stored(end.segment..end.offset, Some(end.position))],
             mark: Mark::first(end, segment_created),
             mark_is_stored: false,
+            needs_new_id: true,
             end,
             segment_created,
             indexed_to: None,

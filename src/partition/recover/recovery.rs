@@ -49,6 +49,7 @@ pub(crate) async fn recover(
     Ok(Recovered {
         mark,
         mark_is_stored: matches!(steps.listing.mark, StoredMark::Sound(_)),
+        needs_new_id: matches!(source, MarkSource::Kafka) && end.offset > Offset::ZERO,
         end,
         segment_created,
         indexed_to: steps.indexed_part_of_last_segment(&durable, end),
@@ -233,7 +234,9 @@ impl Steps<'_> {
     ) -> Result<i64> {
         let now = self.disk.host().wall_clock();
         Ok(match source {
-            MarkSource::Mark(mark) if mark.durable.segment == end.segment => mark.segment_created,
+            MarkSource::Mark(mark) if mark.durable.segment == end.segment => {
+                mark.segment_created.min(now)
+            }
             _ if tail.ends.is_empty() => now,
             // The creation time is unknown, so use the file's modification time.
             _ => self

@@ -15,10 +15,11 @@
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::error::{Error, Result};
 use crate::io::{Disk, SyncObserver};
+use crate::sync::unpoisoned;
 
 pub(crate) struct Health {
     dir: Arc<Path>,
@@ -27,6 +28,16 @@ pub(crate) struct Health {
     fence_cause: OnceLock<Box<Error>>,
     read_refusal: OnceLock<Box<Error>>,
     is_deleted: AtomicBool,
+    setbacks: Mutex<Setbacks>,
+}
+
+/// What fails an open partition's appends for a while.
+#[derive(Default)]
+struct Setbacks {
+    /// Why the last write failed, until one succeeds.
+    write_failure: Option<Box<Error>>,
+    /// Set while a full disk's reserve is lent out.
+    is_held_back: bool,
 }
 
 fn check(refusal: &OnceLock<Box<Error>>) -> Result<()> {
@@ -41,6 +52,7 @@ impl Health {
             fence_cause: OnceLock::new(),
             read_refusal: OnceLock::new(),
             is_deleted: AtomicBool::new(false),
+            setbacks: Mutex::default(),
         })
     }
 
@@ -113,6 +125,27 @@ impl Health {
     pub fn shut(&self, error: Error) {
         self.refuse_appends(error.clone());
         self.read_refusal.get_or_init(|| error.into());
+    }
+
+    pub fn write_failure(&self) -> Option<Error> {
+        unpoisoned(self.setbacks.lock()).write_failure.as_deref().cloned()
+    }
+
+    pub fn note_write(&self, failure: Option<Error>) {
+        unpoisoned(self.setbacks.lock()).write_failure = failure.map(Box::new);
+    }
+
+    pub fn hold_appends_back(&self, is_held_back: bool) {
+        unpoisoned(self.setbacks.lock()).is_held_back = is_held_back;
+    }
+
+    /// Fails if the partition was out of space, and what space there is now is for another use.
+    pub fn check_not_held_back(&self) -> Result<()> {
+        let setbacks = unpoisoned(self.setbacks.lock());
+        match setbacks.write_failure.as_deref() {
+            Some(lack) if setbacks.is_held_back && lack.is_out_of_space() => Err(lack.clone()),
+            _ => Ok(()),
+        }
     }
 
     pub fn mark_deleted(&self) {

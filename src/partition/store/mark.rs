@@ -4,10 +4,12 @@
 //! summaries, it gives recovery the durable point, below which a bad batch is damage and not a torn write.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use crate::error::{Error, Result};
 use crate::format::extent::LogPoint;
+use crate::format::identity::Identity;
 use crate::format::mark::Mark;
 use crate::format::names::MARK_FILE;
 use crate::format::version::Unreadable;
@@ -18,6 +20,8 @@ pub(crate) struct MarkFile {
     dir: Arc<Path>,
     /// The mark, and whether the file holds it. If not, the next write makes the file anew.
     mark: Mutex<(Mark, bool)>,
+    /// Whether the identity has changed since the file was written.
+    identity_is_unstored: AtomicBool,
     writing: FairMutex<()>,
 }
 
@@ -56,6 +60,7 @@ impl MarkFile {
         Self {
             dir: Arc::clone(dir),
             mark: Mutex::new((mark, is_stored)),
+            identity_is_unstored: AtomicBool::new(false),
             writing: FairMutex::default(),
         }
     }
@@ -66,6 +71,26 @@ impl MarkFile {
 
     pub fn is_stored(&self) -> bool {
         unpoisoned(self.mark.lock()).1
+    }
+
+    /// For a follower, which never writes the file.
+    pub fn follow(&self, mark: Mark) {
+        unpoisoned(self.mark.lock()).0 = mark;
+    }
+
+    /// Only while the engine is being opened. `store_identity` must succeed before the next append.
+    pub fn change_identity(&self, change: impl FnOnce(&mut Identity)) {
+        change(&mut unpoisoned(self.mark.lock()).0.identity);
+        self.identity_is_unstored.store(true, Ordering::Release);
+    }
+
+    /// A log that has had no mark is left alone, since its first mark must follow its first trim.
+    pub async fn store_identity(&self, disk: &Disk) -> Result<()> {
+        if self.get().sequence > 0 && self.identity_is_unstored.swap(false, Ordering::AcqRel) {
+            let stored = self.amend(disk, |_| ()).await;
+            stored.inspect_err(|_| self.identity_is_unstored.store(true, Ordering::Release))?;
+        }
+        Ok(())
     }
 
     pub async fn advance(
@@ -80,19 +105,20 @@ impl MarkFile {
             return Ok(());
         }
         debug_assert!(old.durable <= durable, "the mark does not move back");
-        self.write(disk, Mark { durable, segment_created, ..old }).await
+        self.write(disk, |mark| *mark = Mark { durable, segment_created, ..*mark }).await
     }
 
     /// For a change that must not be undone if one slot is lost, so the change goes to both slots.
     pub async fn amend(&self, disk: &Disk, change: impl FnOnce(&mut Mark)) -> Result<()> {
         let _writing = self.writing.lock().await;
-        let mut mark = self.get();
-        change(&mut mark);
-        self.write(disk, mark).await?;
-        self.write(disk, self.get()).await
+        self.write(disk, change).await?;
+        self.write(disk, |_| ()).await
     }
 
-    async fn write(&self, disk: &Disk, mut mark: Mark) -> Result<()> {
+    async fn write(&self, disk: &Disk, change: impl FnOnce(&mut Mark)) -> Result<()> {
+        let mut mark = self.get();
+        let identity_before = mark.identity;
+        change(&mut mark);
         mark.sequence += 1;
         let path = self.dir.join(MARK_FILE);
         let overwrite_slot = async |file| {
@@ -106,7 +132,12 @@ impl MarkFile {
             disk.replace_file(&path, mark.encode_file()).await?;
             disk.sync_dir(&self.dir).await?;
         }
-        *unpoisoned(self.mark.lock()) = (mark, true);
+        let mut held = unpoisoned(self.mark.lock());
+        // `change_identity` does not wait for a write, such as that of a roll by the timer.
+        if held.0.identity != identity_before {
+            mark.identity = held.0.identity;
+        }
+        *held = (mark, true);
         Ok(())
     }
 }

@@ -135,7 +135,7 @@ impl Writer {
     }
 
     /// Only the next open can say what the log holds, so reads stop too.
-    fn give_up(&self, cause: Error) -> Error {
+    fn give_up(&mut self, cause: Error) -> Error {
         let error = self.log.health().fence(cause);
         self.fail_appends(Failure::not_stored(error.clone()));
         self.log.shut(error.clone());

@@ -59,6 +59,8 @@ pub(super) struct CommitTracker {
     linger: Linger,
     /// False once no more appends will be taken, so that there is nobody to wait for.
     lingers: bool,
+    /// Whether nothing has been acknowledged since the last reset, which may have followed a failure.
+    is_fresh: bool,
 }
 
 impl CommitTracker {
@@ -73,6 +75,7 @@ impl CommitTracker {
             flush_deadline: None,
             linger: Linger::default(),
             lingers: true,
+            is_fresh: true,
         }
     }
 
@@ -136,6 +139,9 @@ impl CommitTracker {
             if let Some(took) = progress.sync_time.filter(|_| self.lingers) {
                 let queued = self.acknowledged..self.log.queue.admitted_end();
                 self.linger.released(self.acknowledged - before, queued, took, now);
+            }
+            if std::mem::take(&mut self.is_fresh) {
+                self.log.health().note_write(None);
             }
             self.log.end.advance(self.acknowledged);
         }

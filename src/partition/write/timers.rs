@@ -1,4 +1,4 @@
-//! When a partition rolls by age, and when it goes idle. Both apply whether or not a pipeline runs.
+//! When a partition rolls by age, goes idle, or looks whether it can write again.
 
 use std::time::Duration;
 
@@ -7,17 +7,20 @@ use crate::io::Host;
 
 /// How long to wait before trying again after a roll has failed.
 const ROLL_RETRY: Duration = Duration::from_secs(1);
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Timers {
     quiet_after: Duration,
     /// `None` while the partition is idle.
     idle_at: Option<Duration>,
     roll_not_before: Duration,
+    /// When to see whether writes work again, if the last one failed.
+    probe_at: Option<Duration>,
 }
 
 impl Timers {
     pub fn new(quiet_after: Duration) -> Self {
-        Self { quiet_after, idle_at: None, roll_not_before: Duration::ZERO }
+        Self { quiet_after, idle_at: None, roll_not_before: Duration::ZERO, probe_at: None }
     }
 
     pub fn note_activity(&mut self, now: Duration) {
@@ -34,6 +37,18 @@ impl Timers {
     }
 
     /// When to roll a segment that has records.
+    pub fn probe_later(&mut self, now: Duration) {
+        self.probe_at = Some(now + PROBE_INTERVAL);
+    }
+
+    pub fn cancel_probe(&mut self) {
+        self.probe_at = None;
+    }
+
+    pub fn probe_deadline(&self) -> Option<Duration> {
+        self.probe_at
+    }
+
     pub fn roll_deadline(&self, lifetime: Lifetime, now: Duration, host: &dyn Host) -> Duration {
         self.roll_not_before.max(now + lifetime.remaining(host.wall_clock()))
     }

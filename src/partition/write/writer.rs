@@ -19,6 +19,7 @@ use super::pipeline::{Ending, Pipeline, WriterState};
 use super::roll::Lifetime;
 use super::timers::Timers;
 use crate::error::{Error, Result};
+use crate::format::names::SPARE_FILE;
 use crate::io::Disk;
 use crate::partition::edit::trim::{Excess, Trim};
 use crate::partition::events::RecoveryEvent;
@@ -27,6 +28,9 @@ use crate::partition::queue::{CommandReceiver, Failure, Request};
 use crate::partition::recover::Recovered;
 use crate::partition::store::{Segment, warn_unless_sync_failed};
 use crate::units::{FilePosition, Offset};
+
+/// A few free blocks are not yet room to go on in.
+const PROBE_LEN: usize = 64 * 1024;
 
 pub(crate) struct Writer {
     pub(super) log: Arc<Log>,
@@ -43,6 +47,7 @@ enum NextAction {
     Write,
     Handle(Box<Request>),
     CloseIdle,
+    Probe,
     Close,
 }
 
@@ -83,6 +88,7 @@ impl Writer {
                 NextAction::Close => break,
                 _ if !self.is_in_service() => {}
                 NextAction::Write => Box::pin(self.write_until_command(commands)).await,
+                NextAction::Probe => Box::pin(self.probe()).await,
                 NextAction::CloseIdle => {
                     let _fenced_if_failed =
                         warn_unless_sync_failed(Box::pin(self.close_idle()).await);
@@ -120,7 +126,11 @@ impl Writer {
             if timers.idle_deadline().is_some_and(|at| at <= now) {
                 return Poll::Ready(NextAction::CloseIdle);
             }
-            if let Some(deadline) = roll_at.into_iter().chain(timers.idle_deadline()).min() {
+            if timers.probe_deadline().is_some_and(|at| at <= now) {
+                return Poll::Ready(NextAction::Probe);
+            }
+            let deadlines = [roll_at, timers.idle_deadline(), timers.probe_deadline()];
+            if let Some(deadline) = deadlines.into_iter().flatten().min() {
                 timer.wake_by(deadline, cx);
             }
             Poll::Pending
@@ -130,6 +140,31 @@ impl Writer {
             request.map_or(NextAction::Close, NextAction::Handle)
         });
         or(asked, own_work).await
+    }
+
+    /// Lets the partition's health recover with no append, since a caller who asks may send none.
+    async fn probe(&mut self) {
+        self.state.timers.cancel_probe();
+        if self.log.health().write_failure().is_none() {
+            return;
+        }
+        let resources = Arc::clone(&self.log.store.resources);
+        let _descriptors = resources.loads.acquire(1).await;
+        match self.try_writing().await {
+            Ok(()) => self.log.health().note_write(None),
+            Err(_) => self.state.timers.probe_later(self.disk.host().now()),
+        }
+    }
+
+    async fn try_writing(&mut self) -> Result<()> {
+        self.log.health().check_not_held_back()?;
+        self.trim_and_advance_mark().await?;
+        let (disk, path) = (self.disk.for_scratch_file(), self.log.store.dir.join(SPARE_FILE));
+        disk.remove(&path).await?;
+        let fill =
+            async |file: &_| disk.write_bytes(file, FilePosition::ZERO, vec![0; PROBE_LEN]).await;
+        disk.create_file(&path, fill).await?;
+        disk.remove(&path).await
     }
 
     async fn close(&mut self) -> Result<()> {
@@ -193,6 +228,9 @@ impl Writer {
         rolls_first: bool,
         stop: impl Future<Output = ()>,
     ) -> Result<Ending> {
+        if !rolls_first {
+            self.log.health().check_not_held_back()?;
+        }
         self.trim_and_advance_mark().await?;
         // The idle timer starts first: opening may load the indexes and then fail, and only going idle
         // frees them.
@@ -244,6 +282,8 @@ impl Writer {
     }
 
     async fn trim_reporting_to(&mut self, events: &mut Vec<RecoveryEvent>) -> Result<()> {
+        // A new epoch is stored first, since the torn tail is the only evidence that one is needed.
+        self.log.store.mark.store_identity(&self.disk).await?;
         let Some(trim) = &mut self.pending_trim else { return Ok(()) };
         trim.apply(&self.disk, &self.log.store.dir, events).await?;
         self.rebuild_indexes(events).await?;
@@ -293,8 +333,10 @@ impl Writer {
     }
 
     /// Fails the appends that are waiting. Later appends may succeed, unless the partition is fenced.
-    pub(super) fn fail_appends(&self, mut failure: Failure) {
+    pub(super) fn fail_appends(&mut self, mut failure: Failure) {
         let health = self.log.health();
+        health.note_write(Some(failure.cause.clone()));
+        self.state.timers.probe_later(self.disk.host().now());
         // With the active segment damaged, there is no end of the log to append at.
         if matches!(failure.cause, Error::Corrupt { .. }) {
             health.fence(failure.cause.clone());

@@ -189,11 +189,10 @@ fn a_truncation_with_no_room_for_its_copy_leaves_the_log_whole_and_usable() {
         rig.config = rig.config.mapping(Mapping::All);
         rig.fill(25);
         let (_engine, partition) = rig.open();
-        rig.once(
-            Fault::Fail(ENOSPC),
-            |op| matches!(op, Op::Write { buffer, .. } if buffer.len() > 1000),
-        );
+        let is_copy = |op: &Op| matches!(op, Op::Write { buffer, .. } if buffer.len() > 1000);
+        rig.plan(move |op| is_copy(op).then_some(Fault::Fail(ENOSPC)));
         assert!(matches!(rig.run(partition.truncate_from(15)), Err(Error::Io { .. })));
+        rig.heal();
         rig.run(append(&partition, 25..26)).unwrap();
         assert_eq!(rig.survivors(), 26);
     }

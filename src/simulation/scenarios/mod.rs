@@ -7,6 +7,7 @@ mod failing_disk;
 mod fencing;
 mod format_versions;
 mod limits;
+mod operations;
 mod power_cuts;
 mod repair;
 mod retention;
