@@ -1,10 +1,16 @@
 //! The one error type of the library.
 
+mod cures;
+mod excerpt;
+#[cfg(test)]
+mod tests;
+
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
+use self::excerpt::{Excerpt, path_excerpt};
 use crate::units::{FilePosition, Offset};
 
 /// The result of a library call.
@@ -13,14 +19,16 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a call failed.
 ///
 /// An append that fails with [`Error::OutcomeUnknown`] may or may not be in the log. One that
-/// fails with any other error was not stored.
+/// fails with any other error was not stored. [`is_outcome_unknown`](Self::is_outcome_unknown) asks
+/// that, and [`is_retriable`](Self::is_retriable) whether trying again can help.
 ///
-/// Each message includes its cause, so printing the error alone tells the whole story.
+/// Each message includes its cause, so printing the error alone tells the whole story. It quotes
+/// only the start of a long name or value, which the fields have whole.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The operating system refused or failed a file operation.
-    #[error("cannot {operation} {path}: {cause}{}", limit_hint(cause))]
+    #[error("cannot {operation} {}: {cause}{}", path_excerpt(path), cures::for_io(cause))]
     #[non_exhaustive]
     Io {
         /// What was being done.
@@ -48,7 +56,7 @@ pub enum Error {
     },
 
     /// Kafka would not accept this topic name.
-    #[error("invalid topic name {name:?}: {reason}")]
+    #[error("invalid topic name {:?}: {reason}", Excerpt(name))]
     #[non_exhaustive]
     InvalidTopicName {
         /// The name given.
@@ -58,7 +66,7 @@ pub enum Error {
     },
 
     /// There is no topic or engine setting of this name.
-    #[error("unknown setting {name:?}")]
+    #[error("unknown setting {:?}", Excerpt(name))]
     #[non_exhaustive]
     UnknownSetting {
         /// The name given.
@@ -66,7 +74,7 @@ pub enum Error {
     },
 
     /// A topic or engine setting has an impossible value.
-    #[error("invalid value {value:?} for {name}: expected {expected}")]
+    #[error("invalid value {:?} for {name}: expected {expected}", Excerpt(value))]
     #[non_exhaustive]
     InvalidSetting {
         /// The setting.
@@ -78,7 +86,7 @@ pub enum Error {
     },
 
     /// A topic of this name exists already.
-    #[error("topic {name:?} already exists")]
+    #[error("topic {:?} already exists", Excerpt(name))]
     #[non_exhaustive]
     TopicExists {
         /// The topic.
@@ -86,7 +94,7 @@ pub enum Error {
     },
 
     /// There is no topic of this name.
-    #[error("no topic is named {name:?}")]
+    #[error("no topic is named {:?}", Excerpt(name))]
     #[non_exhaustive]
     UnknownTopic {
         /// The name given.
@@ -94,7 +102,7 @@ pub enum Error {
     },
 
     /// The topic has no such partition in this directory.
-    #[error("topic {topic:?} has no partition {partition}")]
+    #[error("topic {:?} has no partition {partition}", Excerpt(topic))]
     #[non_exhaustive]
     UnknownPartition {
         /// The topic.
@@ -104,7 +112,10 @@ pub enum Error {
     },
 
     /// A record or batch is larger than a setting allows.
-    #[error("a batch of {bytes} bytes exceeds the {limit} that {setting} allows")]
+    #[error(
+        "a batch of {bytes} bytes exceeds the {limit} that {setting} allows; send less at once, or raise that setting to at least {}",
+        cures::for_size(*bytes, *limit, setting)
+    )]
     #[non_exhaustive]
     TooLarge {
         /// The encoded size, with the batch header.
@@ -117,7 +128,7 @@ pub enum Error {
 
     /// A compressed batch holds more than the topic's `max.uncompressed.bytes` allows.
     #[error(
-        "{} expands past the {limit} bytes that max.uncompressed.bytes allows",
+        "{} expands past the {limit} bytes that max.uncompressed.bytes allows; raise that topic setting",
         name_batch(path, offsets)
     )]
     #[non_exhaustive]
@@ -187,7 +198,8 @@ pub enum Error {
 
     /// The partition is not this consumer's, or has been another's since.
     #[error(
-        "partition {partition} of topic {topic:?} is not assigned to this consumer; whoever has it goes on from its last commit"
+        "partition {partition} of topic {:?} is not assigned to this consumer; whoever has it goes on from its last commit",
+        Excerpt(topic)
     )]
     #[non_exhaustive]
     NotAssigned {
@@ -198,7 +210,7 @@ pub enum Error {
     },
 
     /// A group's offsets cannot be changed from outside while it has members.
-    #[error("group {name:?} has members; drop its consumers first")]
+    #[error("group {:?} has members; drop its consumers first", Excerpt(name))]
     #[non_exhaustive]
     GroupInUse {
         /// The group.
@@ -206,7 +218,7 @@ pub enum Error {
     },
 
     /// A Kafka broker's directory is not ready for an export. Nothing in it has changed.
-    #[error("cannot export to {path}: {reason}")]
+    #[error("cannot export to {}: {reason}", path_excerpt(path))]
     #[non_exhaustive]
     CannotExport {
         /// The broker's log directory, or a partition in it.
@@ -216,11 +228,11 @@ pub enum Error {
     },
 
     /// The engine was opened read-only.
-    #[error("the engine is open read-only")]
+    #[error("the engine is open read-only; open it for writing to change anything")]
     ReadOnly,
 
     /// Stored bytes are damaged.
-    #[error("{path}: damage at byte {position} ({reason}) makes offsets {offsets:?} unreadable; restore the file from a copy, or read on from offset {}", offsets.end)]
+    #[error("{path}: damage at byte {position} ({reason}) makes offsets {offsets:?} unreadable; restore the file from a copy, run `uringlog repair`, or read on from offset {}", offsets.end)]
     #[non_exhaustive]
     Corrupt {
         /// The damaged file.
@@ -234,7 +246,7 @@ pub enum Error {
     },
 
     /// Records that were stored are gone: a segment has been removed or shortened.
-    #[error("{path}: offsets {offsets:?} are missing; restore their segment from a copy, or read on from offset {}", offsets.end)]
+    #[error("{path}: offsets {offsets:?} are missing; restore their segment from a copy, run `uringlog repair`, or read on from offset {}", offsets.end)]
     #[non_exhaustive]
     MissingOffsets {
         /// The partition's directory.
@@ -244,7 +256,11 @@ pub enum Error {
     },
 
     /// The data is in a form that this build cannot read.
-    #[error("{path}: {what} is not supported by this build")]
+    #[error(
+        "{}: {what} is not supported by this build{}",
+        path_excerpt(path),
+        cures::for_unsupported(what)
+    )]
     #[non_exhaustive]
     Unsupported {
         /// The file or directory that holds it.
@@ -253,8 +269,10 @@ pub enum Error {
         what: String,
     },
 
-    /// The partition refuses appends until the engine is reopened. Others are unaffected.
-    #[error("{path} refuses appends until it is reopened, because: {cause}")]
+    /// The partition refuses appends. Others are unaffected. If the cause is damage, restore the
+    /// partition from a copy or [`repair`](crate::repair) it. After a failed sync, check the disk
+    /// and reopen the engine.
+    #[error("{path} refuses appends until {}, because: {cause}", cures::for_fence(cause))]
     #[non_exhaustive]
     Fenced {
         /// The partition's directory.
@@ -273,7 +291,9 @@ pub enum Error {
     },
 
     /// The append may or may not be in the log.
-    #[error("the append may or may not have been stored: {cause}")]
+    #[error(
+        "the append may or may not have been stored, so sending it again may repeat it: {cause}"
+    )]
     #[non_exhaustive]
     OutcomeUnknown {
         /// The failure that left it in doubt.
@@ -286,7 +306,7 @@ pub enum Error {
     ShardFailed,
 
     /// The engine has been closed.
-    #[error("the engine is closed")]
+    #[error("the engine is closed; open the directory again")]
     Closed,
 }
 
@@ -333,13 +353,6 @@ impl fmt::Display for Operation {
             Self::List => "list",
             Self::Lock => "lock",
         })
-    }
-}
-
-fn limit_hint(cause: &io::Error) -> &'static str {
-    match cause.raw_os_error() {
-        Some(libc::EMFILE) => "; raise the descriptor limit (ulimit -n) or lower max.open.files",
-        _ => "",
     }
 }
 
@@ -409,7 +422,7 @@ impl Error {
     }
 
     pub(crate) fn from_newer_release(path: PathBuf, what: impl fmt::Display) -> Self {
-        Self::Unsupported { path, what: format!("{what}, from a newer release,") }
+        Self::Unsupported { path, what: format!("{what}{}", cures::FROM_NEWER_RELEASE) }
     }
 
     pub(crate) fn is_failed_sync(&self) -> bool {
@@ -423,21 +436,5 @@ impl Error {
 
     pub(crate) fn is_io(&self, kind: io::ErrorKind) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.kind() == kind)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_full_disk_is_found_however_it_is_wrapped() {
-        let full = Error::io(Operation::Write, Path::new("f"), io::ErrorKind::StorageFull.into());
-        let fenced = Error::Fenced { path: "d".into(), cause: full.into() };
-        let wrapped = Error::EarlierAppendFailed {
-            cause: Error::OutcomeUnknown { cause: fenced.into() }.into(),
-        };
-        assert_eq!(wrapped.io_error().map(io::Error::kind), Some(io::ErrorKind::StorageFull));
-        assert!(Error::Closed.io_error().is_none());
     }
 }

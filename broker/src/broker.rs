@@ -30,6 +30,20 @@ pub struct Broker {
     thread: Option<JoinHandle<()>>,
 }
 
+/// tokio panics if it cannot start its workers, so that many threads are tried out first.
+fn check_threads(count: usize) -> Result<(), Error> {
+    let gate = std::sync::Mutex::new(());
+    let tried = thread::scope(|scope| {
+        let closed = gate.lock();
+        let start = |_| thread::Builder::new().spawn_scoped(scope, || drop(gate.lock()));
+        let started: io::Result<Vec<_>> = (0..count).map(start).collect();
+        drop(closed);
+        // A scope does not wait for its threads to exit, and until then they count.
+        started.map(|threads| threads.into_iter().for_each(|thread| drop(thread.join())))
+    });
+    tried.map_err(|cause| Error::Threads { cause })
+}
+
 fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), Error> {
     let bound = TcpListener::bind(address).and_then(|listener| {
         listener.set_nonblocking(true)?;
@@ -55,6 +69,8 @@ impl Broker {
         let (scrapers, metrics_address) = config.metrics.map(bind).transpose()?.unzip();
         let mut runtime = Builder::new_current_thread();
         if config.settings.threads > 1 {
+            // One more thread runs the runtime.
+            check_threads(config.settings.threads + 1)?;
             runtime = Builder::new_multi_thread();
             runtime.worker_threads(config.settings.threads).thread_name(THREAD_NAME);
         }

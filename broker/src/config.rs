@@ -14,6 +14,7 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::Error;
+use crate::error::quoted;
 
 const GIB: usize = 1 << 30;
 
@@ -150,7 +151,7 @@ impl BrokerConfig {
             ));
         }
         match self.passwords.insert(name.into(), password.into()) {
-            Some(_) => Err(invalid("user", format_args!("{name:?} is given twice"))),
+            Some(_) => Err(invalid("user", format_args!("{} is given twice", quoted(name)))),
             None => Ok(self),
         }
     }
@@ -180,7 +181,8 @@ impl BrokerConfig {
         const CREATES_TOPICS: &str = "auto.create.topics.enable";
         let value = value.trim();
         if name == CREATES_TOPICS {
-            let wrong = |_| invalid(CREATES_TOPICS, format_args!("{value:?} is not true or false"));
+            let wrong =
+                |_| invalid(CREATES_TOPICS, format_args!("{} is not true or false", quoted(value)));
             self.settings.creates_topics = value.to_ascii_lowercase().parse().map_err(wrong)?;
             return Ok(self);
         }
@@ -192,7 +194,7 @@ impl BrokerConfig {
                 let (least, most) = range.into_inner();
                 invalid(
                     name,
-                    format_args!("{value:?} is not a whole number from {least} to {most}"),
+                    format_args!("{} is not a whole number from {least} to {most}", quoted(value)),
                 )
             })?;
         apply(&mut self.settings, number);

@@ -5,12 +5,27 @@ use std::net::SocketAddr;
 
 use crate::idempotence::STATE_TOPIC;
 
+/// Users' text for a message, which quotes only the start of a long one.
+pub(crate) fn quoted(text: &str) -> String {
+    let start = &text[..text.floor_char_boundary(64)];
+    format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
+}
+
+fn thread_hint(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::WouldBlock => {
+            "; raise the thread limit (ulimit -u, or pids.max) or lower num.network.threads"
+        }
+        _ => "",
+    }
+}
+
 /// Why a call failed. Each message includes its cause.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// There is no broker setting of this name.
-    #[error("unknown setting {name:?}")]
+    #[error("unknown setting {}", quoted(name))]
     #[non_exhaustive]
     UnknownSetting {
         /// The name given.
@@ -48,7 +63,7 @@ pub enum Error {
     },
 
     /// The endpoint's threads could not be started, or one has died.
-    #[error("the broker's threads have failed: {cause}")]
+    #[error("the broker's threads have failed: {cause}{}", thread_hint(cause))]
     #[non_exhaustive]
     Threads {
         /// What went wrong.
@@ -64,7 +79,9 @@ pub enum Error {
     },
 
     /// That state is in a form that this release does not know. Nothing has changed.
-    #[error("record {offset} of {STATE_TOPIC} is from a newer release, or is not the broker's")]
+    #[error(
+        "record {offset} of {STATE_TOPIC} is from a newer release, or is not the broker's; use the release that wrote it"
+    )]
     #[non_exhaustive]
     NewerFormat {
         /// The record's offset.

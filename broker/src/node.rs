@@ -64,7 +64,7 @@ impl Node {
         let _or_the_handle_is_gone = stopping.wait_for(|&is_stopping| is_stopping).await;
     }
 
-    /// To be held from reading a topic's settings or the partition count until changing it.
+    /// To be held from checking a change of topics, as against `max.partitions`, until making it.
     pub async fn change_topics(&self) -> MutexGuard<'_, ()> {
         // Checking a change takes a look at every topic, and one request may ask for thousands.
         tokio::task::yield_now().await;
@@ -72,7 +72,7 @@ impl Node {
     }
 
     pub fn topic(&self, name: &str) -> Result<Topic, Refusal> {
-        check_not_reserved(name)?;
+        check_not_state_topic(name)?;
         Ok(self.engine.topic(name)?)
     }
 
@@ -81,7 +81,7 @@ impl Node {
     }
 }
 
-pub fn check_not_reserved(topic: &str) -> Result<(), Refusal> {
+pub fn check_not_state_topic(topic: &str) -> Result<(), Refusal> {
     // Kafka takes the two characters for the same, and so does the engine.
     if topic.len() == STATE_TOPIC.len() && topic.replace('.', "_") == STATE_TOPIC {
         let reason = "the broker keeps its producers' state under that name";

@@ -120,6 +120,8 @@ fn a_profile_sets_the_engine_and_options_override_it() {
     assert_eq!(sandbox.report(call)["settings"]["memory_budget"], 256 << 20);
     write_with(include_str!("../../tuning/latency.properties"));
     assert_eq!(sandbox.report(call)["records"], 10);
+    write_with("# Saved with CR line ends\rmemory.budget=32MiB\r");
+    assert_eq!(sandbox.report(call)["settings"]["memory_budget"], 32 << 20);
     write_with("shards=two");
     sandbox.fails(call, 2, "in --profile profile: invalid value \"two\" for shards");
 }

@@ -156,7 +156,11 @@ impl Group {
         }
         for ((topic, partition), offset) in offsets {
             if let Ok(log) = self.log(&topic, partition) {
-                lags.push(Lag::of(&topic, partition, &log, offset).await?);
+                match Lag::of(&topic, partition, &log, offset).await {
+                    // The topic has been deleted meanwhile, and its commits go with it.
+                    Err(Error::UnknownTopic { .. }) => {}
+                    lag => lags.push(lag?),
+                }
             }
         }
         Ok(lags)

@@ -17,7 +17,7 @@
 pub(crate) mod counters;
 pub(crate) mod edit;
 pub(crate) mod events;
-mod follow;
+pub(crate) mod follow;
 pub(crate) mod log;
 pub(crate) mod maintenance;
 pub(crate) mod open;

@@ -109,6 +109,10 @@ async fn start_following(
     log.health().refuse_appends(Error::ReadOnly);
     let owner = match Follower::start(log, disk, events).await {
         Ok(follower) => Owner::Follower(follower),
+        Err(deleted @ Error::UnknownTopic { .. }) => {
+            events.clear();
+            shut(log, deleted, &mut Vec::new())
+        }
         Err(cause) => shut(log, cause, events),
     };
     (partition, owner)

@@ -89,8 +89,9 @@ impl ShardThread {
                 }
             }
         });
-        let thread =
-            spawned.map_err(|error| unavailable(format!("cannot create a thread: {error}")))?;
+        let cure = "raise the thread limit (ulimit -u, or pids.max)";
+        let thread = spawned
+            .map_err(|error| unavailable(format!("cannot create a thread: {error}; {cure}")))?;
         let (remote, cpu) = started.recv().map_err(|_| Error::ShardFailed)?.map_err(unavailable)?;
         Ok(Self { remote, cpu, thread: Some(thread) })
     }

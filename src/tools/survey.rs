@@ -17,6 +17,7 @@ use crate::format::mark::Mark;
 use crate::format::names::{self, MARK_FILE, SegmentFile};
 use crate::format::summary::Summary;
 use crate::io::{Disk, OpenMode, if_found};
+use crate::partition::follow::check_not_deleted;
 use crate::partition::recover::{Access, Recovered, recover};
 use crate::partition::settings::LogSettings;
 use crate::partition::store::{
@@ -82,11 +83,17 @@ pub(super) async fn verify_partition(
         if found.is_sound() {
             break;
         }
+        if check_not_deleted(disk, dir).await.is_err() {
+            return;
+        }
         // A compacted segment is without its indexes for a moment.
         disk.sleep(RETRY_STEP * attempt as u32).await;
         if attempt > 0 && before == signs_of_life().await {
             break;
         }
+    }
+    if !found.is_sound() && check_not_deleted(disk, dir).await.is_err() {
+        return;
     }
     report.segments += found.segments;
     report.records += found.records;

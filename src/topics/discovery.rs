@@ -70,6 +70,8 @@ pub(crate) async fn find_topics(
         match survey(disk, &path).await {
             Ok(Contents::Foreign) => {}
             Ok(Contents::New) => abandoned.push((name.to_owned(), number)),
+            // A writer has deleted the directory since it was listed.
+            Err(cause) if cause.is_io(std::io::ErrorKind::NotFound) => {}
             _ if is_stray => events.push(RecoveryEvent::StrayPartition { path }),
             Ok(Contents::Log) => {
                 adopted.entry(name.to_owned()).or_insert_with(StoredTopic::adopted).adopt(number)

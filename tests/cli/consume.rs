@@ -71,7 +71,7 @@ fn a_group_goes_on_after_the_last_record_that_was_printed() {
     let full =
         cli.command("consume t --group billing").stdout(File::create("/dev/full").unwrap()).spawn();
     Ran::of(full.unwrap()).fails(1, &["cannot print"]);
-    let offsets = json!([{"topic": "t", "partition": 0, "offset": 4, "end_offset": 10, "lag": 6}]);
+    let offsets = json!([{"topic": "t", "partition": 0, "offset": 4, "end_offset": 10, "lag": 6, "start_offset": 0, "lost": 0}]);
     assert_eq!(
         cli.run("group describe billing --json").json(),
         [json!({"group": "billing", "offsets": offsets})]
@@ -97,5 +97,20 @@ fn a_group_goes_on_after_the_last_record_that_was_printed() {
     assert_eq!(
         (cli.run("group list").ok(), cli.run("topic list").ok()),
         ("audit\n".into(), "t\n".into())
+    );
+}
+
+#[test]
+fn records_deleted_before_a_group_read_them_are_shown_apart_from_its_lag() {
+    let cli = Cli::new();
+    cli.feed("produce t", numbers(0..10)).ok();
+    cli.run("consume t --group g --count 2").ok();
+    let table = || Vec::from_iter(cli.run("group describe g").ok().split_whitespace()).join(" ");
+    assert_eq!(table(), "TOPIC PARTITION OFFSET END LAG t 0 2 10 8");
+    cli.run("truncate t --partition 0 --before 7").ok();
+    assert_eq!(table(), "TOPIC PARTITION OFFSET END LOST LAG t 0 2 10 5 3");
+    assert_eq!(
+        cli.run("group describe g --json").json()[0]["offsets"],
+        json!([{"topic": "t", "partition": 0, "offset": 2, "end_offset": 10, "lag": 3, "start_offset": 7, "lost": 5}])
     );
 }

@@ -6,9 +6,12 @@ mod command;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod beside_a_writer;
 mod checks;
 mod consume;
+mod engine_settings;
 mod golden;
+mod limits;
 mod manners;
 mod produce;
 mod topics;

@@ -3,6 +3,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
+use uringlog::{Engine, EngineConfig, TopicConfig, Wait};
 
 use crate::command::Cli;
 use crate::numbers;
@@ -111,4 +112,33 @@ fn a_mistyped_topic_or_directory_gets_a_hint_and_is_left_alone() {
     }
     assert!(cli.feed("produce ordres", "v").err.contains("did you mean \"orders\""));
     Cli::on(&cli.dir.join("orders-0")).run("verify").fails(2, &["is a partition"]);
+}
+
+#[test]
+fn a_reserved_name_is_not_created_but_a_topic_that_has_one_can_be_used() {
+    let cli = Cli::new();
+    let assert_refused = || {
+        for name in ["__uringlog_x", "._uringlog.x", "__uringlog_offsets"] {
+            cli.run(&format!("topic create {name}")).fails(2, &["reserved"]);
+            cli.feed(&format!("produce {name}"), "v").fails(2, &["reserved"]);
+        }
+    };
+    assert_refused();
+    assert!(!cli.dir.exists());
+
+    let engine = Engine::open(&cli.dir, EngineConfig::default().pin(false)).unwrap();
+    for name in ["__uringlog_old", "__uringlog_producers", "__uringlog"] {
+        engine.create_topic(name, TopicConfig::default()).wait().unwrap();
+    }
+    engine.close().wait().unwrap();
+    assert_refused();
+    let listed = cli.run("topic list");
+    assert!(listed.err.contains("__uringlog_old") && !listed.err.contains("producers"));
+    assert_eq!(listed.ok(), "__uringlog\n");
+    cli.feed("produce __uringlog_old", "v").ok();
+    assert_eq!(cli.run("consume __uringlog_old --group g").ok(), "v\n");
+    let all = || cli.run("topic list --all").ok();
+    assert_eq!(all(), "__uringlog\n__uringlog_old\n__uringlog_producers\n");
+    cli.run("topic delete __uringlog_old").ok();
+    assert_eq!(all(), "__uringlog\n__uringlog_producers\n");
 }

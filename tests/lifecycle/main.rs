@@ -3,10 +3,12 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod alter;
 mod compaction;
 mod compression;
 mod consumers;
 mod kit;
+mod lag;
 mod partitioners;
 mod read_only;
 mod restarts;

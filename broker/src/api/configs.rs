@@ -1,6 +1,7 @@
 //! Topics' settings, read and changed by clients.
 
 use std::collections::BTreeSet;
+use std::sync::mpsc;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_configs_response::{
@@ -14,6 +15,7 @@ use kafka_protocol::messages::{
 };
 use uringlog::{Topic, TopicConfig};
 
+use crate::error::quoted;
 use crate::node::Node;
 use crate::refusal::{Refusal, code_and_message};
 
@@ -31,7 +33,7 @@ fn invalid(reason: impl std::fmt::Display) -> Refusal {
 }
 
 pub fn set(config: TopicConfig, name: &str, value: Option<&str>) -> Result<TopicConfig, Refusal> {
-    match (name, value.ok_or_else(|| invalid(format_args!("{name} needs a value")))?) {
+    match (name, value.ok_or_else(|| invalid(format_args!("{} needs a value", quoted(name))))?) {
         // Tools set it as a matter of course.
         ("min.insync.replicas", "1") => Ok(config),
         ("min.insync.replicas", _) => {
@@ -96,14 +98,24 @@ pub fn describe(node: &Node, request: DescribeConfigsRequest) -> DescribeConfigs
     DescribeConfigsResponse::default().with_results(results)
 }
 
+/// Changes the settings as they then are, so that a change by the host meanwhile is kept.
 pub async fn apply(
     node: &Node,
     topic: &Topic,
-    config: TopicConfig,
     only_validates: bool,
+    change: impl Fn(TopicConfig) -> Result<TopicConfig, Refusal> + Send + Sync + 'static,
 ) -> Result<(), Refusal> {
-    node.engine.check_topic(topic.name(), &config)?;
-    if only_validates { Ok(()) } else { Ok(topic.reconfigure(config).await?) }
+    node.engine.check_topic(topic.name(), &change(topic.config())?)?;
+    if only_validates {
+        return Ok(());
+    }
+    // The host's change can make ours impossible, and `alter` carries only the engine's errors.
+    let (refuse, refusals) = mpsc::channel();
+    let change_or_keep = move |present: TopicConfig| {
+        Ok(change(present.clone()).map_err(|refusal| refuse.send(refusal)).unwrap_or(present))
+    };
+    topic.alter(change_or_keep).await?;
+    refusals.try_recv().map_or(Ok(()), Err)
 }
 
 /// Whatever is not given goes back to its default.
@@ -113,14 +125,17 @@ pub async fn replace(node: &Node, request: AlterConfigsRequest) -> AlterConfigsR
         let replaced = async {
             let _changing = node.change_topics().await;
             let topic = topic_of(node, wanted.resource_type, &wanted.resource_name)?;
-            let kept = topic.config().get(HOSTS_ALONE).unwrap_or_default();
-            let mut config = TopicConfig::default()
-                .partitions(topic.partition_count())
-                .set(HOSTS_ALONE, &kept)?;
-            for setting in &wanted.configs {
-                config = set(config, &setting.name, setting.value.as_deref())?;
-            }
-            apply(node, &topic, config, request.validate_only).await
+            let settings = wanted.configs;
+            let replace = move |present: TopicConfig| {
+                let defaults = TopicConfig::default()
+                    .settings()
+                    .filter(|(name, _)| *name != HOSTS_ALONE)
+                    .try_fold(present, |config, (name, value)| config.set(name, &value))?;
+                settings.iter().try_fold(defaults, |config, setting| {
+                    set(config, &setting.name, setting.value.as_deref())
+                })
+            };
+            apply(node, &topic, request.validate_only, replace).await
         };
         let (code, message) = code_and_message(&replaced.await);
         responses.push(
@@ -158,7 +173,7 @@ fn change(config: TopicConfig, change: &AlterableConfig) -> Result<TopicConfig, 
             }
             set(config, name, Some(&Vec::from_iter(words).join(",")))
         }
-        _ => Err(invalid(format_args!("{name} can only be set or deleted"))),
+        _ => Err(invalid(format_args!("{} can only be set or deleted", quoted(name)))),
     }
 }
 
@@ -171,8 +186,9 @@ pub async fn amend(
         let amended = async {
             let _changing = node.change_topics().await;
             let topic = topic_of(node, wanted.resource_type, &wanted.resource_name)?;
-            let config = wanted.configs.iter().try_fold(topic.config(), change)?;
-            apply(node, &topic, config, request.validate_only).await
+            let changes = wanted.configs;
+            let amend = move |present| changes.iter().try_fold(present, change);
+            apply(node, &topic, request.validate_only, amend).await
         };
         let (code, message) = code_and_message(&amended.await);
         responses.push(

@@ -15,17 +15,20 @@ use kafka_protocol::messages::{
 use uringlog::{Topic, TopicConfig};
 
 use super::{NODE_ID, configs};
-use crate::node::{Node, check_not_reserved};
+use crate::idempotence::STATE_TOPIC;
+use crate::node::{Node, check_not_state_topic};
 use crate::refusal::{Refusal, code_and_message};
 
 /// For a partition count or a replication factor.
 const BY_DEFAULT: i32 = -1;
 /// Each entry is large beside its question, and a request that only validates has no other bound.
 const MOST_DESCRIBED: usize = 1000;
+const RESERVED_PREFIX: &str = "__uringlog_";
 
 fn check_room(node: &Node, more: u32) -> Result<(), Refusal> {
-    let present: usize =
-        node.engine.topics().iter().map(|topic| topic.partition_count() as usize).sum();
+    let topics = node.engine.topics().into_iter().chain(node.engine.reserved_topics());
+    let counted = topics.filter(|topic| topic.name() != STATE_TOPIC);
+    let present: usize = counted.map(|topic| topic.partition_count() as usize).sum();
     let limit = node.config.settings.total_partitions;
     if present + more as usize > limit {
         let reason =
@@ -50,11 +53,16 @@ fn check_new(
     config: &TopicConfig,
     partitions: u32,
 ) -> Result<(), Refusal> {
-    check_not_reserved(name)?;
+    check_not_state_topic(name)?;
     node.engine.check_topic(name, config)?;
     if node.topic(name).is_ok() {
         let reason = format_args!("topic {name:?} already exists");
         return Err(Refusal::new(ResponseError::TopicAlreadyExists, reason));
+    }
+    // Kafka takes the two characters for the same.
+    if name.replace('.', "_").starts_with(RESERVED_PREFIX) {
+        let reason = format_args!("names that start with {RESERVED_PREFIX} are reserved");
+        return Err(Refusal::new(ResponseError::InvalidTopicException, reason));
     }
     check_room(node, partitions)
 }
@@ -63,9 +71,10 @@ pub async fn create_by_default(node: &Node, name: &str) -> Result<Topic, Refusal
     let _changing = node.change_topics().await;
     let partitions = node.config.settings.new_topic_partitions as u32;
     let config = TopicConfig::default().partitions(partitions);
-    if node.topic(name).is_err() {
-        check_new(node, name, &config, partitions)?;
+    if let Ok(topic) = node.topic(name) {
+        return Ok(topic);
     }
+    check_new(node, name, &config, partitions)?;
     Ok(node.engine.topic_or_create(name, config).await?)
 }
 
@@ -137,7 +146,7 @@ async fn widen(
         return Err(Refusal::new(ResponseError::InvalidPartitions, reason));
     }
     check_room(node, count - present)?;
-    configs::apply(node, &topic, topic.config().partitions(count), only_validates).await
+    configs::apply(node, &topic, only_validates, move |config| Ok(config.partitions(count))).await
 }
 
 pub async fn add_partitions(
@@ -157,7 +166,7 @@ pub async fn delete(node: &Node, request: DeleteTopicsRequest) -> DeleteTopicsRe
     let mut entries = Vec::new();
     for name in request.topic_names {
         let deleted = async {
-            check_not_reserved(&name)?;
+            check_not_state_topic(&name)?;
             Ok(node.engine.delete_topic(&name).await?)
         };
         let (code, message) = code_and_message(&deleted.await);

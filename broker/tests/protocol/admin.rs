@@ -11,7 +11,7 @@ use kafka_protocol::messages::delete_records_request::{
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::*;
-use uringlog::TopicConfig;
+use uringlog::{TopicConfig, Wait};
 
 use crate::messages::{name, plain};
 use crate::rig::*;
@@ -199,4 +199,62 @@ fn records_are_deleted_up_to_an_offset_or_the_end() {
         let entry = &response.topics[0].partitions[0];
         assert_eq!((entry.error_code, entry.low_watermark), expected);
     }
+}
+
+#[test]
+fn a_reserved_name_is_not_created_but_a_topic_that_has_one_counts_and_can_be_deleted() {
+    let rig = Rig::with(config(&[("max.partitions", "4")]), TopicConfig::default());
+    let mut client = rig.client();
+    for reserved in ["__uringlog_x", "._uringlog.x"] {
+        let codes = [
+            client.ask(6, &new_topic(reserved, 1, &[])).topics[0].error_code,
+            client.ask(9, &metadata(reserved)).topics[0].error_code,
+        ];
+        assert_eq!(codes, [InvalidTopicException.code(); 2]);
+        assert!(rig.engine.topic(reserved).is_err());
+    }
+    let old = "__uringlog_old";
+    for (topic, count) in [(old, 2), ("__uringlog_producers", 1)] {
+        rig.engine.topic_or_create(topic, TopicConfig::default().partitions(count)).wait().unwrap();
+    }
+    assert_eq!(client.ask(9, &metadata(old)).topics[0].partitions.len(), 2);
+    assert_eq!(client.ask(6, &new_topic("t", 2, &[])).topics[0].error_code, PolicyViolation.code());
+    assert_eq!(client.ask(3, &widen(old, 3)).results[0].error_code, 0);
+    assert_eq!(client.ask(3, &widen(old, 4)).results[0].error_code, PolicyViolation.code());
+    let delete = DeleteTopicsRequest::default().with_topic_names(vec![name(old)]);
+    assert_eq!(client.ask(5, &delete).responses[0].error_code, 0);
+    assert_eq!(client.ask(6, &new_topic("t", 3, &[])).topics[0].error_code, 0);
+}
+
+#[test]
+fn a_clients_changes_and_the_hosts_at_the_same_time_are_all_kept() {
+    use incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
+    let rig = Rig::new();
+    let (mut client, topic) = (rig.client(), rig.engine.topic(TOPIC).unwrap());
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let add_one = |config: TopicConfig| {
+                let present: u64 = config.get("segment.jitter.ms").unwrap().parse().unwrap();
+                config.set("segment.jitter.ms", &(present + 1).to_string())
+            };
+            for _ in 0..20 {
+                topic.alter(add_one).wait().unwrap();
+            }
+        });
+        for round in 1..=20 {
+            let setting = AlterableConfig::default()
+                .with_name("segment.ms".into())
+                .with_value(Some(round.to_string().into()));
+            let resource = AlterConfigsResource::default()
+                .with_resource_type(2)
+                .with_resource_name(TOPIC.into())
+                .with_configs(vec![setting]);
+            let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
+            assert_eq!(client.ask(1, &request).responses[0].error_code, 0);
+        }
+    });
+    assert_eq!(
+        ["segment.jitter.ms", "segment.ms"].map(|it| topic.config().get(it).unwrap()),
+        ["20", "20"]
+    );
 }

@@ -3,6 +3,8 @@
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
@@ -111,4 +113,53 @@ fn users_are_read_however_the_file_was_saved() {
         );
     }
     assert_eq!(program.terminate(), 0);
+}
+
+#[test]
+fn a_profile_is_read_however_it_was_saved_and_flags_override_it() {
+    let scratch = scratch_dir();
+    let (dir, profile) = (scratch.path().join("data"), scratch.path().join("profile"));
+    fs::write(&profile, "# Too little for three shards\rshards=3\rmemory.budget=2MiB\r").unwrap();
+    let with = |more: &[&'static str]| [&["--profile", profile.to_str().unwrap()], more].concat();
+    assert_fails(&dir, &with(&[]), 2, "memory.budget");
+    for cure in [["--shards", "2"], ["--set", "memory.budget=8MiB"]] {
+        assert_eq!(Program::start(&dir, &with(&cure)).terminate(), 0);
+    }
+}
+
+#[test]
+fn a_long_argument_is_not_echoed_whole() {
+    let (scratch, long) = (scratch_dir(), "x".repeat(100_000));
+    for (flag, value) in [
+        ("--set", format!("{long}=1")),
+        ("--set", format!("max.connections={long}")),
+        ("--set", format!("shards={long}")),
+        ("--set", long.clone()),
+        ("--backend", long.clone()),
+        ("--users", long.clone()),
+        ("--profile", long.clone()),
+    ] {
+        let output = command(scratch.path(), &[flag, &value]).output().unwrap();
+        assert!(output.status.code() == Some(2) && output.stderr.len() < 600, "{flag} {value:.20}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn no_thread_limit_makes_it_panic() {
+    // The limit counts all of a user's threads, and does not bind root.
+    let (unused_user, scratch) = (8_000_000 + std::process::id(), tempfile::tempdir().unwrap());
+    fs::set_permissions(&scratch, fs::Permissions::from_mode(0o777)).unwrap();
+    let program = scratch.path().join("program");
+    fs::copy(env!("CARGO_BIN_EXE_uringlog-broker"), &program).unwrap();
+    let arguments =
+        "--dir data --listen 127.0.0.1:0 --backend syscall --set num.network.threads=64";
+    for limit in 1..=20 {
+        let mut command = Command::new("prlimit");
+        command.arg(format!("--nproc={limit}")).arg(&program).args(arguments.split(' '));
+        let output = command.current_dir(&scratch).uid(unused_user).output().unwrap();
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert_eq!(output.status.code(), Some(1), "{said}");
+        assert!(said.contains("thread") && !said.contains("panicked"), "{said}");
+    }
 }

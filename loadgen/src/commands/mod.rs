@@ -9,7 +9,7 @@ mod write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use uringlog::{Engine, EngineConfig, Mapping};
+use uringlog::{Engine, EngineConfig, Error, Mapping};
 
 use crate::cli::{Cli, Command};
 use crate::data::DataDir;
@@ -124,9 +124,9 @@ impl<'a> Session<'a> {
 }
 
 fn load_profile(path: &Path) -> Result<EngineConfig> {
-    match std::fs::read_to_string(path) {
-        Ok(text) => text.parse().with_context(|| format!("in --profile {}", path.display())),
-        Err(error) => refuse!("cannot read --profile {}: {error}", path.display()),
+    match EngineConfig::default().load_profile(path) {
+        Err(error @ Error::Io { .. }) => refuse!("--profile: {error}"),
+        loaded => loaded.with_context(|| format!("in --profile {}", path.display())),
     }
 }
 

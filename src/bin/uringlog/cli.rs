@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum, ValueHint, value_parser};
-use uringlog::{Backend, Compression, Error, WriteMode};
+use uringlog::{Backend, Compression, EngineConfig, Error, WriteMode};
 
 use crate::units::parse_time;
 
@@ -41,20 +41,26 @@ pub struct StoreArgs {
     /// The data directory
     #[arg(long, global = true, env = "URINGLOG_DIR", value_hint = ValueHint::DirPath)]
     pub dir: Option<PathBuf>,
-    /// How to reach the disk
-    #[arg(long, global = true, default_value = "auto", ignore_case = true)]
+    /// How to reach the disk [default: auto]
+    #[arg(long, global = true, ignore_case = true)]
     #[arg(value_parser = one_of::<Backend>(&["auto", "uring", "syscall"]))]
-    pub backend: Backend,
-    /// How segments are written
-    #[arg(long, global = true, default_value = "direct", ignore_case = true)]
+    pub backend: Option<Backend>,
+    /// How segments are written [default: direct]
+    #[arg(long, global = true, ignore_case = true)]
     #[arg(value_parser = one_of::<WriteMode>(&["direct", "buffered"]))]
-    pub io: WriteMode,
-    /// Shard threads
-    #[arg(long, global = true, value_name = "N", default_value_t = 1)]
-    pub shards: usize,
+    pub io: Option<WriteMode>,
+    /// Shard threads [default: 1]
+    #[arg(long, global = true, value_name = "N")]
+    pub shards: Option<usize>,
     /// Let retention and compaction run in the background, as a long `produce` may need
     #[arg(long, global = true)]
     pub background_maintenance: bool,
+    /// A file of engine settings, NAME=VALUE on each line. Flags override it
+    #[arg(long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub profile: Option<PathBuf>,
+    /// What all the engine's options add up to.
+    #[arg(skip)]
+    pub config: EngineConfig,
 }
 
 #[derive(Subcommand)]
@@ -156,6 +162,9 @@ pub enum TopicCommand {
     Create(TopicArgs),
     /// Print the topics' names
     List {
+        /// Also those with reserved names, which start with __uringlog_
+        #[arg(long)]
+        all: bool,
         /// Print an array of what `describe --json` gives
         #[arg(long)]
         json: bool,
@@ -355,5 +364,5 @@ pub struct ResetArgs {
 
 #[test]
 fn the_command_line_is_consistent() {
-    <Cli as clap::CommandFactory>::command().debug_assert();
+    crate::arguments::command().debug_assert();
 }

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::{fmt, io};
 
-use uringlog::Error;
+use uringlog::{EngineConfig, Error};
 
 use crate::terminal::note;
 
@@ -30,9 +30,22 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     if !error.is::<Quiet>() {
-        note(format_args!("error: {error:#}"));
+        let message = format!("{error:#}");
+        note(format_args!("error: {message}"));
+        if !error.is::<WrongCall>() {
+            note_how_to_set(&message);
+        }
     }
     ExitCode::from(if is_wrong_call(error) { 2 } else { 1 })
+}
+
+/// The library's advice names engine settings, and knows nothing of our flags.
+fn note_how_to_set(message: &str) {
+    // The names that have no dot are ordinary words too.
+    let is_named = |name: &&str| name.contains('.') && message.contains(name);
+    if let Some(name) = EngineConfig::setting_names().find(is_named) {
+        note(format_args!("note: `--set {name}=VALUE` changes that setting"));
+    }
 }
 
 pub fn is_wrong_call(error: &anyhow::Error) -> bool {
@@ -49,12 +62,19 @@ pub fn nearest<Name: AsRef<str>>(
     known: impl IntoIterator<Item = Name>,
 ) -> Option<Name> {
     let given = given.to_lowercase();
-    let distance = |name: &Name| strsim::damerau_levenshtein(&given, &name.as_ref().to_lowercase());
-    let is_near = |name: &Name| {
-        distance(name) <= (given.len() / 3).max(1)
-            || (given.len() > 2 && name.as_ref().starts_with(&given))
+    let (len, furthest) = (given.chars().count(), (given.len() / 3).max(1));
+    let distance_if_near = |name: Name| {
+        let known = name.as_ref().to_lowercase();
+        let is_prefix = given.len() > 2 && known.starts_with(&given);
+        // A distance costs the product of the lengths, and is at least their difference.
+        if !is_prefix && len.abs_diff(known.chars().count()) > furthest.min(known.len()) {
+            return None;
+        }
+        let distance = strsim::damerau_levenshtein(&given, &known);
+        (is_prefix || distance <= furthest).then_some((distance, name))
     };
-    known.into_iter().filter(is_near).min_by_key(distance)
+    let near = known.into_iter().filter_map(distance_if_near);
+    near.min_by_key(|(distance, _)| *distance).map(|(_, name)| name)
 }
 
 /// To follow a message that `given` is unknown. It is empty if nothing is near.

@@ -1,10 +1,12 @@
 //! Progress on standard error, which is drawn only on a terminal.
 
-use std::io;
 use std::time::Duration;
+use std::{io, thread};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rustix::fs::FileType;
+
+use crate::threads;
 
 fn styled(bar: ProgressBar, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the templates are valid constants");
@@ -15,7 +17,13 @@ fn styled(bar: ProgressBar, template: &str) -> ProgressBar {
 pub fn spinner(message: String) -> ProgressBar {
     let bar = styled(ProgressBar::new_spinner(), "{spinner} {msg} {elapsed}").with_message(message);
     if !bar.is_hidden() {
-        bar.enable_steady_tick(Duration::from_millis(200));
+        // indicatif's own ticker panics if it cannot have a thread.
+        let ticked = bar.downgrade();
+        let _it_may_stand_still = threads::start(move || {
+            while ticked.upgrade().inspect(ProgressBar::tick).is_some() {
+                thread::sleep(Duration::from_millis(200));
+            }
+        });
     }
     bar
 }

@@ -7,15 +7,18 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use java_properties::{LineContent, PropertiesIter};
-use uringlog::TopicConfig;
+use uringlog::{EngineConfig, TopicConfig};
 
 use crate::cli::TopicArgs;
+use crate::excerpt::{Excerpt, path_excerpt};
 use crate::failure::{nearest, suggestion, wrong_call};
 use crate::terminal::note;
 use crate::units;
 
 /// Where a setting is from, its name and its value.
 type Given = (String, String, String);
+/// A setting that has been checked: the topic's name for it, and its value with no unit.
+type Plain = (&'static str, String);
 
 const PARTITIONS: &str = "num.partitions";
 const LARGEST_FILE: u64 = 1 << 20;
@@ -72,8 +75,11 @@ fn resolve(name: &str) -> Result<(&'static str, i64, usize)> {
     let synonym = SYNONYMS.iter().zip(1..).find(|((known, ..), _)| *known == name);
     let found = ours.map(|(name, _)| (name, 1, 0)).or(synonym.map(|(it, rank)| (it.1, it.2, rank)));
     found.ok_or_else(|| match is_not_ours(name) {
-        true => anyhow!("Kafka's setting {name:?} means nothing to a topic here"),
-        false => anyhow!("unknown setting {name:?}{}", suggestion(name, known_names())),
+        true => anyhow!("Kafka's setting {:?} means nothing to a topic here", Excerpt(name)),
+        false if EngineConfig::setting_names().any(|known| known == name) => {
+            anyhow!("{name:?} is the engine's setting, not a topic's; give it with --set")
+        }
+        false => anyhow!("unknown setting {:?}{}", Excerpt(name), suggestion(name, known_names())),
     })
 }
 
@@ -83,49 +89,49 @@ fn is_not_ours(name: &str) -> bool {
     !is_slip && NOT_OURS.split(' ').any(|start| name.starts_with(start))
 }
 
-fn set(config: TopicConfig, name: &str, unit: i64, value: &str) -> Result<TopicConfig> {
-    if name == PARTITIONS {
-        return Ok(config.partitions(
-            value
-                .parse()
-                .ok()
-                .with_context(|| format!("{value:?} is not a number of partitions"))?,
-        ));
-    }
+fn without_unit(name: &'static str, unit: i64, value: &str) -> Plain {
     let number = match value.parse::<i64>() {
         Ok(number) if number > 0 => Some(number.saturating_mul(unit) as u64),
         Err(_) if name.ends_with(".bytes") => units::parse_size(value),
         Err(_) if name.ends_with(".ms") => units::parse_millis(value),
         _ => None,
     };
-    Ok(config.set(name, &number.map_or_else(|| value.to_owned(), |number| number.to_string()))?)
+    (name, number.map_or_else(|| value.to_owned(), |number| number.to_string()))
 }
 
-fn apply(mut config: TopicConfig, settings: Vec<Given>) -> Result<TopicConfig> {
+fn set(config: TopicConfig, (name, value): &Plain) -> uringlog::Result<TopicConfig> {
+    match value.parse() {
+        Ok(count) if *name == PARTITIONS => Ok(config.partitions(count)),
+        _ => config.set(name, value),
+    }
+}
+
+/// Checks the settings from one source, and orders them so that the one that wins comes last.
+fn check(settings: Vec<Given>) -> Result<Vec<Plain>> {
     let (mut seen, mut ranked) = (BTreeMap::new(), Vec::new());
     for (place, name, value) in &settings {
         let (target, unit, rank) = resolve(name).with_context(|| place.clone())?;
-        let effect =
-            set(TopicConfig::default(), target, unit, value).with_context(|| place.clone())?;
+        if target == PARTITIONS && value.parse::<u32>().is_err() {
+            bail!("{place}: {:?} is not a number of partitions", Excerpt(value));
+        }
+        let plain = without_unit(target, unit, value);
+        let effect = set(TopicConfig::default(), &plain).with_context(|| place.clone())?;
         if let Some((earlier, other)) = seen.insert(name, (place, effect.clone()))
             && other != effect
         {
             bail!("{place}: {name} has another value at {earlier}; keep one");
         }
-        ranked.push((std::cmp::Reverse(rank), target, unit, value));
+        ranked.push((std::cmp::Reverse(rank), plain));
     }
     ranked.sort();
-    for (_, name, unit, value) in ranked {
-        config = set(config, name, unit, value)?;
-    }
-    Ok(config)
+    Ok(ranked.into_iter().map(|(_, plain)| plain).collect())
 }
 
 fn read_file(path: &Path) -> Result<Vec<Given>> {
     let mut bytes = Vec::new();
     let read =
         File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
-    if read.with_context(|| format!("cannot read {}", path.display()))? as u64 > LARGEST_FILE {
+    if read.with_context(|| format!("cannot read {}", path_excerpt(path)))? as u64 > LARGEST_FILE {
         bail!("{} is too large to be a .properties file", path.display());
     }
     let (mut settings, mut ignored) = (Vec::new(), Vec::new());
@@ -133,7 +139,9 @@ fn read_file(path: &Path) -> Result<Vec<Given>> {
         let line = line.with_context(|| path.display().to_string())?;
         let place = format!("{}, line {}", path.display(), line.line_number());
         match line.consume_content() {
-            LineContent::KVPair(name, _) if is_not_ours(&name) => ignored.push(name),
+            LineContent::KVPair(name, _) if is_not_ours(&name) => {
+                ignored.push(Excerpt(&name).to_string())
+            }
             LineContent::KVPair(name, value) => settings.push((place, name, value.trim().into())),
             LineContent::Comment(_) => {}
         }
@@ -146,19 +154,19 @@ fn read_file(path: &Path) -> Result<Vec<Given>> {
 
 /// What a call asks to change. Reading it checks it, before anything is opened.
 pub struct Changes {
-    reset: Vec<Given>,
-    file: Vec<Given>,
-    flags: Vec<Given>,
+    reset: Vec<Plain>,
+    file: Vec<Plain>,
+    flags: Vec<Plain>,
     partitions: Option<u32>,
 }
 
 impl Changes {
     pub fn read(args: &TopicArgs, to_default: &[String]) -> Result<Self> {
         let split = |flag: &String| {
-            let (name, value) = flag
-                .split_once('=')
-                .with_context(|| format!("--config {flag}: expected KEY=VALUE"))?;
-            Ok((format!("--config {flag}"), name.trim().into(), value.trim().into()))
+            let place = format!("--config {}", Excerpt(flag));
+            let (name, value) =
+                flag.split_once('=').with_context(|| format!("{place}: expected KEY=VALUE"))?;
+            Ok((place, name.trim().into(), value.trim().into()))
         };
         let reset = |name: &String| {
             let (name, ..) = resolve(name)?;
@@ -168,28 +176,27 @@ impl Changes {
         };
         let file = args.config_file.as_deref().map(read_file).transpose()?.unwrap_or_default();
         let read = || {
-            let changes = Self {
-                reset: to_default.iter().map(reset).collect::<Result<_>>()?,
-                file,
-                flags: args.config.iter().map(split).collect::<Result<_>>()?,
+            anyhow::Ok(Self {
+                reset: check(to_default.iter().map(reset).collect::<Result<_>>()?)?,
+                file: check(file)?,
+                flags: check(args.config.iter().map(split).collect::<Result<_>>()?)?,
                 partitions: args.partitions,
-            };
-            changes.apply_to(TopicConfig::default()).map(|_| changes)
+            })
         };
         read().map_err(|error| wrong_call(format!("{error:#}")))
     }
 
     /// A broker's count is for new topics, and adding partitions cannot be undone.
     pub fn for_existing_topic(mut self) -> Self {
-        if self.file.extract_if(.., |(_, name, _)| name == PARTITIONS).count() > 0 {
+        if self.file.extract_if(.., |(name, _)| *name == PARTITIONS).count() > 0 {
             note("note: num.partitions is for new topics; --partitions adds to this one");
         }
         self
     }
 
-    pub fn apply_to(&self, config: TopicConfig) -> Result<TopicConfig> {
+    pub fn apply_to(&self, config: TopicConfig) -> uringlog::Result<TopicConfig> {
         let config =
-            [&self.reset, &self.file, &self.flags].into_iter().cloned().try_fold(config, apply)?;
+            [&self.reset, &self.file, &self.flags].into_iter().flatten().try_fold(config, set)?;
         Ok(self.partitions.map_or(config.clone(), |count| config.partitions(count)))
     }
 }

@@ -1,10 +1,10 @@
 //! Ctrl-C and SIGTERM end a command by its usual path. A second one ends it at once.
 
+use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
-use std::{io, thread};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use futures_channel::oneshot;
 use futures_lite::future::{block_on, or};
 use futures_util::FutureExt;
@@ -13,6 +13,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 use signal_hook::iterator::Signals;
+
+use crate::threads;
 
 #[derive(Clone)]
 pub struct Interruption {
@@ -23,18 +25,22 @@ pub struct Interruption {
 
 impl Interruption {
     pub fn watch() -> Result<Self> {
-        static ONLY: LazyLock<io::Result<Interruption>> = LazyLock::new(Interruption::install);
-        ONLY.as_ref().cloned().map_err(|error| anyhow!("cannot install a signal handler: {error}"))
+        static ONLY: LazyLock<Result<Interruption>> = LazyLock::new(Interruption::install);
+        ONLY.as_ref().cloned().map_err(|error| anyhow!("{error:#}"))
     }
 
-    fn install() -> io::Result<Self> {
+    fn install() -> Result<Self> {
         let has_come = Arc::default();
+        let mut signals = Self::register(&has_come).context("cannot install a signal handler")?;
+        Ok(Self { has_come, wake_up: after(move || signals.forever().next())?.shared() })
+    }
+
+    fn register(has_come: &Arc<AtomicBool>) -> io::Result<Signals> {
         for signal in [SIGINT, SIGTERM] {
-            flag::register_conditional_shutdown(signal, 1, Arc::clone(&has_come))?;
-            flag::register(signal, Arc::clone(&has_come))?;
+            flag::register_conditional_shutdown(signal, 1, Arc::clone(has_come))?;
+            flag::register(signal, Arc::clone(has_come))?;
         }
-        let mut signals = Signals::new([SIGINT, SIGTERM])?;
-        Ok(Self { has_come, wake_up: after(move || signals.forever().next()).shared() })
+        Signals::new([SIGINT, SIGTERM])
     }
 
     pub fn has_come(&self) -> bool {
@@ -49,17 +55,17 @@ impl Interruption {
 }
 
 /// Resolves when `wait` has returned, on a thread of its own.
-fn after<T>(wait: impl FnOnce() -> T + Send + 'static) -> oneshot::Receiver<()> {
+fn after<T>(wait: impl FnOnce() -> T + Send + 'static) -> Result<oneshot::Receiver<()>> {
     let (sender, receiver) = oneshot::channel();
-    thread::spawn(move || {
+    threads::start(move || {
         wait();
         drop(sender);
-    });
-    receiver
+    })?;
+    Ok(receiver)
 }
 
 /// Resolves once nobody is reading standard output, which otherwise only a write would show.
-pub fn output_closed() -> oneshot::Receiver<()> {
+pub fn output_closed() -> Result<oneshot::Receiver<()>> {
     after(|| {
         rustix::io::retry_on_intr(|| {
             poll(&mut [PollFd::new(&io::stdout(), PollFlags::empty())], None)

@@ -4,9 +4,10 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
-use uringlog::{Engine, EngineConfig, Partition, RecoveryEvent, Topic, Wait};
+use uringlog::{Engine, Partition, RecoveryEvent, Topic, Wait};
 
 use crate::cli::StoreArgs;
+use crate::excerpt::path_excerpt;
 use crate::failure::{suggestion, wrong_call};
 use crate::progress;
 use crate::signals::Interruption;
@@ -17,16 +18,6 @@ impl StoreArgs {
         self.dir
             .as_deref()
             .ok_or_else(|| wrong_call("give the data directory with --dir, or in URINGLOG_DIR"))
-    }
-
-    /// Unpinned, since it is likely to run beside the service that owns the CPUs.
-    pub fn config(&self) -> EngineConfig {
-        EngineConfig::default()
-            .backend(self.backend)
-            .write_mode(self.io)
-            .shards(self.shards)
-            .pin(false)
-            .background_maintenance(self.background_maintenance)
     }
 
     /// A partition's directory would otherwise pass for an empty data directory.
@@ -53,7 +44,7 @@ impl StoreArgs {
     pub fn existing_dir(&self) -> Result<&Path> {
         let dir = self.check_not_partition()?;
         if dir.try_exists().is_ok_and(|exists| !exists) {
-            bail!("there is no directory {}", dir.display());
+            bail!("there is no directory {}", path_excerpt(dir));
         }
         Ok(dir)
     }
@@ -64,7 +55,7 @@ impl StoreArgs {
 
     fn open_quietly(&self) -> Result<Engine> {
         let _spinner = progress::spinner("opening".into());
-        Ok(Engine::open_read_only(self.existing_dir()?, self.config())?)
+        Ok(Engine::open_read_only(self.existing_dir()?, self.config.clone())?)
     }
 
     /// Creates the directory if need be, runs `work`, and closes.
@@ -72,7 +63,7 @@ impl StoreArgs {
         // Work that does not watch for it is brief, and is finished first.
         Interruption::watch()?;
         let spinner = progress::spinner("opening".into());
-        let engine = Engine::open(self.check_not_partition()?, self.config())?;
+        let engine = Engine::open(self.check_not_partition()?, self.config.clone())?;
         drop(spinner);
         report_recovery(&engine);
         let (outcome, closed) = (work(&engine), engine.close().wait());

@@ -189,6 +189,7 @@ impl Files {
             let _load = self.log.store.resources.loads.acquire(1).await;
             let found = recover(&self.disk, &self.log.store.dir, Access::Follow, events).await;
             let mark = self.read_mark().await?;
+            super::check_not_deleted(&self.disk, &self.log.store.dir).await?;
             let is_steady = |found: &Recovered| {
                 found.damage.is_none()
                     && mark.is_none_or(|it| it.identity.epochs == found.mark.identity.epochs)

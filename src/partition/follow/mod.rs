@@ -1,5 +1,7 @@
 //! What stands in for the writer in a read-only engine.
 
+mod deletion;
 mod follower;
 
+pub(crate) use deletion::check_not_deleted;
 pub(super) use follower::Follower;

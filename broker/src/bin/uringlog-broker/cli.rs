@@ -1,13 +1,16 @@
 //! The command line, and the settings that it stands for.
 
-use std::fs;
+use std::ffi::OsString;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Parser;
 use uringlog::{Backend, EngineConfig, WriteMode};
 use uringlog_broker::{BrokerConfig, Error};
+
+const LONGEST_QUOTED: usize = 255;
 
 /// Serves a uringlog data directory to Apache Kafka's clients, as a cluster of one node.
 #[derive(Parser)]
@@ -54,12 +57,15 @@ pub struct Cli {
     /// A setting of the endpoint or the engine, such as max.connections or memory.budget
     #[arg(long, value_name = "NAME=VALUE", value_parser = name_and_value)]
     set: Vec<(String, String)>,
-    /// How to reach the disk: auto, uring or syscall
-    #[arg(long, default_value = "auto")]
-    backend: Backend,
-    /// How segments are written: direct or buffered
-    #[arg(long, default_value = "direct")]
-    io: WriteMode,
+    /// A file of engine settings, NAME=VALUE on each line. Flags override it, and --set them
+    #[arg(long, value_name = "FILE")]
+    profile: Option<PathBuf>,
+    /// How to reach the disk: auto, uring or syscall [default: auto]
+    #[arg(long)]
+    backend: Option<Backend>,
+    /// How segments are written: direct or buffered [default: direct]
+    #[arg(long)]
+    io: Option<WriteMode>,
     /// Shard threads [default: half the CPUs, from 1 to 4]
     #[arg(long, value_name = "N")]
     shards: Option<usize>,
@@ -83,13 +89,14 @@ fn name_and_value(text: &str) -> Result<(String, String)> {
 }
 
 fn read(path: &Path) -> Result<String> {
-    let text =
-        fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let text = fs::read_to_string(path)
+        .with_context(|| format!("cannot read {:.LONGEST_QUOTED$}", path.to_string_lossy()))?;
     Ok(text.trim_start_matches('\u{feff}').into())
 }
 
 fn add_users(mut config: BrokerConfig, path: &Path) -> Result<BrokerConfig> {
-    let text = read(path)?;
+    // A lone CR ends a line too, or a comment would hide the users after it.
+    let text = read(path)?.replace("\r\n", "\n").replace('\r', "\n");
     let lines = (1..).zip(text.lines().map(str::trim));
     let mut users = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')).peekable();
     // With none, nobody would be asked for a password.
@@ -103,8 +110,28 @@ fn add_users(mut config: BrokerConfig, path: &Path) -> Result<BrokerConfig> {
 }
 
 impl Cli {
+    /// Like `parse`, but clap, which quotes an argument whole, is given short ones to complain of.
+    pub fn read() -> Self {
+        let shorten = |argument: OsString| match argument.len() > LONGEST_QUOTED {
+            true => format!("{:.64}...", argument.to_string_lossy()).into(),
+            false => argument,
+        };
+        Self::try_parse().unwrap_or_else(|error| {
+            Self::try_parse_from(env::args_os().map(shorten)).err().unwrap_or(error).exit()
+        })
+    }
+
     pub fn configs(&self) -> Result<(EngineConfig, BrokerConfig)> {
-        let mut engine = EngineConfig::default().backend(self.backend).write_mode(self.io);
+        let mut engine = EngineConfig::default();
+        if let Some(path) = &self.profile {
+            engine = engine.load_profile(path).context("--profile")?;
+        }
+        if let Some(backend) = self.backend {
+            engine = engine.backend(backend);
+        }
+        if let Some(mode) = self.io {
+            engine = engine.write_mode(mode);
+        }
         if let Some(shards) = self.shards {
             engine = engine.shards(shards);
         }

@@ -8,7 +8,7 @@ use crate::progress;
 use crate::terminal::{counted, note, say};
 
 fn inspect(store: &StoreArgs, repairs: bool) -> Result<Inspection> {
-    let (dir, config) = (store.existing_dir()?, store.config());
+    let (dir, config) = (store.existing_dir()?, store.config.clone());
     let _spinner = progress::spinner(format!("reading all of {}", dir.display()));
     let found = uringlog::verify(dir, config.clone())?;
     // Opening adds our files, which a directory with nothing wrong has no need of.

@@ -149,7 +149,7 @@ impl Consumption {
     }
 
     fn follow(&mut self) -> Result<()> {
-        let mut closed = output_closed();
+        let mut closed = output_closed()?;
         self.print_to_ends()?;
         while !self.is_done() {
             self.commit()?;

@@ -91,7 +91,7 @@ fn try_engine(store: &StoreArgs, dir: &Path) -> Result<[Check; 3]> {
         .prefix(".uringlog-doctor")
         .tempdir_in(dir)
         .context("cannot create a directory")?;
-    let engine = Engine::open(&scratch, store.config())?;
+    let engine = Engine::open(&scratch, store.config.clone())?;
     let (topic, start) =
         (engine.create_topic("trial", TopicConfig::default()).wait()?, Instant::now());
     for _ in

@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use uringlog::RecordRef;
 
+use crate::excerpt::path_excerpt;
 use crate::failure::{Quiet, wrong_call};
 use crate::terminal::note;
 
@@ -34,7 +35,7 @@ fn write_record(out: &mut impl Write, record: &RecordRef<'_>) -> io::Result<()> 
 }
 
 pub fn run(path: &Path, batches_only: bool) -> Result<()> {
-    let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+    let file = File::open(path).with_context(|| format!("cannot open {}", path_excerpt(path)))?;
     let (mut out, mut is_damaged) = (BufWriter::new(io::stdout().lock()), false);
     let mut items = uringlog::unstable_dump::dump(path, file).map_err(wrong_call)?;
     let said = items.try_for_each(|item| match item {

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use uringlog::{Commit, Engine, Group, Lag, Seek, Wait};
 
 use crate::cli::{GroupCommand, ResetArgs, StoreArgs};
+use crate::excerpt::Excerpt;
 use crate::failure::suggestion;
 use crate::store;
 use crate::terminal::{say, say_json, say_table};
@@ -42,7 +43,8 @@ fn find(engine: &Engine, name: &str) -> Result<Group> {
     match groups.iter().find(|group| group.name() == name) {
         Some(group) => Ok(group.clone()),
         None => {
-            bail!("no group is named {name:?}{}", suggestion(name, groups.iter().map(Group::name)))
+            let hint = suggestion(name, groups.iter().map(Group::name));
+            bail!("no group is named {:?}{hint}", Excerpt(name))
         }
     }
 }
@@ -55,24 +57,30 @@ fn as_json(group: &Group) -> Result<Value> {
             "offset": lag.offset,
             "end_offset": lag.end_offset,
             "lag": lag.behind(),
+            "start_offset": lag.start_offset,
+            "lost": lag.lost(),
         })
     };
     let offsets: Value = group.lag().wait()?.iter().map(entry).collect();
     Ok(json!({"group": group.name(), "offsets": offsets}))
 }
 
+/// `LOST` appears only if some records are, since scripts count on the other five columns.
 fn describe(lags: &[Lag]) -> Result<()> {
     let row = |lag: &Lag| {
-        let [partition, offset, end, behind] =
-            [lag.partition.into(), lag.offset, lag.end_offset, lag.behind()]
+        let [partition, offset, end, lost, behind] =
+            [lag.partition.into(), lag.offset, lag.end_offset, lag.lost(), lag.behind()]
                 .map(|it| it.to_string());
-        [lag.topic.clone(), partition, offset, end, behind]
+        [lag.topic.clone(), partition, offset, end, lost, behind]
     };
-    say_table(
-        [["TOPIC", "PARTITION", "OFFSET", "END", "LAG"].map(String::from)]
-            .into_iter()
-            .chain(lags.iter().map(row)),
-    )
+    let headings = ["TOPIC", "PARTITION", "OFFSET", "END", "LOST", "LAG"].map(String::from);
+    let rows = [headings].into_iter().chain(lags.iter().map(row));
+    match lags.iter().any(|lag| lag.lost() > 0) {
+        true => say_table(rows),
+        false => say_table(rows.map(|[topic, partition, offset, end, _, behind]| {
+            [topic, partition, offset, end, behind]
+        })),
+    }
 }
 
 fn targets(engine: &Engine, args: &ResetArgs) -> Result<Vec<Commit>> {

@@ -13,8 +13,8 @@ mod topic;
 use std::io::{self, Write};
 
 use anyhow::Result;
-use clap::CommandFactory;
 
+use crate::arguments;
 use crate::cli::{Cli, Command, Format, FormatArgs};
 use crate::failure::wrong_call;
 
@@ -40,7 +40,7 @@ pub fn run(Cli { command, store }: Cli) -> Result<()> {
         Command::Completions { shell } => {
             // It would panic at a closed pipe.
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "uringlog", &mut script);
+            clap_complete::generate(shell, &mut arguments::command(), "uringlog", &mut script);
             Ok(io::stdout().write_all(&script)?)
         }
     }

@@ -13,11 +13,12 @@ use uringlog::{Engine, Topic, TopicConfig, Wait};
 
 use super::batches::{Batcher, Pending, Sent, setting};
 use crate::cli::{Encoding, Format, ProduceArgs, StoreArgs};
+use crate::excerpt::path_excerpt;
 use crate::failure::{Quiet, is_closed_pipe, suggestion};
 use crate::input::{self, lines};
 use crate::signals::Interruption;
 use crate::terminal::{counted, note};
-use crate::{progress, store, units};
+use crate::{progress, reserved, store, threads, units};
 
 /// Of input, that may be waiting to become durable.
 const BLOCKS_IN_FLIGHT: usize = 64;
@@ -36,7 +37,7 @@ fn open_input(args: &ProduceArgs) -> Result<Input> {
             is_typed: io::stdin().is_terminal(),
         });
     };
-    let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+    let file = File::open(path).with_context(|| format!("cannot open {}", path_excerpt(path)))?;
     let metadata = file.metadata()?;
     if metadata.is_dir() {
         bail!("{} is a directory; the data directory goes after --dir", path.display());
@@ -52,6 +53,7 @@ fn topic_or_create(engine: &Engine, args: &ProduceArgs) -> Result<Topic> {
     if let Ok(topic) = engine.topic(&args.topic) {
         return Ok(topic);
     }
+    reserved::check_new_name(&args.topic)?;
     let hint = suggestion(&args.topic, store::topic_names(engine));
     let partitions = args.partition.map_or(1, |highest| highest.saturating_add(1));
     let topic =
@@ -63,7 +65,10 @@ fn topic_or_create(engine: &Engine, args: &ProduceArgs) -> Result<Topic> {
 }
 
 pub fn run(store: &StoreArgs, args: &ProduceArgs) -> Result<()> {
-    store.dir()?;
+    // Asked before opening too, so that a refusal leaves no new directory behind.
+    if !store.dir()?.exists() {
+        reserved::check_new_name(&args.topic)?;
+    }
     let (input, interruption) = (open_input(args)?, Interruption::watch()?);
     store.create(|engine| {
         let topic = topic_or_create(engine, args)?;
@@ -73,11 +78,13 @@ pub fn run(store: &StoreArgs, args: &ProduceArgs) -> Result<()> {
         let mut feed =
             Feed { args, batcher, lines_read: 0, oldest: None, retention_ms: retention_ms(&topic) };
         let (fed, tally) = thread::scope(|scope| {
-            let confirming = scope.spawn(|| confirm(to_confirm, args.print_offsets, keep_going));
+            let confirming = thread::Builder::new()
+                .spawn_scoped(scope, || confirm(to_confirm, args.print_offsets, keep_going))
+                .map_err(threads::cannot_start)?;
             let fed = feed.run(input, &interruption, given_up);
             drop(feed);
-            (fed, confirming.join().expect("confirming does not panic"))
-        });
+            anyhow::Ok((fed, confirming.join().expect("confirming does not panic")))
+        })?;
         let stored = tally.to_string();
         match (tally.lost, fed, tally.unprinted) {
             (Some(error), ..) => Err(anyhow!("{error}; {stored}")),
@@ -127,7 +134,7 @@ impl Feed<'_> {
         let is_alone = !input.is_typed && (!self.args.print_offsets || progress::stdout_is_file());
         let meter = progress::meter("bytes", input.len, is_alone);
         let mut blocks =
-            lines::read_blocks(input.bytes, spread * self.batcher.largest_record + 4096);
+            lines::read_blocks(input.bytes, spread * self.batcher.largest_record + 4096)?;
         loop {
             let next = or((&mut given_up).map(|_| None), blocks.next().map(Some));
             let Some(block) = interruption.unless_interrupted(next).flatten() else {

@@ -2,17 +2,18 @@
 
 use anyhow::Result;
 use serde_json::{Map, Value, json};
-use uringlog::{Partition, Topic, TopicConfig, Wait};
+use uringlog::{Error, Partition, Topic, TopicConfig, Wait};
 
 use crate::cli::{StoreArgs, TopicCommand};
 use crate::failure::wrong_call;
 use crate::settings::Changes;
-use crate::store;
 use crate::terminal::{counted, say, say_json, say_table};
+use crate::{reserved, store};
 
 pub fn run(store: &StoreArgs, command: TopicCommand) -> Result<()> {
     match command {
         TopicCommand::Create(args) => {
+            reserved::check_new_name(&args.topic)?;
             let config = Changes::read(&args, &[])?.apply_to(TopicConfig::default())?;
             let topic =
                 store.create(|engine| Ok(engine.create_topic(&args.topic, config).wait()?))?;
@@ -30,7 +31,7 @@ pub fn run(store: &StoreArgs, command: TopicCommand) -> Result<()> {
             }
             let changes = Changes::read(&args, &delete_config)?.for_existing_topic();
             let topic = store.write_topic(&args.topic, |_, topic| {
-                topic.reconfigure(changes.apply_to(topic.config())?).wait()?;
+                topic.alter(move |config| changes.apply_to(config)).wait()?;
                 Ok(topic)
             })?;
             say(format_args!("altered {}", outline(&topic)))
@@ -39,17 +40,35 @@ pub fn run(store: &StoreArgs, command: TopicCommand) -> Result<()> {
             store.write_topic(&topic, |engine, _| Ok(engine.delete_topic(&topic).wait()?))?;
             say(format_args!("deleted {topic}"))
         }
-        TopicCommand::List { json: true } => {
-            say_json(&store.read()?.topics().iter().map(as_json).collect())
-        }
-        TopicCommand::List { json: false } => {
-            store::topic_names(&store.read()?).iter().try_for_each(say)
-        }
+        TopicCommand::List { all, json } => list(store, all, json),
         TopicCommand::Describe { topic, json } => {
             let topic = store::topic(&store.read()?, &topic)?;
+            check_not_deleted(&topic)?;
             if json { say_json(&as_json(&topic)) } else { describe(&topic) }
         }
     }
+}
+
+fn list(store: &StoreArgs, includes_reserved: bool, json: bool) -> Result<()> {
+    let engine = store.read()?;
+    let mut topics = engine.topics();
+    if includes_reserved {
+        topics.extend(engine.reserved_topics());
+        topics.sort_by(|one, other| one.name().cmp(other.name()));
+    } else {
+        reserved::note_unlisted(&engine);
+    }
+    topics.retain(|topic| check_not_deleted(topic).is_ok());
+    match json {
+        true => say_json(&topics.iter().map(as_json).collect()),
+        false => topics.iter().map(Topic::name).try_for_each(say),
+    }
+}
+
+/// A writer may have deleted the topic while the directory was being opened.
+fn check_not_deleted(topic: &Topic) -> Result<(), Error> {
+    let mut errors = topic.partitions().into_iter().filter_map(|it| it.offsets().err());
+    errors.find(|error| matches!(error, Error::UnknownTopic { .. })).map_or(Ok(()), Err)
 }
 
 fn outline(topic: &Topic) -> String {

@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 
 use super::{Field, Parsed, decode};
 use crate::cli::Encoding;
+use crate::excerpt::Excerpt;
 use crate::units;
 
 /// A field that is not known would be lost, and may be a slip.
@@ -43,7 +44,10 @@ fn even_null<'de, Input: Deserializer<'de>>(
 
 /// Without the line number, which is always 1.
 fn explain(error: serde_json::Error) -> anyhow::Error {
-    anyhow!(error.to_string().replace(" at line 1 column ", " at column "))
+    let message = error.to_string().replace(" at line 1 column ", " at column ");
+    // serde quotes a whole name or value, and then says what it expected.
+    let (found, expected) = message.split_at(message.rfind(", expected ").unwrap_or(message.len()));
+    anyhow!("{}{expected}", Excerpt(found))
 }
 
 /// A string's text, or `None` for any other JSON.

@@ -1,11 +1,12 @@
 //! Reads whole lines as they come, on a thread of its own so that a wait can be interrupted.
 
 use std::io::{self, Read};
-use std::thread;
 
 use anyhow::{Result, anyhow};
 use futures_channel::mpsc::{self, Receiver, Sender};
 use futures_lite::future::block_on;
+
+use crate::threads;
 
 const READ_LEN: usize = 128 * 1024;
 
@@ -13,9 +14,9 @@ const READ_LEN: usize = 128 * 1024;
 pub fn read_blocks(
     mut input: impl Read + Send + 'static,
     longest_line: usize,
-) -> Receiver<Result<Vec<u8>>> {
+) -> Result<Receiver<Result<Vec<u8>>>> {
     let (mut sender, receiver) = mpsc::channel(2);
-    thread::spawn(move || {
+    threads::start(move || {
         let (mut buffer, mut unfinished) = (vec![0; READ_LEN], Vec::new());
         loop {
             let bytes = match input.read(&mut buffer) {
@@ -38,8 +39,8 @@ pub fn read_blocks(
                 return send(&mut sender, Err(error));
             }
         }
-    });
-    receiver
+    })?;
+    Ok(receiver)
 }
 
 fn send(sender: &mut Sender<Result<Vec<u8>>>, item: Result<Vec<u8>>) {

@@ -10,6 +10,7 @@ use base64::Engine as _;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 
 use crate::cli::{Encoding, Format, FormatArgs};
+use crate::excerpt::Excerpt;
 
 type Field<'a> = Option<Cow<'a, [u8]>>;
 
@@ -62,7 +63,7 @@ pub fn parse<'a>(line: &'a [u8], is_first: bool, args: &FormatArgs) -> Result<Op
         None => (None, line),
         Some(separator) => {
             let at = memchr::memmem::find(line, separator.as_bytes())
-                .with_context(|| format!("it has no key separator {separator:?}"))?;
+                .with_context(|| format!("it has no key separator {:?}", Excerpt(separator)))?;
             (Some(decode("key", line[..at].into(), args.encoding)?), &line[at + separator.len()..])
         }
     };
