@@ -308,6 +308,11 @@ pub enum Error {
     /// The engine has been closed.
     #[error("the engine is closed; open the directory again")]
     Closed,
+
+    /// The engine was opened before a `fork`, and this is the child, which has none of its threads.
+    #[error("the engine belongs to the process that opened it, and cannot be used after a fork")]
+    #[non_exhaustive]
+    Forked,
 }
 
 /// The kind of file operation behind an [`Error::Io`].

@@ -182,6 +182,7 @@ impl Consumer {
     /// # Cancellation
     /// Dropping the future loses no record.
     pub async fn poll(&mut self) -> Result<Option<Delivery>> {
+        self.engine.core().control.process.check()?;
         let core = Arc::clone(self.engine.core());
         loop {
             self.follow_rebalance();

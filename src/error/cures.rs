@@ -49,7 +49,8 @@ impl Error {
             | Self::Fenced { .. }
             | Self::EarlierAppendFailed { .. }
             | Self::ShardFailed
-            | Self::Closed => false,
+            | Self::Closed
+            | Self::Forked => false,
         }
     }
 

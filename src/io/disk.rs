@@ -11,8 +11,8 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use super::{
-    Advice, BLOCK_LEN, Buffer, DirEntry, File, FileInfo, Host, LockOutcome, Op, OpenMode, Pending,
-    Reactor, Reply, SyncObserver, Timer,
+    Advice, BLOCK_LEN, Buffer, DISPLACED, DirEntry, File, FileInfo, Host, LockOutcome, Op,
+    OpenMode, Pending, Reactor, Reply, SyncObserver, Timer,
 };
 use crate::error::{Error, Result};
 use crate::sync::Semaphore;
@@ -291,6 +291,10 @@ impl Disk {
         self.run(Op::Advise { file: file.clone(), advice }).await
     }
 
+    pub async fn is_mapped(&self, file: &File) -> Result<bool> {
+        reply!(self, Op::IsMapped { file: file.clone() }, Reply::Flag)
+    }
+
     pub async fn stat(&self, path: &Path) -> Result<FileInfo> {
         reply!(self, Op::Stat { path: path.into() }, Reply::Info)
     }
@@ -325,6 +329,15 @@ impl Disk {
         let mut entries = listed?;
         entries.sort_unstable();
         Ok(entries)
+    }
+
+    /// Makes `path` the file that its directory's writer appends to; see `Op::Watch`. It fails only
+    /// if something is displaced, since any other failure says nothing of that.
+    pub async fn watch(&self, path: &Path) -> Result<()> {
+        match self.run(Op::Watch { path: path.into() }).await {
+            Err(error) if error.is_io(DISPLACED) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     pub async fn lock(&self, path: &Path) -> Result<LockOutcome> {

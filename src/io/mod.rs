@@ -22,14 +22,25 @@ use bytes::Bytes;
 pub(crate) use buffer::{BLOCK_LEN, Buffer, BufferPool, HUGE_LEN, Memory, Take, reserve_pages};
 pub(crate) use disk::{Disk, WriteAll, if_found};
 pub(crate) use op::{
-    Advice, Completion, DirEntry, File, FileInfo, LockOutcome, Op, OpenMode, Reply,
+    Advice, Completion, DISPLACED, DirEntry, File, FileInfo, LockOutcome, Op, OpenMode, Reply,
 };
-pub(crate) use os::prefetch;
+pub(crate) use os::{Process, prefetch};
 pub(crate) use reactor::{Pending, Reactor, SyncObserver, Timer};
 pub(crate) use remote::{Job, Remote};
 
 use crate::sync::Doorbell;
 use crate::units::FilePosition;
+
+/// How `Host::read_cached` works on a file system.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum CachedReads {
+    /// The kernel gives only what is in memory.
+    Checked,
+    /// The kernel refuses such reads, but the whole file system is in memory, so plain reads do.
+    Plain,
+    /// The kernel refuses such reads, so every read is a miss.
+    Refused,
+}
 
 /// What any thread may ask of the machine. None of it waits for the disk.
 pub(crate) trait Host: Send + Sync {
@@ -45,7 +56,13 @@ pub(crate) trait Host: Send + Sync {
     /// Appends to `buffer` as many of the `len` bytes at `position` as are in memory already.
     fn read_cached(&self, file: &File, position: FilePosition, len: usize, buffer: &mut Vec<u8>);
 
+    /// Finds out how `read_cached` can work on the file system of `file`, and has it work so.
+    fn adapt_cached_reads(&self, _file: &File) -> CachedReads {
+        CachedReads::Checked
+    }
+
     /// Maps the first `len` bytes of a file, which must never become shorter than that.
+    /// `Op::IsMapped` tells of a segment's mapping for as long as it lasts.
     fn map(&self, file: &File, len: usize) -> std::io::Result<Bytes>;
 }
 

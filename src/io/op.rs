@@ -12,6 +12,10 @@ use super::Buffer;
 use crate::error::{Error, Operation};
 use crate::units::FilePosition;
 
+/// The kind of error which says that a file or directory of the engine's has been removed or
+/// replaced from outside.
+pub(crate) const DISPLACED: io::ErrorKind = io::ErrorKind::StaleNetworkFileHandle;
+
 /// An open file or directory. It closes when the last clone is dropped.
 #[derive(Clone)]
 pub(crate) struct File {
@@ -129,6 +133,11 @@ pub(crate) enum Op {
         file: File,
         advice: Advice,
     },
+    /// Whether any process holds a mapping that `Host::map` made of the segment, which is open for
+    /// writing.
+    IsMapped {
+        file: File,
+    },
     Stat {
         path: PathBuf,
     },
@@ -150,6 +159,12 @@ pub(crate) enum Op {
     List {
         path: PathBuf,
     },
+    /// Fails with `DISPLACED` unless the data directory, its lock file, the directory of `path` and
+    /// the file watched there are the ones that the engine knew. Then it watches `path` instead.
+    /// While a watched file is displaced, every change in its directory fails in the same way.
+    Watch {
+        path: PathBuf,
+    },
     /// Tries once to become the only writer, creating the lock file if need be.
     Lock {
         path: PathBuf,
@@ -166,6 +181,12 @@ impl Op {
     pub fn error(&self, cause: io::Error) -> Error {
         use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
         let (operation, path) = self.describe();
+        let cause = match self {
+            Self::Write { position, range, .. } => {
+                super::os::explain_failed_write(position + range.len() as u64, cause)
+            }
+            _ => cause,
+        };
         // There is no telling which half of a durable write failed, unless it only lacked space.
         let is_sync = matches!(self, Self::Write { durable: true, .. })
             && !matches!(cause.kind(), StorageFull | QuotaExceeded | FileTooLarge);
@@ -180,6 +201,19 @@ impl Op {
         )
     }
 
+    /// Whether the operation finds its file by name, and so can find it `DISPLACED`.
+    pub fn is_by_name(&self) -> bool {
+        matches!(
+            self,
+            Self::Open { .. }
+                | Self::Stat { .. }
+                | Self::Rename { .. }
+                | Self::Unlink { .. }
+                | Self::List { .. }
+                | Self::Watch { .. }
+        )
+    }
+
     /// What the operation does, and to which file.
     pub fn describe(&self) -> (Operation, &Path) {
         match self {
@@ -187,10 +221,12 @@ impl Op {
                 (Operation::Create, &**path)
             }
             Self::Open { path, .. } => (Operation::Open, &**path),
-            Self::Read { file, .. } | Self::CountHole { file, .. } | Self::Advise { file, .. } => {
-                (Operation::Read, file.path())
-            }
+            Self::Read { file, .. }
+            | Self::CountHole { file, .. }
+            | Self::Advise { file, .. }
+            | Self::IsMapped { file } => (Operation::Read, file.path()),
             Self::Stat { path } => (Operation::Read, &**path),
+            Self::Watch { path } => (Operation::Write, &**path),
             Self::Write { file, .. }
             | Self::SetModified { file, .. }
             | Self::ShareAccess { file, .. } => (Operation::Write, file.path()),
@@ -208,6 +244,7 @@ impl Op {
 
 pub(crate) enum Reply {
     Done,
+    Flag(bool),
     Count(usize),
     File(File),
     Info(FileInfo),

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use slab::Slab;
 
-use super::{Completion, Driver, Host, Op, Reply};
+use super::{Completion, DISPLACED, Driver, Host, Op, Reply};
 use crate::error::{Error, Result};
 
 pub(crate) struct Reactor {
@@ -32,7 +32,7 @@ struct State {
 
 struct Slot {
     progress: Progress,
-    /// Present only for a sync.
+    /// Present only for a sync, or for an operation by name.
     observer: Option<Arc<dyn SyncObserver>>,
 }
 
@@ -45,6 +45,7 @@ enum Progress {
 /// Sees the outcome of every sync made through a [`Disk`](super::Disk) handle, before the task that
 /// asked for the sync does, and even if that task has stopped waiting.
 pub(crate) trait SyncObserver: Send + Sync {
+    /// Also called when an operation finds its directory, or the file watched there, displaced.
     fn sync_failed(&self, cause: &Error);
 
     /// The error that a sync must give although the kernel reported success, if any.
@@ -58,7 +59,7 @@ impl Reactor {
 
     /// Queues `op` for the driver, which gets it at `hand_over` whether or not the future is polled.
     pub fn submit(self: &Rc<Self>, op: Op, observer: Option<&Arc<dyn SyncObserver>>) -> Pending {
-        let observer = observer.filter(|_| op.is_sync()).cloned();
+        let observer = observer.filter(|_| op.is_sync() || op.is_by_name()).cloned();
         let mut state = self.state.borrow_mut();
         let token = state.slots.insert(Slot { progress: Progress::Running(None), observer });
         state.unsubmitted.push((token, op));
@@ -77,9 +78,11 @@ impl Reactor {
         let observer = self.state.borrow_mut().slots[token].observer.take();
         if let Some(observer) = observer {
             match &result {
-                Err(error) if error.is_failed_sync() => observer.sync_failed(error),
-                Err(_) => {}
-                Ok(_) => result = observer.earlier_failure().map_or(result, Err),
+                Err(error) if error.is_failed_sync() || error.is_io(DISPLACED) => {
+                    observer.sync_failed(error)
+                }
+                Ok(_) if op.is_sync() => result = observer.earlier_failure().map_or(result, Err),
+                _ => {}
             }
         }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures_channel::{mpsc, oneshot};
 use futures_util::future::LocalBoxFuture;
 
-use super::Disk;
+use super::{Disk, Process};
 use crate::error::{Error, Result};
 use crate::sync::Watermark;
 
@@ -14,6 +14,8 @@ use crate::sync::Watermark;
 pub(crate) type Job = Box<dyn FnOnce(Disk) -> LocalBoxFuture<'static, ()> + Send>;
 
 pub(crate) struct Remote {
+    /// Where the shard runs.
+    pub process: Process,
     mailbox: mpsc::UnboundedSender<Job>,
     /// Closes when the shard has been asked to stop.
     running: Watermark,
@@ -26,7 +28,8 @@ impl Remote {
     pub fn new() -> (Arc<Self>, mpsc::UnboundedReceiver<Job>) {
         let (mailbox, jobs) = mpsc::unbounded();
         let (running, alive) = (Watermark::new(0), Watermark::new(0));
-        (Arc::new(Self { mailbox, running, alive, failed: AtomicBool::new(false) }), jobs)
+        let (process, failed) = (Process::current(), AtomicBool::new(false));
+        (Arc::new(Self { process, mailbox, running, alive, failed }), jobs)
     }
 
     /// Runs `task` to its end, unless the shard has stopped.
@@ -35,7 +38,9 @@ impl Remote {
         Task: Future<Output = ()> + 'static,
     {
         // A refused job is dropped, which is how its sender finds out.
-        let _ = self.mailbox.unbounded_send(Box::new(|disk| Box::pin(task(disk))));
+        if self.process.is_current() {
+            let _ = self.mailbox.unbounded_send(Box::new(|disk| Box::pin(task(disk))));
+        }
     }
 
     /// Starts `work` at once. It runs to its end even if the returned future is dropped.
@@ -55,6 +60,7 @@ impl Remote {
 
     /// Waits for what a task on this shard will send.
     pub async fn receive<T>(&self, receiver: oneshot::Receiver<Result<T>>) -> Result<T> {
+        self.process.check()?;
         receiver.await.unwrap_or_else(|_| Err(self.why_gone()))
     }
 

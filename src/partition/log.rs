@@ -53,6 +53,7 @@ impl Log {
         let reply = self.commands.send(command);
         let shard = &self.store.resources.remote;
         async {
+            shard.process.check()?;
             reply
                 .await
                 .unwrap_or_else(|_| self.health().check_readable().and(Err(shard.why_gone())))

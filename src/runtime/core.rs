@@ -66,6 +66,7 @@ impl Core {
     }
 
     pub async fn close(&self) -> Result<()> {
+        self.control.process.check()?;
         let shards = self.shards.iter().map(|shard| &shard.remote);
         let threads = Vec::from_iter(shards.chain([&self.maintenance.thread]));
         threads.iter().for_each(|thread| thread.stop());

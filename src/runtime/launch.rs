@@ -10,7 +10,7 @@ use super::report::{Fallback, OpenReport};
 use crate::config::{EngineConfig, Shares, WriteMode};
 use crate::error::{Error, Operation, Result};
 use crate::groups::Groups;
-use crate::io::{Disk, Host, Remote, os};
+use crate::io::{CachedReads, Disk, Host, Remote, os};
 use crate::partition::events::RecoveryEvent;
 use crate::partition::maintenance::Scheduler;
 use crate::partition::resources::{Mapping, Resources, ShardOptions};
@@ -22,7 +22,16 @@ use crate::topics::{self, DataDir, FoundTopics, Placement, Topics};
 pub(crate) struct Runtime {
     pub core: Arc<Core>,
     pub report: OpenReport,
-    _threads: Threads,
+    threads: Threads,
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        // A forked child frees nothing: it has no threads to join, and not all of the mappings.
+        if !self.core.control.process.is_current() {
+            std::mem::forget((Arc::clone(&self.core), std::mem::take(&mut self.threads.0)));
+        }
+    }
 }
 
 /// Stops the shards together, and then waits for each.
@@ -44,6 +53,8 @@ pub(crate) struct Launch {
     /// Never empty.
     shards: Vec<Arc<Remote>>,
     maintenance_thread: Arc<Remote>,
+    /// Whether the maintenance thread of a writer is to let other threads go first.
+    lowers_priority: bool,
     host: Arc<dyn Host>,
     shares: Shares,
     report: OpenReport,
@@ -60,15 +71,21 @@ impl Launch {
         let shard_cpus = config.placement(&allowed_cpus, parallelism)?;
         let shares = config.shares(shard_cpus.len(), os::descriptor_limit())?;
         let host: Arc<dyn Host> = Arc::new(os::OsHost::new());
+        let may_pin = shard_cpus.iter().any(Option::is_some);
+        // Filters that forbid pinning, such as systemd's `~@resources`, kill for `setpriority` too.
+        let lowers_priority =
+            shares.maintenance.runs_in_background && (may_pin || !os::has_call_filter());
+        let root = os::Root::new(&dir);
 
         let start_all = |backend| -> Result<Vec<_>> {
             let start = |(index, &cpu)| {
                 let options = ThreadOptions {
                     name: format!("uringlog-{index}"),
-                    is_background: false,
+                    root: Arc::clone(&root),
                     backend,
                     cpu,
                     worker_cpus: allowed_cpus.clone(),
+                    may_pin,
                     spin: config.spin,
                 };
                 ShardThread::start(Arc::clone(&host), options)
@@ -93,10 +110,11 @@ impl Launch {
         // The maintenance thread has no ring, since a ring's kernel workers would not share its priority.
         let options = ThreadOptions {
             name: "uringlog-clean".into(),
-            is_background: true,
+            root,
             backend: Backend::Syscall,
             cpu: None,
             worker_cpus: allowed_cpus,
+            may_pin,
             spin: Duration::ZERO,
         };
         let thread = ShardThread::start(Arc::clone(&host), options)?;
@@ -106,6 +124,7 @@ impl Launch {
             dir,
             shards,
             maintenance_thread,
+            lowers_priority,
             host,
             shares,
             report,
@@ -129,12 +148,16 @@ impl Launch {
             maintenance_thread,
             host,
             shares,
+            lowers_priority: false,
             report: OpenReport::new(Backend::Syscall),
             threads: Threads(Vec::new()),
         }
     }
 
     pub async fn open(self) -> Result<Runtime> {
+        if self.lowers_priority {
+            self.maintenance_thread.spawn(async |_| os::lower_this_threads_priority());
+        }
         self.claim().await?;
         self.open_topics().await
     }
@@ -171,12 +194,16 @@ impl Launch {
     pub async fn open_topics(self) -> Result<Runtime> {
         let asked = self.shares.each_shard;
         let surveyed = self.on_control_shard(async move |disk, dir| survey(disk, dir, asked).await);
-        let Survey { dir, topics, events, direct } = surveyed.await?;
+        let Survey { dir, topics, events, direct, cached_reads } = surveyed.await?;
         let Self { shards, maintenance_thread, host, shares, mut report, threads, .. } = self;
         report.recovery = events;
         report.write_mode = if direct { WriteMode::Direct } else { WriteMode::Buffered };
         if asked.direct && !direct {
             report.fallbacks.push(Fallback::WriteMode);
+        }
+        if cached_reads != CachedReads::Checked {
+            let is_in_memory = cached_reads == CachedReads::Plain;
+            report.fallbacks.push(Fallback::CachedReads { is_in_memory });
         }
 
         let (control, options) = (Arc::clone(&shards[0]), ShardOptions { direct, ..asked });
@@ -209,7 +236,7 @@ impl Launch {
             shards = core.shards.len(),
             "engine opened"
         );
-        Ok(Runtime { core, report, _threads: threads })
+        Ok(Runtime { core, report, threads })
     }
 }
 
@@ -220,6 +247,7 @@ struct Survey {
     events: Vec<RecoveryEvent>,
     /// Whether writes are to be direct.
     direct: bool,
+    cached_reads: CachedReads,
 }
 
 async fn survey(disk: &Disk, path: &Path, asked: ShardOptions) -> Result<Survey> {
@@ -235,5 +263,6 @@ async fn survey(disk: &Disk, path: &Path, asked: ShardOptions) -> Result<Survey>
         false => DataDir::establish(disk, path.into()).await?,
     };
     let direct = asked.direct && dir.supports_direct_writes(disk).await?;
-    Ok(Survey { dir, topics, events, direct })
+    let cached_reads = dir.adapt_cached_reads(disk).await;
+    Ok(Survey { dir, topics, events, direct, cached_reads })
 }

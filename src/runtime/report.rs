@@ -45,6 +45,13 @@ pub enum Fallback {
     /// Some shards run on any CPU.
     #[non_exhaustive]
     Pinning,
+    /// The file system cannot read just what is cached (`RWF_NOWAIT`), as overlayfs and tmpfs cannot.
+    #[non_exhaustive]
+    CachedReads {
+        /// Whether callers still read on their own threads, because the whole file system is in
+        /// memory. If not, every read goes to a shard, which is slower.
+        is_in_memory: bool,
+    },
 }
 
 impl fmt::Display for Fallback {
@@ -53,6 +60,13 @@ impl fmt::Display for Fallback {
             Self::Backend { reason } => reason,
             Self::WriteMode => "the file system does not take direct writes, so they are buffered",
             Self::Pinning => "the host refused to pin some shards, so they run on any CPU",
+            Self::CachedReads { is_in_memory: true } => {
+                "the file system refuses RWF_NOWAIT but is in memory, so callers make plain reads"
+            }
+            Self::CachedReads { is_in_memory: false } => {
+                "the file system refuses RWF_NOWAIT, so even cached reads go to a shard; a volume \
+                 on ext4 or XFS is faster"
+            }
         })
     }
 }

@@ -8,8 +8,10 @@ use std::{fmt, io};
 
 use super::Shard;
 use crate::error::{Error, Result};
-use crate::io::os::{SyscallDriver, UringDriver, lower_this_threads_priority, pin_this_thread};
+use crate::io::os::{Root, SyscallDriver, UringDriver, block_file_size_signal, pin_this_thread};
 use crate::io::{Driver, Host, Remote};
+
+const MORE_THREADS: &str = "raise the thread limit (ulimit -u, or TasksMax), or use fewer shards";
 
 /// How shards reach the disk. The files are the same either way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -47,11 +49,13 @@ impl FromStr for Backend {
 
 pub(crate) struct ThreadOptions {
     pub name: String,
-    pub is_background: bool,
+    pub root: Arc<Root>,
     pub backend: Backend,
     pub cpu: Option<usize>,
     /// Where the threads that make blocking calls for this shard may run.
     pub worker_cpus: Vec<usize>,
+    /// Whether to set the CPUs of those threads, a call that a sandbox may forbid.
+    pub may_pin: bool,
     pub spin: Duration,
 }
 
@@ -70,13 +74,12 @@ impl ShardThread {
         let (report, started) = mpsc::channel();
         let builder = thread::Builder::new().name(options.name.clone());
         let spawned = builder.spawn(move || {
-            if options.is_background {
-                lower_this_threads_priority();
-            }
+            block_file_size_signal();
             let cpu = options.cpu.filter(|&cpu| pin_this_thread(cpu));
+            let (root, cpus, may_pin) = (options.root, &*options.worker_cpus, options.may_pin);
             let driver: Box<dyn Driver> = match options.backend {
-                Backend::Syscall => Box::new(SyscallDriver::new(&options.worker_cpus)),
-                Backend::Auto | Backend::Uring => match UringDriver::new(&options.worker_cpus) {
+                Backend::Syscall => Box::new(SyscallDriver::new(root, may_pin.then_some(cpus))),
+                Backend::Auto | Backend::Uring => match UringDriver::new(root, cpus, may_pin) {
                     Ok(driver) => Box::new(driver),
                     Err(error) => return drop(report.send(Err(explain_refused_ring(&error)))),
                 },
@@ -89,9 +92,9 @@ impl ShardThread {
                 }
             }
         });
-        let cure = "raise the thread limit (ulimit -u, or pids.max)";
-        let thread = spawned
-            .map_err(|error| unavailable(format!("cannot create a thread: {error}; {cure}")))?;
+        let thread = spawned.map_err(|error| {
+            unavailable(format!("cannot create a thread: {error}; {MORE_THREADS}"))
+        })?;
         let (remote, cpu) = started.recv().map_err(|_| Error::ShardFailed)?.map_err(unavailable)?;
         Ok(Self { remote, cpu, thread: Some(thread) })
     }

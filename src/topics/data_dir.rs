@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::format::names::{FORMAT_FILE, LOCK_FILE};
 use crate::format::text_file;
 use crate::format::version::{FormatVersion, Unreadable};
-use crate::io::{Disk, File, LockOutcome, OpenMode};
+use crate::io::{CachedReads, Disk, File, LockOutcome, OpenMode};
 use crate::sync::FairMutex;
 
 /// How long to wait for the kernel to finish the writes of a killed process.
@@ -100,6 +100,12 @@ impl DataDir {
             Err(error) if error.is_io(ErrorKind::InvalidInput) => Ok(false),
             opened => opened.map(|_| true),
         }
+    }
+
+    /// With no format file to try, as in a broker's directory, cached reads are taken to work.
+    pub async fn adapt_cached_reads(&self, disk: &Disk) -> CachedReads {
+        let opened = disk.open(&self.path.join(FORMAT_FILE), OpenMode::Read).await;
+        opened.map_or(CachedReads::Checked, |file| disk.host().adapt_cached_reads(&file))
     }
 }
 

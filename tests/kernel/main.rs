@@ -9,9 +9,16 @@ mod support;
 
 mod rig;
 
+mod displacement;
+mod fork;
 mod full_disk;
+mod guest;
+mod held_mappings;
 mod idle_memory;
 mod kill;
 mod many_partitions;
 mod open_cost;
+mod ownership;
 mod power_cut;
+mod sandbox;
+mod thread_limit;

@@ -3,28 +3,37 @@
 use std::io;
 use std::num::NonZeroU64;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::Duration;
 
-use rustix::fs::{self, AtFlags, FallocateFlags, Mode, OFlags, StatxFlags};
+use rustix::fs::{self, AtFlags, FallocateFlags, OFlags, StatxFlags};
 use rustix::io::{Errno, ReadWriteFlags, pwrite, pwritev2};
 
-use super::descriptor;
 use super::lock::DirectoryLock;
-use crate::io::{Advice, BLOCK_LEN, DirEntry, File, FileInfo, Op, OpenMode, Reply};
+use super::retry::{RETRIES, is_passing};
+use super::root::{Intent, Root};
+use super::{descriptor, entries, mapping};
+use crate::io::{Advice, BLOCK_LEN, File, FileInfo, Op, OpenMode, Reply};
 
-pub(super) fn execute(op: &mut Op) -> io::Result<Reply> {
+pub(super) fn execute(root: &Root, op: &mut Op) -> io::Result<Reply> {
+    let mut retries = 0;
     loop {
-        match attempt(op) {
+        match attempt(root, op) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) if retries < RETRIES && is_passing(op, &error, false) => {
+                std::thread::sleep(Duration::from_millis(1 << retries));
+                retries += 1;
+            }
             result => return result,
         }
     }
 }
 
-fn attempt(op: &mut Op) -> io::Result<Reply> {
+fn attempt(root: &Root, op: &mut Op) -> io::Result<Reply> {
     match op {
-        Op::Open { path, mode } => return Ok(Reply::File(File::new(open(path, *mode)?, path))),
+        Op::Open { path, mode } => {
+            return Ok(Reply::File(File::new(open(root, path, *mode)?, path)));
+        }
         Op::Read { file, position, len, buffer } => {
             buffer.reserve_exact(*len);
             let target = &mut buffer.spare_capacity_mut()[..*len];
@@ -52,15 +61,15 @@ fn attempt(op: &mut Op) -> io::Result<Reply> {
             ));
         }
         Op::Stat { path } => {
-            let metadata = std::fs::metadata(path)?;
-            let modified = metadata
-                .mtime()
-                .saturating_mul(1000)
-                .saturating_add(metadata.mtime_nsec() / 1_000_000);
-            return Ok(Reply::Info(FileInfo { len: metadata.len(), modified }));
+            let info = stat(root, path)?;
+            let (seconds, nanoseconds) = (info.st_mtime as i64, info.st_mtime_nsec as i64);
+            let modified = seconds.saturating_mul(1000).saturating_add(nanoseconds / 1_000_000);
+            return Ok(Reply::Info(FileInfo { len: info.st_size as u64, modified }));
         }
-        Op::List { path } => return list(path).map(Reply::Entries),
-        Op::Lock { path } => return DirectoryLock::try_take(path).map(Reply::Lock),
+        Op::List { path } => return entries::list(&root.directory(path)?).map(Reply::Entries),
+        Op::Lock { path } => return DirectoryLock::try_take(root, path).map(Reply::Lock),
+        Op::IsMapped { file } => return mapping::is_mapped(file).map(Reply::Flag),
+        Op::Watch { path } => root.watch(path)?,
         Op::SyncData { file } => fs::fdatasync(descriptor(file)?)?,
         Op::SyncDir { dir } => fs::fsync(descriptor(dir)?)?,
         Op::Allocate { file, range } => {
@@ -75,9 +84,20 @@ fn attempt(op: &mut Op) -> io::Result<Reply> {
         Op::Advise { file, advice: Advice::Evict } => {
             fs::fadvise(descriptor(file)?, 0, None, fs::Advice::DontNeed)?;
         }
-        Op::Rename { from, to } => std::fs::rename(from, to)?,
-        Op::Unlink { path } => std::fs::remove_file(path)?,
-        Op::RemoveTree { path } => std::fs::remove_dir_all(path)?,
+        Op::Rename { from, to } => {
+            let (from, to) = (root.place(from, Intent::Unname)?, root.place(to, Intent::Unname)?);
+            fs::renameat(from.dir(), from.name, to.dir(), to.name)?;
+        }
+        Op::Unlink { path } => {
+            let place = root.place(path, Intent::Unname)?;
+            fs::unlinkat(place.dir(), place.name, AtFlags::empty())?;
+        }
+        Op::RemoveTree { path } => {
+            let place = root.place(path, Intent::Unname)?;
+            entries::remove_tree(place.dir(), place.name)?;
+            // A read may have come to know the directory again meanwhile.
+            root.forget(path);
+        }
         Op::SetModified { file, modified } => {
             let time = |tv_sec, tv_nsec| fs::Timespec { tv_sec, tv_nsec };
             let times = fs::Timestamps {
@@ -90,7 +110,7 @@ fn attempt(op: &mut Op) -> io::Result<Reply> {
             fs::futimens(descriptor(file)?, &times)?;
         }
         Op::ShareAccess { file, model } => {
-            let (ours, model) = (fs::fstat(descriptor(file)?)?, fs::stat(&*model)?);
+            let (ours, model) = (fs::fstat(descriptor(file)?)?, stat(root, model)?);
             let (owner, group) = (fs::Uid::from_raw(model.st_uid), fs::Gid::from_raw(model.st_gid));
             // If only the group differs it is left, since the file's owner may not be allowed to change it.
             if ours.st_uid != model.st_uid {
@@ -98,7 +118,10 @@ fn attempt(op: &mut Op) -> io::Result<Reply> {
             }
             fs::fchmod(descriptor(file)?, fs::Mode::from_raw_mode(model.st_mode))?;
         }
-        Op::MakeDir { path } => std::fs::create_dir(path)?,
+        Op::MakeDir { path } => {
+            entries::make_dir(&root.new_directory(path)?)?;
+            root.forget(path);
+        }
         // A thread in a system call keeps its process, and so the lock, alive.
         Op::Hold { .. } => {}
     }
@@ -117,27 +140,36 @@ fn write_durably(file: BorrowedFd<'_>, bytes: &[u8], position: u64) -> io::Resul
     }
 }
 
-fn open(path: &Path, mode: OpenMode) -> io::Result<OwnedFd> {
-    match open_strictly(path, mode) {
+fn stat(root: &Root, path: &Path) -> io::Result<fs::Stat> {
+    let place = root.place(path, Intent::Read)?;
+    Ok(fs::statat(place.dir(), place.name, AtFlags::empty())?)
+}
+
+fn open(root: &Root, path: &Path, mode: OpenMode) -> io::Result<OwnedFd> {
+    match open_strictly(root, path, mode) {
         Err(error)
             if mode == OpenMode::ReadDirect && error.kind() == io::ErrorKind::InvalidInput =>
         {
-            open_strictly(path, OpenMode::ReadRandom)
+            open_strictly(root, path, OpenMode::ReadRandom)
         }
         opened => opened,
     }
 }
 
-fn open_strictly(path: &Path, mode: OpenMode) -> io::Result<OwnedFd> {
+fn open_strictly(root: &Root, path: &Path, mode: OpenMode) -> io::Result<OwnedFd> {
     let (mut flags, direct) = match mode {
         OpenMode::ReadDirect => (OFlags::RDONLY, true),
         OpenMode::Read | OpenMode::ReadRandom => (OFlags::RDONLY, false),
-        OpenMode::Write { direct } => (OFlags::RDWR, direct),
-        OpenMode::Create { direct } => (OFlags::RDWR | OFlags::CREATE | OFlags::EXCL, direct),
+        OpenMode::Write { direct } | OpenMode::Create { direct } => (OFlags::RDWR, direct),
         OpenMode::Directory => (OFlags::RDONLY | OFlags::DIRECTORY, false),
     };
     flags.set(OFlags::DIRECT, direct);
-    let file = fs::open(path, flags | OFlags::CLOEXEC, Mode::from_raw_mode(0o666))?;
+    let file = match mode {
+        OpenMode::Create { .. } => entries::create_file(&root.place(path, Intent::Change)?, flags)?,
+        OpenMode::Write { .. } => root.place(path, Intent::Change)?.open(flags)?,
+        OpenMode::Directory => root.directory(path)?.open(flags)?,
+        _ => root.place(path, Intent::Read)?.open(flags)?,
+    };
     if direct && !takes_direct_blocks(&file) {
         return Err(io::Error::from_raw_os_error(libc::EINVAL));
     }
@@ -156,16 +188,4 @@ fn takes_direct_blocks(file: &OwnedFd) -> bool {
         }
         _ => true,
     }
-}
-
-fn list(path: &Path) -> io::Result<Vec<DirEntry>> {
-    let mut entries = Vec::new();
-    for entry in std::fs::read_dir(path)? {
-        let entry = entry?;
-        let Ok(name) = entry.file_name().into_string() else { continue };
-        let kind = entry.file_type()?;
-        let is_dir = kind.is_dir() || (kind.is_symlink() && entry.path().is_dir());
-        entries.push(DirEntry { name, is_dir });
-    }
-    Ok(entries)
 }

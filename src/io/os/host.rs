@@ -2,23 +2,26 @@
 
 use std::io;
 use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use memmap2::MmapOptions;
+use rustix::io::{Errno, ReadWriteFlags, preadv2};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::descriptor;
-use crate::io::{File, Host};
+use super::file_system::FileSystem;
+use super::{descriptor, mapping};
+use crate::io::{CachedReads, File, Host};
 use crate::units::FilePosition;
 
 pub(crate) struct OsHost {
     started: Instant,
+    is_in_memory: AtomicBool,
 }
 
 impl OsHost {
     pub fn new() -> Self {
-        Self { started: Instant::now() }
+        Self { started: Instant::now(), is_in_memory: AtomicBool::new(false) }
     }
 }
 
@@ -42,9 +45,17 @@ impl Host for OsHost {
         let spare = &mut buffer.spare_capacity_mut()[..len];
         let target = libc::iovec { iov_base: spare.as_mut_ptr().cast(), iov_len: spare.len() };
         // SAFETY: the kernel writes at most `len` bytes, into spare capacity that we own.
-        let read = unsafe {
-            libc::preadv2(fd.as_raw_fd(), &target, 1, position.get() as _, libc::RWF_NOWAIT)
+        let read_with = |flags| unsafe {
+            libc::preadv2(fd.as_raw_fd(), &target, 1, position.get() as _, flags)
         };
+        let mut read = read_with(libc::RWF_NOWAIT);
+        // Only after a refusal, since a partition can be a link to another file system.
+        if read < 0
+            && self.is_in_memory.load(Ordering::Relaxed)
+            && io::Error::last_os_error().raw_os_error() == Some(libc::EOPNOTSUPP)
+        {
+            read = read_with(0);
+        }
         // Any failure counts as a miss: the read that follows on the shard reports real ones.
         if let Ok(count) = usize::try_from(read) {
             // SAFETY: the kernel has initialised the `count` bytes after the old length.
@@ -52,12 +63,19 @@ impl Host for OsHost {
         }
     }
 
+    fn adapt_cached_reads(&self, file: &File) -> CachedReads {
+        let Ok(fd) = descriptor(file) else { return CachedReads::Refused };
+        match preadv2(fd, &mut [io::IoSliceMut::new(&mut [0])], 0, ReadWriteFlags::NOWAIT) {
+            Err(Errno::OPNOTSUPP) if FileSystem::of(fd) == FileSystem::Memory => {
+                self.is_in_memory.store(true, Ordering::Relaxed);
+                CachedReads::Plain
+            }
+            Err(Errno::OPNOTSUPP | Errno::NOSYS | Errno::PERM) => CachedReads::Refused,
+            _ => CachedReads::Checked,
+        }
+    }
+
     fn map(&self, file: &File, len: usize) -> io::Result<Bytes> {
-        // SAFETY: the mapping is read-only and covers bytes that the engine never changes or cuts
-        // off; index files are replaced by rename, a truncation copies a segment that may be
-        // mapped, and a read-only engine, whose files another process writes, maps nothing.
-        // `Mapping` documents changes from outside.
-        let mapping = unsafe { MmapOptions::new().len(len).map(&descriptor(file)?) }?;
-        Ok(Bytes::from_owner(mapping))
+        mapping::map(file, len)
     }
 }

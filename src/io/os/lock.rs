@@ -6,11 +6,13 @@
 //! that process's writes; recovery must not start before then.
 
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::path::Path;
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::OFlags;
 
+use super::entries;
+use super::root::{Intent, Place, Root};
 use crate::io::{File, LockOutcome};
 
 pub(super) struct DirectoryLock {
@@ -20,9 +22,13 @@ pub(super) struct DirectoryLock {
 }
 
 impl DirectoryLock {
-    pub fn try_take(path: &Path) -> io::Result<LockOutcome> {
-        let Some(owner) = ByteLock::try_take(path, 0)? else { return Ok(LockOutcome::Busy) };
-        let Some(writes) = ByteLock::try_take(path, 1)? else { return Ok(LockOutcome::Lingering) };
+    pub fn try_take(root: &Root, path: &Path) -> io::Result<LockOutcome> {
+        let place = root.place(path, Intent::Change)?;
+        let Some(owner) = ByteLock::try_take(&place, 0)? else { return Ok(LockOutcome::Busy) };
+        let Some(writes) = ByteLock::try_take(&place, 1)? else {
+            return Ok(LockOutcome::Lingering);
+        };
+        root.note_lock(path, owner.file.as_fd())?;
         Ok(LockOutcome::Held(File::new(Self { writes, _owner: owner }, path)))
     }
 
@@ -39,9 +45,15 @@ struct ByteLock {
 }
 
 impl ByteLock {
-    fn try_take(path: &Path, byte: libc::off_t) -> io::Result<Option<Self>> {
-        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::CLOEXEC;
-        let lock = Self { file: rustix::fs::open(path, flags, Mode::from_raw_mode(0o666))?, byte };
+    fn try_take(place: &Place<'_>, byte: libc::off_t) -> io::Result<Option<Self>> {
+        let file = match entries::create_file(place, OFlags::RDWR) {
+            // Only a file that we have made is given away: an old name could be a link to any file.
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                place.open(OFlags::RDWR | OFlags::CREATE)?
+            }
+            created => created?,
+        };
+        let lock = Self { file, byte };
         match lock.set(libc::F_WRLCK) {
             Ok(()) => Ok(Some(lock)),
             Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => {

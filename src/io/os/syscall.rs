@@ -6,6 +6,7 @@ use std::task::{Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
+use super::root::Root;
 use super::workers::Workers;
 use crate::io::{Completion, Driver, File, Op};
 use crate::sync::Doorbell;
@@ -29,11 +30,11 @@ impl Wake for Unpark {
 }
 
 impl SyscallDriver {
-    /// For use on the calling thread. Its workers run on `cpus`.
-    pub fn new(cpus: &[usize]) -> Self {
+    /// For use on the calling thread. Its workers run on `cpus`, or else where that thread does.
+    pub fn new(root: Arc<Root>, cpus: Option<&[usize]>) -> Self {
         let doorbell = Arc::new(Doorbell::new(Waker::from(Arc::new(Unpark(thread::current())))));
         Self {
-            workers: Workers::new(MAX_WORKERS, cpus, Arc::clone(&doorbell)),
+            workers: Workers::new(MAX_WORKERS, root, cpus, Arc::clone(&doorbell)),
             doorbell,
             lock: None,
         }
@@ -44,6 +45,7 @@ impl Driver for SyscallDriver {
     fn submit(&mut self, token: usize, op: Op) {
         if let Op::Hold { lock } = &op {
             self.lock = Some(lock.clone());
+            return self.workers.run_here(token, op);
         }
         self.workers.submit(token, op);
     }

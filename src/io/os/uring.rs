@@ -1,25 +1,28 @@
 //! The io_uring driver.
 //!
 //! Reads, writes, syncs and preallocation go through the ring. Work on names goes to worker
-//! threads: the kernel would hand it to a thread anyway, and some of it has no ring operation.
+//! threads: the kernel would hand it to a thread anyway, and some of it has no ring operation. So
+//! does an operation that the ring keeps putting off.
 //!
 //! Whatever a submitted entry points at stays in `in_flight`, untouched, until its completion.
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
-use std::task::{Wake, Waker};
-use std::time::Duration;
+use std::task::Waker;
+use std::time::{Duration, Instant};
 
 use io_uring::types::{Fd, FsyncFlags, SubmitArgs, Timespec};
-use io_uring::{IoUring, cqueue, opcode, squeue};
-use rustix::event::{EventfdFlags, eventfd};
+use io_uring::{IoUring, Probe, cqueue, opcode, squeue};
 use slab::Slab;
 
+use super::alarm::Alarm;
 use super::cpus::libc_cpu_set;
 use super::descriptor;
 use super::lock::DirectoryLock;
+use super::retry::{RETRIES, is_passing};
+use super::root::Root;
 use super::workers::Workers;
 use crate::io::{Advice, Completion, Driver, File, Op, Reply};
 use crate::sync::Doorbell;
@@ -32,12 +35,22 @@ const MAX_NAME_WORKERS: usize = 4;
 const MAX_TRANSFER: usize = 1 << 30;
 /// Longer waits are cut short, to keep clear of overflow in the kernel's time arithmetic.
 const MAX_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
+/// How long the ring is left alone once it has failed to make a thread. Each failure takes tens of
+/// milliseconds.
+const REST: Duration = Duration::from_secs(10);
 const ALARM: u64 = u64::MAX;
+
+struct Request {
+    token: usize,
+    op: Op,
+    retries: u8,
+}
 
 pub(crate) struct UringDriver {
     ring: IoUring,
-    in_flight: Slab<(usize, Op)>,
-    backlog: VecDeque<(usize, Op)>,
+    in_flight: Slab<Request>,
+    backlog: VecDeque<Request>,
+    rests_until: Option<Instant>,
     /// Operations that finished without reaching the kernel.
     settled: Vec<Completion>,
     workers: Workers,
@@ -48,30 +61,28 @@ pub(crate) struct UringDriver {
     lock: Option<File>,
 }
 
-struct Alarm(OwnedFd);
-
-impl Wake for Alarm {
-    fn wake(self: Arc<Self>) {
-        // It fails only when the counter is full, and then the alarm is sounding already.
-        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
-    }
-}
-
 impl UringDriver {
-    /// For use on the calling thread. Its workers, and the kernel's, run on `cpus`.
-    pub fn new(cpus: &[usize]) -> io::Result<Self> {
+    /// For use on the calling thread. The kernel's workers run on `cpus`, and so do ours if
+    /// `may_pin`.
+    pub fn new(root: Arc<Root>, cpus: &[usize], may_pin: bool) -> io::Result<Self> {
         let ring = Self::set_up_ring()?;
         // Both need Linux 5.15. A failure is ignored, since they affect only speed.
         let _ = ring.submitter().register_iowq_aff(&libc_cpu_set(cpus));
         let _ = ring.submitter().register_iowq_max_workers(&mut [MAX_KERNEL_WORKERS; 2]);
-        let alarm = Arc::new(Alarm(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?));
+        let alarm = Alarm::new()?;
         let doorbell = Arc::new(Doorbell::new(Waker::from(Arc::clone(&alarm))));
         Ok(Self {
             ring,
             in_flight: Slab::with_capacity(ENTRIES as usize),
             backlog: VecDeque::new(),
+            rests_until: None,
             settled: Vec::new(),
-            workers: Workers::new(MAX_NAME_WORKERS, cpus, Arc::clone(&doorbell)),
+            workers: Workers::new(
+                MAX_NAME_WORKERS,
+                root,
+                may_pin.then_some(cpus),
+                Arc::clone(&doorbell),
+            ),
             alarm,
             alarm_is_watched: false,
             doorbell,
@@ -97,6 +108,8 @@ impl UringDriver {
         }
         // A sandbox may allow setting a ring up and still forbid using it.
         ring.submit()?;
+        // Without `io_uring_register`, the ring could not hold the lock.
+        ring.submitter().register_probe(&mut Probe::new())?;
         Ok(ring)
     }
 
@@ -112,7 +125,7 @@ impl UringDriver {
         let has_multishot_poll = self.ring.params().is_feature_resource_tagging();
         let mut queue = self.ring.submission();
         if !self.alarm_is_watched {
-            let watch = opcode::PollAdd::new(Fd(self.alarm.0.as_raw_fd()), libc::POLLIN as u32);
+            let watch = opcode::PollAdd::new(Fd(self.alarm.descriptor()), libc::POLLIN as u32);
             // Multishot poll saves a system call at each wake-up. It has no feature flag, so we test
             // for resource tagging, which also came in Linux 5.13.
             let watch = watch.multi(has_multishot_poll);
@@ -120,11 +133,12 @@ impl UringDriver {
             self.alarm_is_watched = unsafe { queue.push(&watch.build().user_data(ALARM)) }.is_ok();
         }
         while self.in_flight.len() + 1 < ENTRIES as usize
-            && let Some((token, mut op)) = self.backlog.pop_front()
+            && let Some(mut request) = self.backlog.pop_front()
         {
-            let entry = match entry_for(&mut op) {
+            let entry = match entry_for(&mut request.op) {
                 Ok(entry) => entry.user_data(self.in_flight.vacant_key() as u64),
                 Err(error) => {
+                    let Request { token, op, .. } = request;
                     self.settled.push(Completion { token, op, result: Err(error) });
                     continue;
                 }
@@ -132,9 +146,9 @@ impl UringDriver {
             // SAFETY: the entry points at `op`'s descriptor and at its buffer's heap or mapped
             // bytes, which moving `op` does not move. `op` is kept until the entry completes.
             if unsafe { queue.push(&entry) }.is_err() {
-                return self.backlog.push_front((token, op));
+                return self.backlog.push_front(request);
             }
-            self.in_flight.insert((token, op));
+            self.in_flight.insert(request);
         }
     }
 
@@ -162,13 +176,13 @@ impl UringDriver {
         for entry in self.ring.completion() {
             if entry.user_data() == ALARM {
                 if !cqueue::more(entry.flags()) {
-                    // Resets the counter. The doorbell, not the count, says whether there is work.
-                    let _ = rustix::io::read(&self.alarm.0, &mut [0; 8]);
+                    self.alarm.reset();
                     self.alarm_is_watched = false;
                 }
                 continue;
             }
-            let (token, mut op) = self.in_flight.remove(entry.user_data() as usize);
+            let Request { token, mut op, retries } =
+                self.in_flight.remove(entry.user_data() as usize);
             let result = match (usize::try_from(entry.result()), &mut op) {
                 (Ok(count), Op::Read { buffer, .. }) => {
                     // SAFETY: the kernel has filled `count` bytes of the spare capacity that
@@ -179,11 +193,27 @@ impl UringDriver {
                 (Ok(count), Op::Write { .. }) => Ok(Reply::Count(count)),
                 (Ok(_), _) => Ok(Reply::Done),
                 (Err(_), _) if entry.result() == -libc::EINTR => {
-                    self.backlog.push_back((token, op));
+                    self.backlog.push_back(Request { token, op, retries });
                     continue;
                 }
                 (Err(_), _) => Err(io::Error::from_raw_os_error(-entry.result())),
             };
+            match &result {
+                Err(error) if !is_passing(&op, error, true) => {}
+                Err(_) if retries < RETRIES => {
+                    self.backlog.push_back(Request { token, op, retries: retries + 1 });
+                    continue;
+                }
+                Err(error) => {
+                    tracing::debug!(%error, "a worker thread stands in for the ring");
+                    if entry.result() == -libc::ECANCELED {
+                        self.rests_until = Some(Instant::now() + REST);
+                    }
+                    self.workers.submit(token, op);
+                    continue;
+                }
+                Ok(_) => {}
+            }
             done.push(Completion { token, op, result });
         }
     }
@@ -222,13 +252,18 @@ fn entry_for(op: &mut Op) -> io::Result<squeue::Entry> {
 
 impl Driver for UringDriver {
     fn submit(&mut self, token: usize, op: Op) {
+        self.rests_until.take_if(|until| *until <= Instant::now());
         match &op {
             Op::Read { .. }
             | Op::Write { .. }
             | Op::SyncData { .. }
             | Op::SyncDir { .. }
             | Op::Allocate { .. }
-            | Op::Advise { advice: Advice::Prefetch(_), .. } => self.backlog.push_back((token, op)),
+            | Op::Advise { advice: Advice::Prefetch(_), .. }
+                if self.rests_until.is_none() =>
+            {
+                self.backlog.push_back(Request { token, op, retries: 0 })
+            }
             Op::Hold { lock } => {
                 let result = self.hold(lock);
                 self.settled.push(Completion { token, op, result });
@@ -241,7 +276,13 @@ impl Driver for UringDriver {
         self.fill_submission_queue();
         done.append(&mut self.settled);
         self.workers.collect(done);
-        self.enter(if done.is_empty() { timeout } else { Some(Duration::ZERO) })?;
+        let timeout = if done.is_empty() { timeout } else { Some(Duration::ZERO) };
+        if self.in_flight.is_empty() && self.backlog.is_empty() && timeout != Some(Duration::ZERO) {
+            self.alarm.park(timeout);
+            self.workers.collect(done);
+            return Ok(());
+        }
+        self.enter(timeout)?;
         self.reap(done);
         Ok(())
     }
@@ -260,6 +301,11 @@ impl Drop for UringDriver {
                 return;
             }
             self.reap(&mut Vec::new());
+        }
+        if self.lock.is_some() {
+            // The kernel tears a ring down in the background, and the lock file would keep its file
+            // system busy until then. A failure costs no more than that.
+            let _ = self.ring.submitter().unregister_files();
         }
     }
 }

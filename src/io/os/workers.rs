@@ -1,4 +1,5 @@
 //! Threads that make blocking system calls for one shard. They start on demand, up to a limit.
+//! If the host allows not even one, the shard makes the calls itself.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex};
@@ -6,6 +7,7 @@ use std::thread::{self, JoinHandle};
 
 use super::blocking::execute;
 use super::cpus::spread_this_thread;
+use super::root::Root;
 use crate::io::{Completion, Op};
 use crate::sync::{Doorbell, unpoisoned};
 
@@ -21,7 +23,8 @@ struct Shared {
     state: Mutex<State>,
     work_arrived: Condvar,
     doorbell: Arc<Doorbell>,
-    cpus: Vec<usize>,
+    cpus: Option<Vec<usize>>,
+    root: Arc<Root>,
 }
 
 #[derive(Default)]
@@ -33,9 +36,15 @@ struct State {
 }
 
 impl Workers {
-    pub fn new(max_threads: usize, cpus: &[usize], doorbell: Arc<Doorbell>) -> Self {
+    pub fn new(
+        max_threads: usize,
+        root: Arc<Root>,
+        cpus: Option<&[usize]>,
+        doorbell: Arc<Doorbell>,
+    ) -> Self {
         let (state, work_arrived) = (Mutex::default(), Condvar::new());
-        let shared = Arc::new(Shared { state, work_arrived, doorbell, cpus: cpus.to_vec() });
+        let shared =
+            Arc::new(Shared { state, work_arrived, doorbell, cpus: cpus.map(Vec::from), root });
         Self { shared, threads: Vec::new(), max_threads }
     }
 
@@ -48,16 +57,19 @@ impl Workers {
             let builder = thread::Builder::new().name("uringlog-io".into()).stack_size(STACK_LEN);
             match builder.spawn(move || shared.work()) {
                 Ok(thread) => self.threads.push(thread),
-                Err(error) if self.threads.is_empty() => {
-                    let completion = Completion { token, op, result: Err(error) };
-                    return unpoisoned(self.shared.state.lock()).done.push(completion);
-                }
+                Err(_) if self.threads.is_empty() => return self.run_here(token, op),
                 // The threads that exist will get to it.
                 Err(_) => {}
             }
         }
         unpoisoned(self.shared.state.lock()).queue.push_back((token, op));
         self.shared.work_arrived.notify_one();
+    }
+
+    /// Blocks the calling thread until `op` is done.
+    pub fn run_here(&self, token: usize, mut op: Op) {
+        let result = execute(&self.shared.root, &mut op);
+        unpoisoned(self.shared.state.lock()).done.push(Completion { token, op, result });
     }
 
     pub fn collect(&self, done: &mut Vec<Completion>) {
@@ -67,7 +79,9 @@ impl Workers {
 
 impl Shared {
     fn work(&self) {
-        spread_this_thread(&self.cpus);
+        if let Some(cpus) = &self.cpus {
+            spread_this_thread(cpus);
+        }
         loop {
             let idle = |state: &mut State| state.queue.is_empty() && !state.stopping;
             let mut state =
@@ -76,7 +90,7 @@ impl Shared {
             state.busy += 1;
             drop(state);
 
-            let result = execute(&mut op);
+            let result = execute(&self.root, &mut op);
 
             let mut state = unpoisoned(self.state.lock());
             state.busy -= 1;

@@ -383,6 +383,10 @@ impl Machine {
                 let zeros = rest.iter().position(|&byte| byte != 0).unwrap_or(usize::MAX);
                 return Ok(Reply::Count(zeros - zeros % SECTOR));
             }
+            Op::IsMapped { file } => {
+                let mappings = &self.file(inode_of(file))?.mappings;
+                return Ok(Reply::Flag(mappings.iter().any(|it| it.strong_count() > 0)));
+            }
             Op::Stat { path } => {
                 let id = self.resolve(path)?;
                 let info =
@@ -432,6 +436,7 @@ impl Machine {
             Op::MakeDir { path } => drop(self.create(path, Inode::Dir(Journal::new()))?),
             Op::Advise { advice: Advice::Prefetch(_), .. }
             | Op::Hold { .. }
+            | Op::Watch { .. }
             | Op::ShareAccess { .. } => {}
         }
         Ok(Reply::Done)

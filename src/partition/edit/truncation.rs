@@ -12,7 +12,7 @@ use crate::format::names::{self, SHORTENED_FILE, SPARE_FILE, SegmentFile, TRUNCA
 use crate::format::rewrite;
 use crate::format::truncation::Truncation;
 use crate::format::version::Unreadable;
-use crate::io::{Disk, OpenMode, if_found};
+use crate::io::{Disk, File, OpenMode, if_found};
 use crate::partition::store::{
     Bounds, HeaderWalk, IndexContents, MarkFile, SegmentStore, Unpacked, repack, unpack,
 };
@@ -90,28 +90,49 @@ fn shorten_batch(
     shortened
 }
 
-/// A file that `may_be_mapped` cannot be shortened, so it is copied. The copy precedes the commit,
-/// so that a full disk leaves the log as it was.
+/// A segment that is mapped cannot be shortened, so it is copied. The copy precedes the commit, so
+/// that a full disk leaves the log as it was. Settings do not say whether there is a mapping: one
+/// can outlive its engine, in any process.
 pub(crate) async fn prepare(
     disk: &Disk,
     dir: &Path,
     plan: &Truncation,
-    may_be_mapped: bool,
+    _may_be_mapped: bool,
 ) -> Result<()> {
     let path = dir.join(SHORTENED_FILE);
     disk.remove(&path).await?;
-    if may_be_mapped {
-        let source =
-            disk.open(&SegmentFile::Log.path(dir, plan.kept.segment), OpenMode::Read).await?;
-        let fill = async |file: &_| {
-            disk.copy(&source, FilePosition::ZERO..plan.kept.position, file, FilePosition::ZERO)
-                .await?;
-            disk.write_bytes(file, plan.kept.position, plan.last_batch.clone()).await
-        };
-        disk.create_file(&path, fill).await?;
+    if let Some(source) = open_if_mapped(disk, dir, plan).await? {
+        disk.create_file(&path, async |file| copy_kept(disk, &source, plan, file).await).await?;
     }
     // Recovery takes any file of that name for this copy, so an old file must be durably gone.
     disk.sync_dir(dir).await
+}
+
+/// The segment that is to be shortened, if any process has it mapped.
+async fn open_if_mapped(disk: &Disk, dir: &Path, plan: &Truncation) -> Result<Option<File>> {
+    let path = SegmentFile::Log.path(dir, plan.kept.segment);
+    let file = disk.open(&path, OpenMode::Write { direct: false }).await?;
+    Ok(disk.is_mapped(&file).await?.then_some(file))
+}
+
+async fn copy_kept(disk: &Disk, source: &File, plan: &Truncation, target: &File) -> Result<()> {
+    disk.copy(source, FilePosition::ZERO..plan.kept.position, target, FilePosition::ZERO).await?;
+    disk.write_bytes(target, plan.kept.position, plan.last_batch.clone()).await
+}
+
+/// For a segment that `prepare` did not copy. A reader may have mapped it since, but none can now.
+async fn shorten(disk: &Disk, dir: &Path, plan: &Truncation) -> Result<()> {
+    let path = SegmentFile::Log.path(dir, plan.kept.segment);
+    if let Some(source) = open_if_mapped(disk, dir, plan).await? {
+        let fill = async |file: &_| copy_kept(disk, &source, plan, file).await;
+        return disk.replace_file_with(&path, fill).await;
+    }
+    let in_place = async |file| {
+        disk.truncate(&file, plan.kept.position).await?;
+        disk.write_bytes(&file, plan.kept.position, plan.last_batch.clone()).await?;
+        disk.sync(&file).await
+    };
+    disk.with_file(&path, OpenMode::Write { direct: false }, in_place).await
 }
 
 pub(crate) async fn commit(disk: &Disk, dir: &Path, plan: &Truncation) -> Result<()> {
@@ -151,13 +172,9 @@ pub(crate) async fn apply(
         }
     }
     if if_found(disk.rename(&dir.join(SHORTENED_FILE), &path).await)?.is_none() {
-        let shorten = async |file| {
-            disk.truncate(&file, kept.position).await?;
-            disk.write_bytes(&file, kept.position, plan.last_batch.clone()).await?;
-            disk.sync(&file).await
-        };
-        disk.with_file(&path, OpenMode::Write { direct: false }, shorten).await?
+        shorten(disk, dir, plan).await?;
     }
+    disk.watch(&path).await?;
     disk.sync_dir(dir).await?;
     if let Some((file, segment_created)) = mark {
         file.amend(disk, |mark| mark.truncate(end, segment_created)).await?;

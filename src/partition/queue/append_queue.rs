@@ -10,6 +10,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Waker};
 
+use futures_util::future::Either;
+
 use super::append::Append;
 use super::chunk::Chunk;
 use super::ticket::{Failure, Generation, Ticket};
@@ -265,6 +267,7 @@ impl AppendQueue {
         needs_sync: bool,
         producer: &mut ProducerProgress,
     ) -> Result<Ticket> {
+        self.health.process.check()?;
         if append.len as u64 > self.largest_batch.load(Ordering::Relaxed) {
             let (limit, setting) = self.state().size_limit;
             return Err(Error::TooLarge { bytes: append.len as u64, limit, setting });
@@ -309,6 +312,7 @@ impl AppendQueue {
         needs_sync: bool,
         producer: &mut ProducerProgress,
     ) -> Option<Ticket> {
+        self.health.process.check().ok()?;
         let mut state = self.state();
         (self.check(&state, producer, 1).is_ok() && state.try_merge(record))
             .then(|| Self::issue_ticket(state, 1, needs_sync, producer))
@@ -353,6 +357,9 @@ impl AppendQueue {
         &self,
         producer: Option<&ProducerProgress>,
     ) -> impl Future<Output = Result<()>> + Send + use<> {
+        if let Err(forked) = self.health.process.check() {
+            return Either::Left(std::future::ready(Err(forked)));
+        }
         let mut state = self.state();
         let (generation, end, earlier) = match producer {
             Some(producer) => (producer.generation.clone(), producer.end, Vec::new()),
@@ -368,14 +375,14 @@ impl AppendQueue {
             writer.wake();
         }
         let covers_everyone = producer.is_none();
-        async move {
+        Either::Right(async move {
             let Some(generation) = generation else { return Ok(()) };
             let synced = generation.wait_durable(end).await;
             if covers_everyone && synced.is_err() {
                 generation.note_reported(u64::MAX);
             }
             synced.and(report_losses(&earlier))
-        }
+        })
     }
 
     /// Resolves once the acknowledged records below `offset` are synced.

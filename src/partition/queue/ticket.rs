@@ -11,11 +11,13 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
 use crate::error::{Error, Result};
+use crate::io::Process;
 use crate::sync::{Closed, WaitSlot, Watermark};
 use crate::units::Offset;
 
 /// A run of appends with no failure among them.
 pub(crate) struct Generation {
+    process: Process,
     log_end: Arc<Watermark<Offset>>,
     /// The offset below which this generation's records are synced.
     pub durable: Watermark<Offset>,
@@ -43,6 +45,7 @@ impl Generation {
     pub fn new(log_end: &Arc<Watermark<Offset>>) -> Arc<Self> {
         let durable = Watermark::new(log_end.get());
         Arc::new(Self {
+            process: Process::current(),
             log_end: Arc::clone(log_end),
             durable,
             failure: OnceLock::new(),
@@ -145,6 +148,7 @@ impl Future for Ticket {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
         let this = self.get_mut();
+        this.generation.process.check()?;
         let reached = this.generation.log_end.poll_reach(this.end(), &mut this.slot, cx);
         // Checked after registering with the watermark, so that a failure's wake-up is not missed.
         if reached.is_pending() && !this.generation.has_failed() {
@@ -161,7 +165,9 @@ impl Future for Ticket {
 impl Drop for Ticket {
     #[inline]
     fn drop(&mut self) {
-        self.generation.log_end.cancel(&mut self.slot);
+        if self.generation.process.is_current() {
+            self.generation.log_end.cancel(&mut self.slot);
+        }
     }
 }
 

@@ -18,10 +18,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::error::{Error, Result};
-use crate::io::{Disk, SyncObserver};
+use crate::io::{Disk, Process, SyncObserver};
 use crate::sync::unpoisoned;
 
 pub(crate) struct Health {
+    /// Checked before any lock is taken or wait begun.
+    pub process: Process,
     dir: Arc<Path>,
     // The errors are boxed to keep an idle partition small.
     append_refusal: OnceLock<Box<Error>>,
@@ -47,6 +49,7 @@ fn check(refusal: &OnceLock<Box<Error>>) -> Result<()> {
 impl Health {
     pub fn new(dir: &Arc<Path>) -> Arc<Self> {
         Arc::new(Self {
+            process: Process::current(),
             dir: Arc::clone(dir),
             append_refusal: OnceLock::new(),
             fence_cause: OnceLock::new(),
@@ -88,6 +91,7 @@ impl Health {
 
     #[inline]
     pub fn check_readable(&self) -> Result<()> {
+        self.process.check()?;
         if self.is_readable() { Ok(()) } else { check(&self.read_refusal) }
     }
 

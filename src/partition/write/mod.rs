@@ -15,6 +15,7 @@ mod checkpointer;
 mod commands;
 mod commit_tracker;
 mod durable_writes;
+mod lease;
 mod linger;
 mod pipeline;
 mod preallocation;

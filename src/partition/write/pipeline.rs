@@ -3,6 +3,7 @@
 //!
 //! - Nothing in a new segment is acknowledged until its name and all of the old segment are durable.
 //! - After a failed write, the good prefix is still synced and acknowledged.
+//! - Nothing is written or acknowledged without a valid lease.
 //! - Once the partition is fenced, nothing more is started or acknowledged.
 //! - A pipeline ends only with nothing in flight.
 
@@ -19,6 +20,7 @@ use futures_util::future::{LocalBoxFuture, MaybeDone, maybe_done};
 use super::active::ActiveSegment;
 use super::checkpointer::Checkpointer;
 use super::commit_tracker::{CommitTracker, SyncDemand};
+use super::lease::Lease;
 use super::roll::{self, Lifetime, RollReason, Spare};
 use super::segment_writer::SegmentWriter;
 use super::timers::Timers;
@@ -71,6 +73,9 @@ pub(super) struct Pipeline<'a> {
     rolls_often: bool,
     roll_reason: Option<RollReason>,
     checkpointer: Checkpointer,
+    lease: Lease,
+    /// How far the tracker has been told that the log is synced.
+    reported_synced: Offset,
     /// Chunks that are taken from the queue and stamped, and wait for a segment.
     incoming: VecDeque<Chunk>,
     timer: Timer,
@@ -96,6 +101,8 @@ impl<'a> Pipeline<'a> {
             log,
             disk,
             checkpointer: Checkpointer::new(&log.store, disk, active),
+            lease: Lease::new(disk.host().now()),
+            reported_synced: writer.synced.end.offset,
             active,
             commits,
             timers,
@@ -153,21 +160,37 @@ impl<'a> Pipeline<'a> {
     /// start syncs and writes, and start sealing or the mark. Says whether another round is needed.
     fn pass(&mut self, now: Duration, cx: &mut Context<'_>) -> bool {
         self.collect_completions(cx);
+        self.lease.poll(now, cx);
         self.is_fenced = self.log.health().is_fenced();
         if self.is_fenced {
             return false;
         }
-        let progress = self.active_writer.take_progress();
-        if self.commits.acknowledge(&self.active_writer.live, progress, &self.settings, now) {
-            self.timers.note_activity(now);
+        let (mut changed, has_lease) = (false, self.lease.is_valid(now));
+        if has_lease {
+            self.acknowledge(now);
+            changed = self.activate_successor();
         }
-        let mut changed = self.activate_successor();
+        let is_needed = self.awaits_acknowledgement();
+        changed |= self.lease.renew(self.disk, self.active_writer.file.path(), is_needed, now);
         if self.write_failure.is_none() {
             changed |= self.take_and_stage(now, cx);
             changed |= self.advance_roll(now);
         }
-        changed |= self.start_io(cx);
+        changed |= has_lease && self.start_io(cx);
         changed | self.checkpointer.start(now, self.active, &self.active_writer)
+    }
+
+    fn acknowledge(&mut self, now: Duration) {
+        let progress = self.active_writer.take_progress();
+        self.reported_synced = progress.synced;
+        if self.commits.acknowledge(&self.active_writer.live, progress, &self.settings, now) {
+            self.timers.note_activity(now);
+        }
+    }
+
+    /// Whether an append, a flush or a roll is yet to be told that it has succeeded.
+    fn awaits_acknowledgement(&self) -> bool {
+        self.reported_synced < self.active_writer.staged.end.offset || self.successor.is_some()
     }
 
     fn fail(&mut self, error: Error) {
@@ -229,6 +252,7 @@ impl<'a> Pipeline<'a> {
         debug_assert!(writer.live.acknowledged().is_empty());
         let old = std::mem::replace(self.active, ActiveSegment::from_live(&writer.live, lifetime));
         self.log.store.publish(Arc::clone(&self.active.segment));
+        self.lease.note_roll();
         self.log.store.resources.counters().rolls += 1;
         self.checkpointer
             .seal_later(old.segment, std::mem::replace(&mut self.active_writer, writer));
@@ -380,6 +404,7 @@ impl<'a> Pipeline<'a> {
 
     fn has_ended(&self) -> bool {
         let has_file_work = self.checkpointer.is_running()
+            || self.lease.is_renewing()
             || matches!(self.spare, Some(MaybeDone::Future(_)))
             || matches!(self.successor, Some(Successor { naming: MaybeDone::Future(_), .. }));
         if has_file_work {

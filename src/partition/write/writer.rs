@@ -73,6 +73,7 @@ impl Writer {
             pending_trim: Some(trim),
             unindexed,
         };
+        let _the_first_append_says_so = disk.watch(&log.store.log_path(end.segment)).await;
         if let Err(cause) = writer.trim_reporting_to(events).await {
             events.push(RecoveryEvent::impaired(&log.store.dir, &cause));
             writer.fail_appends(Failure::not_stored(cause));
@@ -232,6 +233,7 @@ impl Writer {
             self.log.health().check_not_held_back()?;
         }
         self.trim_and_advance_mark().await?;
+        self.disk.watch(&self.log.store.log_path(self.state.active.end.segment)).await?;
         // The idle timer starts first: opening may load the indexes and then fail, and only going idle
         // frees them.
         if self.state.active.live.is_none() {

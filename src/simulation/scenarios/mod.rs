@@ -2,6 +2,7 @@
 
 mod changes;
 mod compaction;
+mod displacement;
 mod economy;
 mod failing_disk;
 mod fencing;

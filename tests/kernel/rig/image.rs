@@ -105,6 +105,12 @@ impl Image {
         self.mount();
     }
 
+    /// Fails if anything still holds the file system.
+    pub fn remount_at_once(&self) {
+        unmount(&self.mount_point, UnmountFlags::empty()).unwrap();
+        self.mount();
+    }
+
     fn ballast(&self) -> PathBuf {
         self.mount_point.join("ballast")
     }
@@ -153,7 +159,7 @@ impl Drop for Image {
     }
 }
 
-fn enter_private_mount_namespace() {
+pub fn enter_private_mount_namespace() {
     // SAFETY: it takes no pointer, and leaves the descriptor table shared with other threads.
     let status = unsafe { libc::unshare(libc::CLONE_NEWNS) };
     assert_eq!(status, 0, "mounting needs root: {}", io::Error::last_os_error());
