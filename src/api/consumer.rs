@@ -1,14 +1,14 @@
 //! Reading whole topics, alone or in a group.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
 use futures_lite::future::or;
-use futures_util::future::select_all;
 use futures_util::{Stream, stream};
 
 use super::delivery::commit;
+use super::turns::Turns;
 use super::{Delivery, Engine, Lag, Partition};
 use crate::config::ConsumerConfig;
 use crate::error::{Error, Result};
@@ -22,6 +22,9 @@ use crate::sync::unpoisoned;
 /// Delivery is at least once: whoever has a partition next, after a rebalance or a crash, goes on
 /// from its last commit. Nothing is committed unless the caller says so. A member is never timed
 /// out, and keeps its partitions until it is dropped or the group rebalances.
+///
+/// Partitions that have nothing new cost a poll nothing. A read-only engine is not told of appends,
+/// so there a poll looks at one such partition, and at all of them before it gives `None`.
 ///
 /// ```
 /// # use uringlog::{ConsumerConfig, Engine, EngineConfig, Record, TopicConfig};
@@ -43,7 +46,11 @@ use crate::sync::unpoisoned;
 /// # }
 /// ```
 pub struct Consumer {
+    /// By topic and partition.
     claims: Vec<Claim>,
+    turns: Turns,
+    /// The claims that may have something to commit.
+    unsettled: BTreeSet<usize>,
     /// The claim to try first.
     next: usize,
     /// The last rebalance that `claims` reflect.
@@ -66,6 +73,12 @@ impl Claim {
     fn uncommitted(&self) -> Option<Bookmark> {
         let position = self.cursor.as_ref()?.position;
         (*unpoisoned(self.lease.committed.lock()) != Some(position)).then_some(position)
+    }
+
+    /// Whether it has nothing to commit until it next moves.
+    fn is_settled(&self) -> bool {
+        // A delivery that is still held can lower the commit again.
+        self.cursor.is_some() && !self.lease.is_lent() && self.uncommitted().is_none()
     }
 
     fn is_ahead_of_commit(&self) -> bool {
@@ -112,6 +125,8 @@ impl Consumer {
         )?;
         let mut consumer = Self {
             claims: Vec::new(),
+            turns: Turns::new(0),
+            unsettled: BTreeSet::new(),
             next: 0,
             rebalance: 0,
             lost: None,
@@ -146,6 +161,8 @@ impl Consumer {
             })
         };
         self.claims = self.membership.leases().into_iter().map(claim).collect();
+        self.turns = Turns::new(self.claims.len());
+        self.unsettled = (0..self.claims.len()).collect();
         let unfinished = old.values().filter(|claim| claim.has_moved && claim.is_ahead_of_commit());
         let first = unfinished.min_by_key(|claim| (&claim.lease.topic.name, claim.lease.partition));
         self.lost = self.lost.take().or(first.and_then(|claim| claim.lease.check().err()));
@@ -183,14 +200,36 @@ impl Consumer {
     /// Dropping the future loses no record.
     pub async fn poll(&mut self) -> Result<Option<Delivery>> {
         self.engine.core().control.process.check()?;
-        let core = Arc::clone(self.engine.core());
         loop {
             self.follow_rebalance();
-            for _ in 0..self.claims.len() {
-                let at = self.next % self.claims.len();
+            let unwatched = self.turns.begin_poll();
+            let mut delivery = self.read_in_turn().await?;
+            if delivery.is_none() && unwatched > 0 {
+                self.turns.wake_unwatched(unwatched);
+                delivery = self.read_in_turn().await?;
+            }
+            if delivery.is_some() {
+                return Ok(delivery);
+            }
+            let control = &self.engine.core().control;
+            if control.is_stopping() {
+                return Err(control.why_gone());
+            }
+            if self.rebalance == self.membership.rebalances.get() {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// Tries each ready partition once, until one has a batch or an error.
+    async fn read_in_turn(&mut self) -> Result<Option<Delivery>> {
+        let (core, first) = (self.engine.core(), self.next % self.claims.len().max(1));
+        for mut places in [first..self.claims.len(), 0..first] {
+            while let Some(at) = self.turns.next_in(&mut places) {
                 let claim = &mut self.claims[at];
+                self.unsettled.insert(at);
                 let read = async {
-                    let cursor = claim.cursor(&core, &self.config).await?;
+                    let cursor = claim.cursor(core, &self.config).await?;
                     let batch = match cursor.next_in_window() {
                         None => cursor.next().await?,
                         read_already => read_already,
@@ -199,25 +238,19 @@ impl Consumer {
                 };
                 let read: Result<_> = read.await;
                 self.next = at + 1;
-                if claim.lease.check().is_ok()
-                    && let Some((batch, end)) = read?
-                {
+                if claim.lease.check().is_err() {
+                    self.turns.pass_over(at);
+                } else if let Some((batch, end)) = read? {
                     claim.has_moved = true;
-                    return Ok(Some(Delivery {
-                        batch,
-                        end,
-                        lease: Arc::clone(&claim.lease),
-                        core,
-                    }));
+                    let (lease, core) = (Arc::clone(&claim.lease), Arc::clone(core));
+                    return Ok(Some(Delivery { batch, end, lease, core }));
+                } else if let Some(cursor) = &claim.cursor {
+                    self.turns.rest(at, cursor);
                 }
             }
-            if core.control.is_stopping() {
-                return Err(core.control.why_gone());
-            }
-            if self.rebalance == self.membership.rebalances.get() {
-                return Ok(None);
-            }
         }
+        self.next = first;
+        Ok(None)
     }
 
     /// Like [`poll`](Self::poll), but sleeps until there is a batch.
@@ -232,13 +265,14 @@ impl Consumer {
             if let Some(delivery) = self.poll().await? {
                 return Ok(delivery);
             }
-            let held = self.claims.iter().filter(|claim| claim.lease.check().is_ok());
-            let waits: Vec<_> =
-                held.filter_map(|claim| Some(Box::pin(claim.cursor.as_ref()?.wait()))).collect();
+            let unwatched = self.turns.unwatched().filter_map(|at| self.claims[at].cursor.as_ref());
+            let soonest = unwatched.min_by_key(|cursor| cursor.empty_polls());
+            let holds_any = self.claims.iter().any(|claim| claim.lease.check().is_ok());
             let grown = async {
-                match waits.is_empty() {
-                    true => self.engine.core().control.stopping().await,
-                    false => drop(select_all(waits).await),
+                match soonest {
+                    Some(cursor) => cursor.wait().await,
+                    None if holds_any => self.turns.any_ready().await,
+                    None => self.engine.core().control.stopping().await,
                 }
             };
             or(grown, async { drop(self.membership.rebalances.reach(self.rebalance + 1).await) })
@@ -270,14 +304,16 @@ impl Consumer {
     /// If the future is dropped, the position stays where it was.
     pub async fn seek(&mut self, topic: &str, partition: u32, to: Seek) -> Result<u64> {
         self.follow_rebalance();
-        let claim = self
-            .claims
-            .iter_mut()
-            .find(|it| it.lease.topic.name == topic && it.lease.partition == partition);
-        let claim = claim.ok_or_else(|| Error::NotAssigned { topic: topic.into(), partition })?;
+        let found = self.claims.binary_search_by_key(&(topic, partition), |claim| {
+            (&claim.lease.topic.name, claim.lease.partition)
+        });
+        let at = found.map_err(|_| Error::NotAssigned { topic: topic.into(), partition })?;
+        let claim = &mut self.claims[at];
         let cursor = claim.cursor.insert(Cursor::seek(&claim.lease.log, to).await?);
         cursor.options = self.config.read_options;
         claim.has_moved = true;
+        self.turns.wake(at);
+        self.unsettled.insert(at);
         Ok(cursor.position.offset.get())
     }
 
@@ -297,7 +333,9 @@ impl Consumer {
         }
         self.follow_rebalance();
         let uncommitted = |claim: &Claim| Some((Arc::clone(&claim.lease), claim.uncommitted()?));
-        commit(self.engine.core(), self.claims.iter().filter_map(uncommitted).collect()).await?;
+        self.unsettled.retain(|&at| !self.claims[at].is_settled());
+        let claims = self.unsettled.iter().map(|&at| &self.claims[at]);
+        commit(self.engine.core(), claims.filter_map(uncommitted).collect()).await?;
         self.lost.take().map_or(Ok(()), Err)
     }
 

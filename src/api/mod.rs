@@ -12,6 +12,7 @@ mod producer;
 mod reader;
 mod stats;
 mod topic;
+mod turns;
 mod wait;
 
 pub use consumer::Consumer;

@@ -76,8 +76,8 @@ impl Stats {
             failed_appends: total.failed_appends,
             unhealthy_partitions: unhealthy.len() as u64,
             queue_depth: partitions.iter().map(|it| it.log.queue.depth()).sum(),
-            memory_budget: core.shards.iter().map(|shard| shard.options.memory_budget).sum(),
-            memory_used: core.shards.iter().map(|shard| shard.memory_used()).sum(),
+            memory_budget: core.shards[0].options.memory_budget,
+            memory_used: core.shards[0].memory_used(),
             index_memory: partitions.iter().map(|it| it.log.store.index_memory()).sum::<usize>()
                 + core.segment_cache.index_memory(),
             append_latency: Latencies(total.append_latency),

@@ -15,6 +15,9 @@ const LONGEST_SPIN: Duration = Duration::from_secs(1);
 const SMALLEST_BUDGET_PER_SHARD: usize = 1 << 20;
 /// A shard's ring, its alarm, and some to spare for the directory lock.
 const DESCRIPTORS_PER_SHARD: usize = 4;
+/// A quarter of the descriptors go to readers and maintenance.
+const FEWEST_FILES_PER_SHARD: usize =
+    ((Resources::FEWEST_DESCRIPTORS + DESCRIPTORS_PER_SHARD) * 4 / 3).next_power_of_two();
 
 /// How segments are written. Either way, a synced append is equally safe.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -110,7 +113,8 @@ impl EngineConfig {
     }
 
     /// The number of shard threads. The default is one for each of [`cpus`](Self::cpus) if that
-    /// is set, and otherwise half the available CPUs, from 1 to 4.
+    /// is set, and otherwise half the available CPUs, from 1 to 4, but no more than the memory
+    /// budget and the descriptors allow.
     pub fn shards(self, shards: usize) -> Self {
         Self { shards: Some(shards), ..self }
     }
@@ -134,9 +138,9 @@ impl EngineConfig {
         Self { spin, ..self }
     }
 
-    /// The bytes that queued appends, write buffers and write caches may take, shared equally
-    /// among shards. The default is 64 MiB, and the least is 1 MiB for each shard. One batch may
-    /// take up to a quarter of a shard's share.
+    /// The bytes that queued appends, write buffers and write caches may take, in all shards
+    /// together. The default is 64 MiB, and the least is 1 MiB for each shard. One batch may take
+    /// up to a quarter of the budget.
     pub fn memory_budget(self, bytes: usize) -> Self {
         Self { memory_budget: bytes, ..self }
     }
@@ -221,6 +225,7 @@ impl EngineConfig {
         &self,
         allowed: &[usize],
         parallelism: usize,
+        descriptor_limit: usize,
     ) -> Result<Vec<Option<usize>>> {
         if let Some(cpus) = &self.cpus
             && (cpus.is_empty() || cpus.iter().any(|cpu| !allowed.contains(cpu)))
@@ -231,10 +236,13 @@ impl EngineConfig {
                 format!("some of {allowed:?}"),
             ));
         }
+        // Settings that suit a small host must not be refused on a large one.
+        let affordable = (self.memory_budget / SMALLEST_BUDGET_PER_SHARD)
+            .min(self.max_open_files.unwrap_or(descriptor_limit / 2) / FEWEST_FILES_PER_SHARD);
         let count = self
             .shards
             .or(self.cpus.as_ref().map(Vec::len))
-            .unwrap_or((parallelism / 2).clamp(1, 4));
+            .unwrap_or((parallelism / 2).min(affordable).clamp(1, 4));
         if !(1..=MAX_SHARDS).contains(&count) {
             return Err(Error::invalid_setting("shards", count, format!("1 to {MAX_SHARDS}")));
         }
@@ -250,19 +258,16 @@ impl EngineConfig {
             false => Err(Error::invalid_setting(
                 name,
                 value,
-                format!("at least {per_shard} for each of {shards} shards"),
+                format!("at least {}: {per_shard} for each of {shards} shards", per_shard * shards),
             )),
         };
         if self.spin > LONGEST_SPIN {
             let expected = format!("at most {}", LONGEST_SPIN.as_micros());
             return Err(Error::invalid_setting("spin.us", self.spin.as_micros(), expected));
         }
-        // A quarter of the descriptors go to readers and maintenance.
-        let fewest_files =
-            ((Resources::FEWEST_DESCRIPTORS + DESCRIPTORS_PER_SHARD) * 4 / 3).next_power_of_two();
-        let default_files = (descriptor_limit / 2).min(4096).max(fewest_files * shards);
-        let files =
-            least("max.open.files", self.max_open_files.unwrap_or(default_files), fewest_files)?;
+        let default_files = (descriptor_limit / 2).min(4096).max(FEWEST_FILES_PER_SHARD * shards);
+        let files = self.max_open_files.unwrap_or(default_files);
+        let files = least("max.open.files", files, FEWEST_FILES_PER_SHARD)?;
         let cached_segments = files / 4;
         let each_shard = ShardOptions {
             is_read_only: false,
@@ -270,8 +275,7 @@ impl EngineConfig {
             mapping: self.mapping,
             merge_bytes: self.merge_bytes,
             quiet_after: self.quiet_after,
-            memory_budget: least("memory.budget", self.memory_budget, SMALLEST_BUDGET_PER_SHARD)?
-                / shards,
+            memory_budget: least("memory.budget", self.memory_budget, SMALLEST_BUDGET_PER_SHARD)?,
             descriptors: (files - cached_segments) / shards - DESCRIPTORS_PER_SHARD,
         };
         let cached_segments = cached_segments - Scheduler::DESCRIPTORS;
@@ -285,7 +289,7 @@ mod tests {
 
     #[test]
     fn shards_are_pinned_only_to_allowed_cpus() {
-        let place = |config: EngineConfig| config.placement(&[2, 5], 2);
+        let place = |config: EngineConfig| config.placement(&[2, 5], 2, 1024);
         assert_eq!(place(EngineConfig::default()).unwrap(), [Some(5)]);
         assert_eq!(place(EngineConfig::default().shards(3)).unwrap(), [Some(5), Some(2), Some(5)]);
         assert_eq!(place(EngineConfig::default().cpus([2, 5])).unwrap(), [Some(2), Some(5)]);
@@ -317,6 +321,26 @@ mod tests {
     #[test]
     fn a_large_host_gets_a_modest_number_of_shards() {
         let allowed: Vec<_> = (0..128).collect();
-        assert_eq!(EngineConfig::default().placement(&allowed, 128).unwrap().len(), 4);
+        assert_eq!(EngineConfig::default().placement(&allowed, 128, 1024).unwrap().len(), 4);
+    }
+
+    #[test]
+    fn settings_that_suit_two_cpus_suit_any_number_and_give_the_same_budget() {
+        let default = EngineConfig::default;
+        for (config, descriptor_limit) in [
+            (default(), 1024),
+            (default(), 64),
+            (default().memory_budget(1 << 20), 1024),
+            (default().memory_budget((3 << 20) - 1), 1024),
+            (default().max_open_files(32), 1024),
+        ] {
+            for cpus in [2, 4, 6, 8, 64] {
+                let allowed = Vec::from_iter(0..cpus);
+                let shards = config.placement(&allowed, cpus, descriptor_limit).unwrap().len();
+                let each = config.shares(shards, descriptor_limit).unwrap().each_shard;
+                assert_eq!(each.memory_budget, config.memory_budget);
+                assert!(each.descriptors * shards <= descriptor_limit / 2);
+            }
+        }
     }
 }

@@ -117,13 +117,9 @@ pub(super) fn for_fence(cause: &Error) -> &'static str {
     }
 }
 
-/// How far to raise the setting that refused a batch.
-pub(super) fn for_size(bytes: u64, limit: u64, setting: &str) -> String {
-    match setting {
-        // A batch may take only a share of the budget.
-        "memory.budget" => format!("{} times its present size", bytes.div_ceil(limit.max(1))),
-        _ => bytes.to_string(),
-    }
+/// The least value of `setting` that allows a batch of `bytes`, which may take a quarter of the budget.
+pub(super) fn for_size(bytes: u64, setting: &str) -> u64 {
+    if setting == "memory.budget" { bytes.saturating_mul(4) } else { bytes }
 }
 
 pub(super) const FROM_NEWER_RELEASE: &str = ", from a newer release,";

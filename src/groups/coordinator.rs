@@ -176,8 +176,8 @@ impl Groups {
 }
 
 impl TopicListener for Groups {
-    fn topics_changed(&self) {
-        self.members.rebalance_all();
+    fn topic_changed(&self, name: &str) {
+        self.members.rebalance_readers_of(name);
     }
 
     async fn forget_topic(&self, name: &str) -> Result<()> {

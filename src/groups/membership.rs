@@ -1,21 +1,22 @@
 //! Which consumers each group has, and which partitions each of them has.
 //!
 //! A rebalance is one step under a lock, and waits for no member. A member finds out at its next
-//! poll, and until then its leases say that it may no longer commit.
+//! poll, and until then its leases say that it may no longer commit. A rebalance costs by the
+//! partitions that it deals out, and only members whose partitions change hear of it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
 use std::sync::{Arc, Mutex};
 
-use super::assignors::{Share, assign};
+use super::assignment::{Assignment, MemberId, Place, TopicName};
+use super::assignors::assign;
 use crate::config::Assignor;
 use crate::error::{Error, Result};
 use crate::format::commit::CommitKey;
 use crate::partition::log::Log;
-use crate::partition::open::OpenPartition;
 use crate::partition::read::Bookmark;
 use crate::sync::{Watermark, unpoisoned};
-use crate::topics::{Catalog, OpenTopic, Topics};
+use crate::topics::{Catalog, Layout, OpenTopic, Topics};
 
 /// One member's unbroken hold on one partition.
 pub(crate) struct Lease {
@@ -50,6 +51,14 @@ impl Lease {
         }
     }
 
+    /// Whether anyone but its member and that member's consumer has the lease, and so could commit.
+    pub fn is_lent(self: &Arc<Self>) -> bool {
+        let holders = Arc::strong_count(self);
+        // Whatever a former holder committed must be seen.
+        fence(Ordering::Acquire);
+        holders > 2
+    }
+
     fn revoke(&self) {
         self.is_revoked.store(true, Ordering::Release);
     }
@@ -64,20 +73,28 @@ enum GroupId {
 
 struct Group {
     assignor: Assignor,
-    members: BTreeMap<u64, Member>,
+    assignment: Assignment,
+    members: BTreeMap<MemberId, Member>,
+    /// The topics that exist and have subscribers, as they were when last shared out.
+    topics: BTreeMap<TopicName, (Arc<OpenTopic>, Arc<Layout>)>,
 }
 
 struct Member {
-    topics: BTreeSet<String>,
-    /// By topic and partition.
-    leases: Vec<Arc<Lease>>,
+    leases: BTreeMap<Place, Arc<Lease>>,
     rebalances: Arc<Watermark>,
+}
+
+#[derive(Default)]
+struct State {
+    groups: BTreeMap<GroupId, Group>,
+    /// The groups that subscribe to each topic, whether or not it exists.
+    readers: BTreeMap<TopicName, BTreeSet<GroupId>>,
 }
 
 /// The members of every group.
 pub(crate) struct Members {
     topics: Arc<Topics>,
-    groups: Mutex<BTreeMap<GroupId, Group>>,
+    state: Mutex<State>,
     members_joined: AtomicU64,
     rebalances: AtomicU64,
 }
@@ -86,57 +103,94 @@ pub(crate) struct Members {
 pub(crate) struct Membership {
     members: Arc<Members>,
     group: GroupId,
-    id: u64,
-    /// Rises with each rebalance.
+    id: MemberId,
+    /// Rises with each rebalance that changes its partitions.
     pub rebalances: Arc<Watermark>,
 }
 
-impl Group {
-    fn rebalance(&mut self, id: &GroupId, catalog: &Catalog) {
-        let mut members: Vec<_> = self.members.values_mut().collect();
-        let mut held = BTreeMap::new();
-        for (number, member) in members.iter_mut().enumerate() {
-            let leases = member.leases.drain(..);
-            held.extend(leases.map(|lease| (Arc::as_ptr(&lease.log), (number, lease))));
-        }
-        let names: BTreeSet<_> = members.iter().flat_map(|member| &member.topics).collect();
-        let topics = names.into_iter().filter_map(|name| catalog.get(name));
-        let topics: Vec<_> = topics.map(|topic| (topic.layout.load_full(), topic)).collect();
-        let mut shares = Vec::new();
-        for (layout, _) in &topics {
-            let subscribers =
-                (0..members.len()).filter(|&it| members[it].topics.contains(&layout.name));
-            let owners =
-                layout.logs().map(|log| held.get(&Arc::as_ptr(log)).map(|(owner, _)| *owner));
-            shares.push(Share { subscribers: subscribers.collect(), owners: owners.collect() });
-        }
-        assign(self.assignor, &mut shares, members.len());
+/// The members that have to hear of a rebalance.
+type ToTell = Vec<Arc<Watermark>>;
 
+impl Group {
+    /// Takes in the partitions that the topic has gained or lost since it was last shared out.
+    fn follow_topic(&mut self, name: &TopicName, catalog: &Catalog) {
+        let topic = catalog.get(name).filter(|_| self.assignment.has_subscribers(name));
+        let (old, new) = (self.topics.remove(name), topic.map(|it| (it.layout.load_full(), it)));
+        let count = new.as_ref().map_or(0, |(layout, _)| layout.partitions.len());
+        let kept = match (&old, &new) {
+            (Some((_, old)), Some((new, _))) if Arc::ptr_eq(old, new) => count,
+            (Some((_, old)), Some((new, _))) => {
+                old.logs().zip(new.logs()).take_while(|(old, new)| Arc::ptr_eq(old, new)).count()
+            }
+            _ => 0,
+        };
+        self.assignment.resize(name, kept, count);
+        self.topics.extend(new.map(|(layout, topic)| (Arc::clone(name), (topic, layout))));
+    }
+
+    fn rebalance(&mut self, id: &GroupId, to_tell: &mut ToTell) {
+        assign(self.assignor, &mut self.assignment);
         let group = if let GroupId::Named(name) = id { Some(name) } else { None };
-        for ((layout, topic), share) in topics.iter().zip(shares) {
-            for (OpenPartition { number: partition, log, .. }, owner) in
-                layout.partitions.iter().zip(share.owners.into_iter().flatten())
+        for (place, old_owner) in self.assignment.take_moves() {
+            let owner = self.assignment.owner(&place);
+            let partition = self.topics.get(&place.topic).and_then(|(topic, layout)| {
+                layout.partitions.get(place.slot).map(|partition| (topic, partition))
+            });
+            if let Some(member) = old_owner.and_then(|id| self.members.get_mut(&id)) {
+                let log = partition.map(|(_, partition)| Arc::as_ptr(&partition.log));
+                let leased = member.leases.get(&place).map(|lease| Arc::as_ptr(&lease.log));
+                if owner == old_owner && log == leased {
+                    continue;
+                }
+                member.leases.remove(&place).inspect(|lease| lease.revoke());
+                to_tell.push(Arc::clone(&member.rebalances));
+            }
+            if let Some(member) = owner.and_then(|id| self.members.get_mut(&id))
+                && let Some((topic, partition)) = partition
             {
-                let lease = match held.remove(&Arc::as_ptr(log)) {
-                    Some((old_owner, lease)) if old_owner == owner => lease,
-                    lost => {
-                        if let Some((_, lease)) = lost {
-                            lease.revoke();
-                        }
-                        Arc::new(Lease {
-                            group: group.cloned(),
-                            topic: Arc::clone(topic),
-                            partition: *partition,
-                            log: Arc::clone(log),
-                            committed: Mutex::new(None),
-                            is_revoked: AtomicBool::new(false),
-                        })
-                    }
+                let lease = Lease {
+                    group: group.cloned(),
+                    topic: Arc::clone(topic),
+                    partition: partition.number,
+                    log: Arc::clone(&partition.log),
+                    committed: Mutex::new(None),
+                    is_revoked: AtomicBool::new(false),
                 };
-                members[owner].leases.push(lease);
+                member.leases.insert(place, Arc::new(lease));
+                to_tell.push(Arc::clone(&member.rebalances));
             }
         }
-        held.values().for_each(|(_, lease)| lease.revoke());
+    }
+}
+
+impl State {
+    /// Gives a member its topics, or with `None` removes the member, and rebalances the group.
+    fn subscribe(
+        &mut self,
+        (id, member): (&GroupId, MemberId),
+        topics: Option<BTreeSet<TopicName>>,
+        catalog: &Catalog,
+        to_tell: &mut ToTell,
+    ) {
+        let Some(group) = self.groups.get_mut(id) else { return };
+        if topics.is_none()
+            && let Some(gone) = group.members.remove(&member)
+        {
+            gone.leases.values().for_each(|lease| lease.revoke());
+        }
+        for name in group.assignment.subscribe(member, topics) {
+            group.follow_topic(&name, catalog);
+            let readers = self.readers.entry(Arc::clone(&name)).or_default();
+            if group.assignment.has_subscribers(&name) {
+                readers.insert(id.clone());
+            } else if readers.remove(id) && readers.is_empty() {
+                self.readers.remove(&name);
+            }
+        }
+        group.rebalance(id, to_tell);
+        if group.members.is_empty() {
+            self.groups.remove(id);
+        }
     }
 }
 
@@ -144,49 +198,47 @@ impl Members {
     pub(super) fn new(topics: &Arc<Topics>) -> Arc<Self> {
         Arc::new(Self {
             topics: Arc::clone(topics),
-            groups: Mutex::default(),
+            state: Mutex::default(),
             members_joined: AtomicU64::new(0),
             rebalances: AtomicU64::new(0),
         })
     }
 
-    /// Makes a change, and rebalances the group `only`, or every group.
-    fn change<T>(
-        &self,
-        only: Option<&GroupId>,
-        change: impl FnOnce(&mut BTreeMap<GroupId, Group>) -> Result<T>,
-    ) -> Result<T> {
-        let mut groups = unpoisoned(self.groups.lock());
-        let outcome = change(&mut groups)?;
-        groups.retain(|_, group| !group.members.is_empty());
-        let (number, mut to_tell) =
-            (self.rebalances.fetch_add(1, Ordering::Relaxed) + 1, Vec::new());
-        for (id, group) in groups.iter_mut().filter(|(id, _)| only.is_none_or(|only| only == *id)) {
-            group.rebalance(id, &self.topics.catalog);
-            to_tell.extend(group.members.values().map(|member| Arc::clone(&member.rebalances)));
-        }
+    /// Makes a change under the lock, and then tells the members whose partitions it has changed.
+    fn change<T>(&self, change: impl FnOnce(&mut State, &Catalog, &mut ToTell) -> T) -> T {
+        let (mut state, mut to_tell) = (unpoisoned(self.state.lock()), Vec::new());
+        let outcome = change(&mut state, &self.topics.catalog, &mut to_tell);
+        let number = self.rebalances.fetch_add(1, Ordering::Relaxed) + 1;
         // Wakers run foreign code, so they are called outside the lock.
-        drop(groups);
+        drop(state);
         to_tell.iter().for_each(|rebalances| rebalances.advance(number));
-        Ok(outcome)
+        outcome
     }
 
     /// For when a topic has come, gone or grown.
-    pub(super) fn rebalance_all(&self) {
-        let _cannot_fail = self.change(None, |_| Ok(()));
+    pub(super) fn rebalance_readers_of(&self, topic: &str) {
+        self.change(|State { groups, readers }, catalog, to_tell| {
+            let Some((name, readers)) = readers.get_key_value(topic) else { return };
+            for id in readers {
+                if let Some(group) = groups.get_mut(id) {
+                    group.follow_topic(name, catalog);
+                    group.rebalance(id, to_tell);
+                }
+            }
+        })
     }
 
     pub fn member_count(&self, name: &str) -> usize {
-        let groups = unpoisoned(self.groups.lock());
+        let groups = &unpoisoned(self.state.lock()).groups;
         groups.get(&GroupId::Named(name.into())).map_or(0, |group| group.members.len())
     }
 
     /// The leases of all the group's members.
     pub fn leases_of(&self, name: &str) -> Vec<Arc<Lease>> {
-        let groups = unpoisoned(self.groups.lock());
+        let groups = &unpoisoned(self.state.lock()).groups;
         let members =
             groups.get(&GroupId::Named(name.into())).into_iter().flat_map(|it| it.members.values());
-        members.flat_map(|member| member.leases.clone()).collect()
+        members.flat_map(|member| member.leases.values().cloned()).collect()
     }
 
     pub fn check_unused(&self, name: &str) -> Result<()> {
@@ -201,16 +253,12 @@ impl Members {
         let name = |id: &GroupId| {
             if let GroupId::Named(name) = id { Some(name.to_string()) } else { None }
         };
-        unpoisoned(self.groups.lock()).keys().filter_map(name).collect()
+        unpoisoned(self.state.lock()).groups.keys().filter_map(name).collect()
     }
 }
 
-fn known_topics(catalog: &Catalog, topics: &[impl AsRef<str>]) -> Result<BTreeSet<String>> {
-    topics
-        .iter()
-        .map(AsRef::as_ref)
-        .map(|name| catalog.find(name).map(|_| name.to_owned()))
-        .collect()
+fn known_topics(catalog: &Catalog, topics: &[impl AsRef<str>]) -> Result<BTreeSet<TopicName>> {
+    topics.iter().map(AsRef::as_ref).map(|name| catalog.find(name).map(|_| name.into())).collect()
 }
 
 impl Membership {
@@ -224,55 +272,51 @@ impl Membership {
             (known_topics(&members.topics.catalog, topics)?, Arc::new(Watermark::new(0)));
         let id = members.members_joined.fetch_add(1, Ordering::Relaxed);
         let group = name.map_or(GroupId::Solitary(id), |name| GroupId::Named(name.into()));
-        let member = Member { topics, leases: Vec::new(), rebalances: Arc::clone(&rebalances) };
-        members.change(Some(&group), |groups| {
-            let group =
-                groups.entry(group.clone()).or_insert(Group { assignor, members: BTreeMap::new() });
-            if group.assignor != assignor {
-                let expected = format!("{:?}, like the group's other members", group.assignor);
+        let member = Member { leases: BTreeMap::new(), rebalances: Arc::clone(&rebalances) };
+        members.change(|state, catalog, to_tell| {
+            let joined = state.groups.entry(group.clone()).or_insert_with(|| Group {
+                assignor,
+                assignment: Assignment::default(),
+                members: BTreeMap::new(),
+                topics: BTreeMap::new(),
+            });
+            if joined.assignor != assignor {
+                let expected = format!("{:?}, like the group's other members", joined.assignor);
                 return Err(Error::invalid_setting(
                     "partition.assignment.strategy",
                     format!("{assignor:?}"),
                     expected,
                 ));
             }
-            group.members.insert(id, member);
+            joined.members.insert(id, member);
+            state.subscribe((&group, id), Some(topics), catalog, to_tell);
             Ok(())
         })?;
         Ok(Self { members: Arc::clone(members), group, id, rebalances })
     }
 
-    fn change(&self, change: impl FnOnce(&mut BTreeMap<u64, Member>)) -> Result<()> {
-        self.members.change(Some(&self.group), |groups| {
-            if let Some(group) = groups.get_mut(&self.group) {
-                change(&mut group.members);
-            }
-            Ok(())
+    /// With `None` the member leaves.
+    fn set_topics(&self, topics: Option<BTreeSet<TopicName>>) {
+        self.members.change(|state, catalog, to_tell| {
+            state.subscribe((&self.group, self.id), topics, catalog, to_tell)
         })
     }
 
     pub fn subscribe(&self, topics: &[impl AsRef<str>]) -> Result<()> {
-        let topics = known_topics(&self.members.topics.catalog, topics)?;
-        self.change(|members| {
-            members.entry(self.id).and_modify(|member| member.topics = topics);
-        })
+        self.set_topics(Some(known_topics(&self.members.topics.catalog, topics)?));
+        Ok(())
     }
 
+    /// By topic and partition.
     pub fn leases(&self) -> Vec<Arc<Lease>> {
-        let groups = unpoisoned(self.members.groups.lock());
+        let groups = &unpoisoned(self.members.state.lock()).groups;
         let member = groups.get(&self.group).and_then(|group| group.members.get(&self.id));
-        member.map_or(Vec::new(), |member| member.leases.clone())
+        member.map_or(Vec::new(), |member| member.leases.values().cloned().collect())
     }
 }
 
 impl Drop for Membership {
     fn drop(&mut self) {
-        let _cannot_fail = self.change(|members| {
-            members
-                .remove(&self.id)
-                .iter()
-                .flat_map(|member| &member.leases)
-                .for_each(|lease| lease.revoke())
-        });
+        self.set_topics(None);
     }
 }

@@ -1,5 +1,6 @@
 //! Consumer groups: their members, the members' partitions, and their committed offsets.
 
+mod assignment;
 mod assignors;
 mod coordinator;
 mod membership;

@@ -9,7 +9,7 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
-use memmap2::{Advice, MmapMut, MmapOptions};
+use memmap2::{Advice, MmapMut};
 
 use crate::sync::{Acquire, Permit, Semaphore, unpoisoned};
 
@@ -53,14 +53,6 @@ impl Storage {
         }
         Ok(Self::Aligned(pages, start..start + len))
     }
-}
-
-/// Zeroed address space whose pages cost memory only once they are written.
-pub(crate) fn reserve_pages(len: usize) -> io::Result<MmapMut> {
-    let pages = MmapOptions::new().len(len.max(1)).no_reserve_swap().map_anon()?;
-    // A kernel without huge pages refuses this advice, and needs none.
-    let _ = pages.advise(Advice::NoHugePage);
-    Ok(pages)
 }
 
 /// Bytes that return to their pool, if they have one, when dropped. Old contents are not cleared.

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-pub(crate) use buffer::{BLOCK_LEN, Buffer, BufferPool, HUGE_LEN, Memory, Take, reserve_pages};
+pub(crate) use buffer::{BLOCK_LEN, Buffer, BufferPool, HUGE_LEN, Memory, Take};
 pub(crate) use disk::{Disk, WriteAll, if_found};
 pub(crate) use op::{
     Advice, Completion, DISPLACED, DirEntry, File, FileInfo, LockOutcome, Op, OpenMode, Reply,

@@ -57,11 +57,13 @@ pub(crate) fn open(
     let shard = Arc::clone(&spec.shard.remote);
     shard.spawn(async move |disk| {
         let (mut events, (sender, mut commands)) = (Vec::new(), commands());
+        let turn = spec.shard.starts.acquire(1).await;
         // Boxed, so that an idle partition's task stays small.
         let (partition, owner) = match spec.shard.options.is_read_only {
             true => Box::pin(start_following(&disk, spec, sender, &mut events)).await,
             false => Box::pin(start_writing(&disk, spec, sender, &mut events)).await,
         };
+        drop(turn);
         let log = ShutOnDrop(Arc::clone(&partition.log));
         drop(opened.send(Ok((partition, events))));
         serve(&log.0, owner, &mut commands).await

@@ -1,4 +1,6 @@
 //! What the partitions of one shard share: memory, descriptors and counters.
+//!
+//! The memory is shared with the other shards too, so that no limit depends on their number.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
@@ -35,12 +37,15 @@ pub(crate) struct ShardOptions {
     pub mapping: Mapping,
     pub merge_bytes: usize,
     pub quiet_after: Duration,
+    /// The whole engine's.
     pub memory_budget: usize,
     pub descriptors: usize,
 }
 
 /// Recoveries and index loads that run at once. Each of them holds a descriptor and a scan buffer.
 const CONCURRENT_LOADS: usize = 8;
+/// Partitions that start up at once. The start-up of each takes many times its memory at rest.
+const CONCURRENT_STARTS: usize = 64;
 /// A partition being written holds its active segment, the segment before and the spare.
 const DESCRIPTORS_PER_WRITER: usize = 3;
 
@@ -54,7 +59,10 @@ pub(crate) struct Resources {
     pub write_pool: Arc<BufferPool>,
     pub write_cache_budget: Arc<Semaphore>,
     pub writers: WriterSlots,
+    /// The writer slots of every shard.
+    all_writers: Arc<[Arc<Semaphore>]>,
     pub loads: Arc<Semaphore>,
+    pub starts: Arc<Semaphore>,
     /// The first reason why a partition did not close cleanly.
     pub close_failure: OnceLock<Error>,
     counters: Mutex<Counters>,
@@ -65,20 +73,35 @@ impl Resources {
     pub const FEWEST_DESCRIPTORS: usize =
         Disk::BRIEF_DESCRIPTORS + CONCURRENT_LOADS + DESCRIPTORS_PER_WRITER;
 
-    pub fn new(host: Arc<dyn Host>, remote: Arc<Remote>, options: ShardOptions) -> Arc<Self> {
+    /// The resources of each of an engine's shards.
+    pub fn of_shards(
+        host: &Arc<dyn Host>,
+        shards: Vec<Arc<Remote>>,
+        options: ShardOptions,
+    ) -> Vec<Arc<Self>> {
+        let queue_pool = BufferPool::new(Memory::Heap, options.memory_budget / 2);
+        let write_pool = BufferPool::new(Memory::Aligned, options.memory_budget / 4);
+        let write_cache_budget = Semaphore::new(options.memory_budget / 4);
         let more_descriptors = options.descriptors.saturating_sub(Self::FEWEST_DESCRIPTORS);
-        Arc::new(Self {
-            host,
-            remote,
-            options,
-            queue_pool: BufferPool::new(Memory::Heap, options.memory_budget / 2),
-            write_pool: BufferPool::new(Memory::Aligned, options.memory_budget / 4),
-            write_cache_budget: Semaphore::new(options.memory_budget / 4),
-            writers: WriterSlots::new(1 + more_descriptors / DESCRIPTORS_PER_WRITER),
-            loads: Semaphore::new(CONCURRENT_LOADS),
-            close_failure: OnceLock::new(),
-            counters: Mutex::default(),
-        })
+        let slots = |_| Semaphore::new(1 + more_descriptors / DESCRIPTORS_PER_WRITER);
+        let all_writers: Arc<[_]> = shards.iter().map(slots).collect();
+        let resources = |(remote, slots)| {
+            Arc::new(Self {
+                host: Arc::clone(host),
+                remote,
+                options,
+                queue_pool: Arc::clone(&queue_pool),
+                write_pool: Arc::clone(&write_pool),
+                write_cache_budget: Arc::clone(&write_cache_budget),
+                writers: WriterSlots::new(slots),
+                all_writers: Arc::clone(&all_writers),
+                loads: Semaphore::new(CONCURRENT_LOADS),
+                starts: Semaphore::new(CONCURRENT_STARTS),
+                close_failure: OnceLock::new(),
+                counters: Mutex::default(),
+            })
+        };
+        shards.into_iter().zip(all_writers.iter()).map(resources).collect()
     }
 
     /// Rounded up to a power of two, a batch of this size still fits the queue pool.
@@ -95,13 +118,14 @@ impl Resources {
         unpoisoned(self.counters.lock())
     }
 
+    /// By the whole engine.
     pub fn memory_used(&self) -> usize {
         self.queue_pool.allocated() + self.write_pool.allocated() + self.write_cache_budget.in_use()
     }
 
     /// Frees the pooled buffers, unless a partition is being written.
     pub fn trim_if_idle(&self) {
-        if self.writers.slots.in_use() == 0 {
+        if self.all_writers.iter().all(|slots| slots.in_use() == 0) {
             self.queue_pool.trim();
             self.write_pool.trim();
         }
@@ -116,8 +140,8 @@ pub(crate) struct WriterSlots {
 }
 
 impl WriterSlots {
-    fn new(count: usize) -> Self {
-        Self { slots: Semaphore::new(count), holders: Mutex::default() }
+    fn new(slots: &Arc<Semaphore>) -> Self {
+        Self { slots: Arc::clone(slots), holders: Mutex::default() }
     }
 
     /// The receiver resolves when another partition needs the slot.
@@ -125,20 +149,24 @@ impl WriterSlots {
         let slot = match self.slots.try_acquire(1) {
             Some(slot) => slot,
             None => {
-                self.holders().pop_front();
+                self.ask_for_a_slot();
                 self.slots.acquire(1).await
             }
         };
         let (sender, give_way) = oneshot::channel();
         if !self.slots.has_waiters() {
-            self.holders().push_back(sender);
+            let mut holders = unpoisoned(self.holders.lock());
+            // Those that have left are cleared out seldom, so that a turn costs the same among many.
+            if holders.len() >= 2 * self.slots.in_use() {
+                holders.retain(|holder| !holder.is_canceled());
+            }
+            holders.push_back(sender);
         }
         (slot, give_way)
     }
 
-    fn holders(&self) -> MutexGuard<'_, VecDeque<oneshot::Sender<()>>> {
+    fn ask_for_a_slot(&self) {
         let mut holders = unpoisoned(self.holders.lock());
-        holders.retain(|holder| !holder.is_canceled());
-        holders
+        while holders.pop_front().is_some_and(|holder| holder.is_canceled()) {}
     }
 }

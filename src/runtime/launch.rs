@@ -68,7 +68,7 @@ impl Launch {
             std::path::absolute(dir).map_err(|cause| Error::io(Operation::Open, dir, cause))?;
         let allowed_cpus = os::allowed_cpus();
         let parallelism = std::thread::available_parallelism().map_or(1, NonZero::get);
-        let shard_cpus = config.placement(&allowed_cpus, parallelism)?;
+        let shard_cpus = config.placement(&allowed_cpus, parallelism, os::descriptor_limit())?;
         let shares = config.shares(shard_cpus.len(), os::descriptor_limit())?;
         let host: Arc<dyn Host> = Arc::new(os::OsHost::new());
         let may_pin = shard_cpus.iter().any(Option::is_some);
@@ -207,8 +207,7 @@ impl Launch {
         }
 
         let (control, options) = (Arc::clone(&shards[0]), ShardOptions { direct, ..asked });
-        let resources = |remote| Resources::new(Arc::clone(&host), remote, options);
-        let shards = Vec::from_iter(shards.into_iter().map(resources));
+        let shards = Resources::of_shards(&host, shards, options);
         let segment_cache = SegmentCache::new(shares.cached_segments);
         let placement = Placement::new(host, shards.clone(), Arc::clone(&segment_cache));
         let topics = Arc::new(Topics::open(dir, placement, topics, &mut report.recovery).await?);

@@ -8,7 +8,7 @@ use loom::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use loom::sync::{Condvar, Mutex};
 use loom::thread;
 
-use super::{Closed, Doorbell, Semaphore, Watermark};
+use super::{Closed, Doorbell, Semaphore, Watcher, Watermark};
 
 /// Stands in for the event descriptor that a sleeping shard waits on.
 #[derive(Default)]
@@ -102,5 +102,22 @@ fn released_units_reach_a_waiter() {
         drop(block_on(semaphore.acquire(2)));
         holder.join().unwrap();
         assert_eq!(semaphore.in_use(), 0);
+    });
+}
+
+#[test]
+fn whoever_sees_an_advance_finds_that_the_watch_has_fired() {
+    loom::model(|| {
+        let (watermark, watcher) = (Arc::new(Watermark::<u64>::new(0)), Arc::<Watcher>::default());
+        let advancing = Arc::clone(&watermark);
+        let advancing = thread::spawn(move || advancing.advance(1));
+        if let Some(_watching) = watermark.watch(0, watcher.watch(7))
+            && watermark.get() == 1
+        {
+            let mut fired = Vec::new();
+            watcher.collect(&mut fired);
+            assert_eq!(fired, [7]);
+        }
+        advancing.join().unwrap();
     });
 }

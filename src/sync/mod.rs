@@ -5,12 +5,14 @@ mod fair_mutex;
 #[cfg(all(test, uringlog_loom))]
 mod loom_models;
 mod semaphore;
+mod watch;
 mod watermark;
 
 pub(crate) use doorbell::Doorbell;
 pub(crate) use fair_mutex::{FairGuard, FairMutex};
 pub(crate) use semaphore::{Acquire, Permit, Semaphore};
-pub(crate) use watermark::{Closed, WaitSlot, Watermark};
+pub(crate) use watch::{Watch, Watcher};
+pub(crate) use watermark::{Closed, WaitSlot, Watching, Watermark};
 
 #[cfg(all(test, uringlog_loom))]
 use loom::sync as primitives;

@@ -6,11 +6,14 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use super::primitives::Mutex;
+use slab::Slab;
+
 use super::primitives::atomic::{AtomicU64, Ordering};
-use super::unpoisoned;
+use super::primitives::{Mutex, MutexGuard};
+use super::{Watch, unpoisoned};
 use crate::units::Offset;
 
 /// What a watermark can hold.
@@ -53,10 +56,44 @@ pub(crate) struct Watermark<T = u64> {
 
 #[derive(Default)]
 struct State {
-    /// Sorted by key.
-    waiters: VecDeque<(Key, Waker)>,
+    /// Sorted by key. A waiter that gives up leaves a gap, since closing each gap would cost every
+    /// partition of a shard by the number of the others.
+    waiters: VecDeque<(Key, Option<Waker>)>,
+    gaps: usize,
+    watches: Slab<Watch>,
     next_id: u64,
     closed: bool,
+}
+
+impl State {
+    fn find(&self, key: Key) -> Result<usize, usize> {
+        self.waiters.binary_search_by_key(&key, |(key, _)| *key)
+    }
+
+    /// Gives the watchers' tasks, to be woken outside the lock.
+    fn fire_watches(&mut self) -> Vec<WakeOnDrop> {
+        if self.watches.is_empty() {
+            return Vec::new();
+        }
+        self.watches.drain().filter_map(Watch::fire).map(|task| WakeOnDrop(Some(task))).collect()
+    }
+}
+
+/// A watch on a watermark, which is cancelled when this is dropped.
+pub(crate) struct Watching<T = Offset> {
+    watermark: Arc<Watermark<T>>,
+    watch: Watch,
+    key: usize,
+}
+
+impl<T> Drop for Watching<T> {
+    fn drop(&mut self) {
+        let watches = &mut unpoisoned(self.watermark.state.lock()).watches;
+        // Once the watch has fired, its key may be another's.
+        if watches.get(self.key) == Some(&self.watch) {
+            watches.remove(self.key);
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,12 +108,6 @@ pub(crate) struct WaitSlot(Option<Key>);
 
 /// Wakes when dropped, so that one waker's panic leaves none of the others asleep.
 struct WakeOnDrop(Option<Waker>);
-
-impl From<(Key, Waker)> for WakeOnDrop {
-    fn from((_, waker): (Key, Waker)) -> Self {
-        Self(Some(waker))
-    }
-}
 
 impl Drop for WakeOnDrop {
     fn drop(&mut self) {
@@ -99,9 +130,25 @@ impl<T: Level> Watermark<T> {
     pub fn advance(&self, value: T) {
         let value = value.to_u64();
         // Looking first leaves the cache line with those who read it.
-        if self.load() < value && self.value.fetch_max(value, Ordering::AcqRel) < value {
-            self.wake_up_to(value);
+        if self.load() >= value {
+            return;
         }
+        let mut state = unpoisoned(self.state.lock());
+        // Watches fire first, so that whoever has seen the new value finds that they have fired.
+        let _watchers = state.fire_watches();
+        self.value.fetch_max(value, Ordering::AcqRel);
+        self.wake_up_to(value, state);
+    }
+
+    /// Has `watch` fire at the next `advance`, `wake_all` or `close`. Gives `None` if the watermark
+    /// is already above `seen`, or is closed.
+    pub fn watch(self: &Arc<Self>, seen: T, watch: Watch) -> Option<Watching<T>> {
+        let mut state = unpoisoned(self.state.lock());
+        if state.closed || self.load() > seen.to_u64() {
+            return None;
+        }
+        let key = state.watches.insert(watch.clone());
+        Some(Watching { watermark: Arc::clone(self), watch, key })
     }
 
     /// The caller rules out an `advance` at the same time.
@@ -117,28 +164,26 @@ impl<T: Level> Watermark<T> {
 
     /// Has every present waiter look again, at whatever else it is waiting for.
     pub fn wake_all(&self) {
-        let waiters = std::mem::take(&mut unpoisoned(self.state.lock()).waiters);
-        drop(waiters.into_iter().map(WakeOnDrop::from).collect::<Vec<_>>());
+        let mut state = unpoisoned(self.state.lock());
+        let (mut due, waiters) = (state.fire_watches(), std::mem::take(&mut state.waiters));
+        state.gaps = 0;
+        drop(state);
+        due.extend(waiters.into_iter().map(|(_, waker)| WakeOnDrop(waker)));
     }
 
     /// Wakers run foreign code, so they are called outside the lock, a handful at a time.
-    fn wake_up_to(&self, value: u64) {
-        let mut more = true;
-        while more {
+    fn wake_up_to<'a>(&'a self, value: u64, mut state: MutexGuard<'a, State>) {
+        loop {
             let mut due = [const { None }; 16];
-            let mut state = unpoisoned(self.state.lock());
             for slot in &mut due {
-                *slot = state
-                    .waiters
-                    .pop_front_if(|(key, _)| key.target <= value)
-                    .map(WakeOnDrop::from);
-                more = slot.is_some();
-                if !more {
-                    break;
-                }
+                let reached = state.waiters.pop_front_if(|(key, _)| key.target <= value);
+                let Some((_, waker)) = reached else { return drop(state) };
+                state.gaps -= usize::from(waker.is_none());
+                *slot = Some(WakeOnDrop(waker));
             }
             drop(state);
             drop(due);
+            state = unpoisoned(self.state.lock());
         }
     }
 
@@ -164,14 +209,14 @@ impl<T: Level> Watermark<T> {
             state.next_id += 1;
             Key { target, id: state.next_id }
         });
-        match state.waiters.binary_search_by_key(&key, |(key, _)| *key) {
-            Ok(at) if state.waiters[at].1.will_wake(cx.waker()) => {}
+        match state.find(key) {
+            Ok(at) if state.waiters[at].1.as_ref().is_some_and(|it| it.will_wake(cx.waker())) => {}
             Ok(at) => {
-                let stale = std::mem::replace(&mut state.waiters[at].1, cx.waker().clone());
+                let stale = state.waiters[at].1.replace(cx.waker().clone());
                 drop(state);
                 drop(stale);
             }
-            Err(at) => state.waiters.insert(at, (key, cx.waker().clone())),
+            Err(at) => state.waiters.insert(at, (key, Some(cx.waker().clone()))),
         }
         Poll::Pending
     }
@@ -204,8 +249,12 @@ impl<T> Watermark<T> {
 
     fn remove(&self, key: Key) {
         let mut state = unpoisoned(self.state.lock());
-        let found = state.waiters.binary_search_by_key(&key, |(key, _)| *key);
-        let removed = found.ok().and_then(|at| state.waiters.remove(at));
+        let removed = state.find(key).ok().and_then(|at| state.waiters[at].1.take());
+        state.gaps += usize::from(removed.is_some());
+        if 2 * state.gaps > state.waiters.len() {
+            state.waiters.retain(|(_, waker)| waker.is_some());
+            state.gaps = 0;
+        }
         drop(state);
         drop(removed);
     }
@@ -216,12 +265,49 @@ mod tests {
     use futures_lite::future::{block_on, poll_once};
 
     use super::*;
+    use crate::sync::Watcher;
 
     #[test]
     fn an_abandoned_wait_leaves_nothing_behind() {
         let watermark = Watermark::<u64>::new(0);
         assert_eq!(block_on(poll_once(watermark.reach(1))), None);
         assert!(watermark.state.lock().unwrap().waiters.is_empty());
+    }
+
+    #[test]
+    fn gaps_never_outnumber_waiters_and_hold_up_none() {
+        let watermark = Watermark::<u64>::new(0);
+        let mut waits: Vec<_> = (1..=100).map(|n| Box::pin(watermark.reach(n))).collect();
+        assert!(waits.iter_mut().all(|wait| block_on(poll_once(wait)).is_none()));
+        while waits.len() > 10 {
+            drop(waits.remove(waits.len() / 2));
+            assert!(watermark.state.lock().unwrap().waiters.len() <= 2 * waits.len());
+        }
+        watermark.advance(100);
+        let state = watermark.state.lock().unwrap();
+        assert_eq!((state.waiters.len(), state.gaps), (0, 0));
+    }
+
+    #[test]
+    fn a_watch_fires_once_and_cancelling_it_spares_the_watch_that_took_its_key() {
+        let (watermark, watcher) = (Arc::new(Watermark::<u64>::new(0)), Arc::<Watcher>::default());
+        let fired = || {
+            let mut numbers = Vec::new();
+            watcher.collect(&mut numbers);
+            numbers
+        };
+        let first = watermark.watch(0, watcher.watch(1));
+        drop(watermark.watch(0, watcher.watch(2)));
+        watermark.advance(1);
+        watermark.advance(2);
+        assert_eq!(fired(), [1]);
+
+        assert!(watermark.watch(1, watcher.watch(3)).is_none());
+        let _second = watermark.watch(2, watcher.watch(4));
+        drop(first);
+        watermark.close();
+        assert_eq!(fired(), [4]);
+        assert!(watermark.watch(2, watcher.watch(5)).is_none());
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The open topics, by name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -16,7 +16,16 @@ use crate::partition::open::OpenPartition;
 use crate::sync::unpoisoned;
 
 #[derive(Default)]
-pub(crate) struct Catalog(Mutex<BTreeMap<String, Arc<OpenTopic>>>);
+pub(crate) struct Catalog {
+    topics: Mutex<BTreeMap<String, Arc<OpenTopic>>>,
+    /// Each topic's `spelling`, so that finding a twin is one search. Locked after `topics`.
+    spellings: Mutex<BTreeSet<(String, String)>>,
+}
+
+/// A name as Kafka compares it, and then as it is.
+fn spelling(name: &str) -> (String, String) {
+    (name.replace('.', "_"), name.to_owned())
+}
 
 pub(crate) struct OpenTopic {
     pub name: String,
@@ -55,7 +64,7 @@ impl Layout {
 impl Catalog {
     /// Any topic, the internal offsets topic included.
     pub fn get(&self, name: &str) -> Option<Arc<OpenTopic>> {
-        unpoisoned(self.0.lock()).get(name).cloned()
+        unpoisoned(self.topics.lock()).get(name).cloned()
     }
 
     /// A topic that callers may use.
@@ -66,7 +75,7 @@ impl Catalog {
 
     /// Every topic, the internal topics included.
     pub fn all(&self) -> Vec<Arc<OpenTopic>> {
-        unpoisoned(self.0.lock()).values().cloned().collect()
+        unpoisoned(self.topics.lock()).values().cloned().collect()
     }
 
     /// Every partition of every topic.
@@ -76,29 +85,32 @@ impl Catalog {
 
     /// Kafka takes `.` and `_` for the same character, so two names must differ by more than that.
     pub fn check_no_twin(&self, name: &str) -> Result<()> {
-        let unified = name.replace('.', "_");
-        let is_twin = |other: &str| other != name && other.replace('.', "_") == unified;
-        let Some(twin) = self.all().into_iter().find(|topic| is_twin(&topic.name)) else {
+        let ((unified, _), spellings) = (spelling(name), unpoisoned(self.spellings.lock()));
+        let alike = spellings.range((unified.clone(), String::new())..);
+        let Some((_, twin)) = alike.take_while(|it| it.0 == unified).find(|it| it.1 != name) else {
             return Ok(());
         };
-        let reason = format!("Kafka cannot tell it from the existing topic {:?}", twin.name);
+        let reason = format!("Kafka cannot tell it from the existing topic {twin:?}");
         Err(Error::InvalidTopicName { name: name.into(), reason })
     }
 
     /// Adds a topic, or gives a known topic its next layout.
     pub(super) fn publish(&self, layout: Layout) -> Arc<OpenTopic> {
-        let (mut topics, layout) = (unpoisoned(self.0.lock()), Arc::new(layout));
+        let (mut topics, layout) = (unpoisoned(self.topics.lock()), Arc::new(layout));
         if let Some(topic) = topics.get(&layout.name) {
             topic.layout.swap(layout).is_outdated.store(true, Ordering::Release);
             return Arc::clone(topic);
         }
         let name = layout.name.clone();
+        unpoisoned(self.spellings.lock()).insert(spelling(&name));
         let topic =
             OpenTopic { name: name.clone(), layout: layout.into(), sticky: Sticky::default() };
         Arc::clone(topics.entry(name).or_insert(topic.into()))
     }
 
     pub(super) fn remove(&self, name: &str) {
-        unpoisoned(self.0.lock()).remove(name);
+        let mut topics = unpoisoned(self.topics.lock());
+        topics.remove(name);
+        unpoisoned(self.spellings.lock()).remove(&spelling(name));
     }
 }

@@ -21,7 +21,7 @@ use crate::sync::FairMutex;
 /// What has to follow the topics: in practice, the consumer groups.
 pub(crate) trait TopicListener {
     /// A topic has come, gone or grown.
-    fn topics_changed(&self);
+    fn topic_changed(&self, name: &str);
 
     /// Durably forgets all that refers to a deleted topic, before its name can be used again.
     async fn forget_topic(&self, name: &str) -> Result<()>;
@@ -118,7 +118,7 @@ impl Topics {
         let (layout, events) = opening.await?;
         events.iter().for_each(|event| tracing::warn!(%event, "while creating partitions"));
         let topic = self.catalog.publish(layout);
-        listener.topics_changed();
+        listener.topic_changed(name);
         Ok(topic)
     }
 
@@ -208,7 +208,7 @@ impl Topics {
             }
             topic_files::mark_deleted(disk, &self.dir, name, stored).await?;
             self.catalog.remove(name);
-            listener.topics_changed();
+            listener.topic_changed(name);
         }
         topic_files::remove_deleted(disk, &self.dir.path, name, stored).await?;
         listener.forget_topic(name).await?;

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
+use std::thread;
 use std::time::Duration;
 
 use futures_util::future::join;
@@ -145,6 +146,32 @@ fn many_partitions_take_turns_in_a_budget_too_small_for_them_all() {
             }
         }
         assert!(partitions.iter().all(|it| replay(it) == entries));
+    });
+}
+
+#[test]
+fn many_shards_share_one_budget_and_give_all_of_it_back() {
+    on_every_setup(|site| {
+        for shards in [4, 8] {
+            let (site, budget) = (site.beside(&shards.to_string()), shards * BUDGET);
+            let config = site.config().shards(shards).memory_budget(budget);
+            let engine = site.open_with(config.quiet_after(Duration::from_millis(10)));
+            let config = TopicConfig::default().partitions(12).max_message_bytes(budget as u64);
+            let partitions = topic(&engine, config).partitions();
+            // Two of the large entries fill the queues of all the shards.
+            let entries = [Entry::numbered(0).sized(budget / 5), Entry::numbered(1)];
+            thread::scope(|scope| {
+                for partition in &partitions {
+                    scope.spawn(|| {
+                        append_each(partition, &entries);
+                        let stats = engine.stats();
+                        assert!(stats.memory_budget == budget && stats.memory_used <= budget);
+                    });
+                }
+            });
+            assert!(partitions.iter().all(|it| replay(it) == entries));
+            eventually("no memory is in use", || engine.stats().memory_used == 0);
+        }
     });
 }
 

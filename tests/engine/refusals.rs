@@ -87,11 +87,59 @@ fn the_tightest_of_the_size_limits_holds_to_the_byte() {
 #[test]
 fn a_record_that_could_never_fit_the_budget_is_refused_rather_than_left_waiting() {
     on_every_setup(|site| {
-        let engine = site.config().memory_budget(1 << 20);
-        let (_engine, partition) = site.open_log_with(engine, TopicConfig::default());
-        let outcome = filling(8000).sized(1_000_000).with_record(|it| partition.append(it).wait());
-        assert_refused!(outcome, Error::TooLarge { .. }, "budget");
-        assert_eq!(append(&partition, &Entry::numbered(0)).offset, 0);
+        for shards in [1, 4, 8] {
+            let engine = site.config().shards(shards).memory_budget(shards << 20);
+            let config = TopicConfig::default().max_message_bytes(100 << 20);
+            let (_engine, partition) =
+                site.beside(&shards.to_string()).open_log_with(engine, config);
+            let large = filling(8000).sized(shards * 1_000_000);
+            let outcome = large.with_record(|it| partition.append(it).wait());
+            assert_refused!(outcome, Error::TooLarge { .. }, "budget");
+            assert_eq!(append(&partition, &Entry::numbered(0)).offset, 0);
+        }
+    });
+}
+
+#[test]
+fn the_largest_batch_is_a_quarter_of_the_budget_with_any_number_of_shards() {
+    on_every_setup(|site| {
+        let value = vec![7; 16 << 20];
+        for shards in [1, 4, 8] {
+            let config = TopicConfig::default().max_message_bytes(100 << 20);
+            let (engine, partition) = site
+                .beside(&shards.to_string())
+                .open_log_with(site.config().shards(shards), config);
+            let append = |len| partition.append(Record::new(&value[..len])).wait();
+            let limit = "exceeds the 16777216 that memory.budget";
+            assert_refused!(append(value.len()), Error::TooLarge { .. }, limit);
+            assert_eq!(append(value.len() - 100).unwrap().offset, 0);
+            let stats = engine.stats();
+            assert!(stats.memory_budget == 64 << 20 && stats.memory_used <= 64 << 20, "{stats:?}");
+        }
+    });
+}
+
+#[test]
+fn a_batch_that_is_too_large_is_taken_once_each_setting_is_what_its_error_asks_for() {
+    on_every_setup(|site| {
+        let value = vec![7; 3 << 20];
+        let mut engine = site.config().shards(4).memory_budget(8 << 20);
+        let (mut config, mut raised) = (TopicConfig::default().segment_bytes(1 << 20), Vec::new());
+        loop {
+            let site = site.beside(&raised.len().to_string());
+            let (_engine, partition) = site.open_log_with(engine.clone(), config.clone());
+            let Err(error) = partition.append(Record::new(&value)).wait() else { break };
+            let message = error.to_string();
+            let advice = message.split_once("; set ").unwrap().1;
+            let (name, least) = advice.split_once(" to at least ").unwrap();
+            assert!(!raised.contains(&name.to_owned()), "{message}");
+            match name {
+                "memory.budget" => engine = engine.set(name, least).unwrap(),
+                _ => config = config.set(name, least).unwrap(),
+            }
+            raised.push(name.to_owned());
+        }
+        assert_eq!(raised, ["segment.bytes", "max.message.bytes", "memory.budget"]);
     });
 }
 

@@ -1,11 +1,13 @@
-//! Far more partitions and segments than an ordinary user has descriptors.
+//! Far more partitions and segments than an ordinary user has descriptors or address space.
 
 use std::time::Duration;
 
-use uringlog::{Engine, EngineConfig, Partition, Seek, TopicConfig, Wait};
+use rustix::process::{Resource, Rlimit, setrlimit};
+use uringlog::{Backend, Engine, EngineConfig, Partition, Seek, TopicConfig, Wait, WriteMode};
 
-use crate::rig::limits::confine;
-use crate::rig::setups::{DEFAULT_SETUP, on_each_with_children, open_exactly, run_child};
+use crate::rig::limits::{confine, own_figure};
+use crate::rig::setups::{DEFAULT_SETUP, label, on_each_with_children, open_exactly, run_child};
+use crate::support::child::tell_parent;
 use crate::support::disk::base_offsets;
 use crate::support::entry::{Entry, contents, fetch, first_offset, reader, send_batch};
 use crate::support::site::{Site, TOPIC, close, topic};
@@ -83,4 +85,42 @@ fn an_ordinary_user_writes_reopens_and_reads_2000_partitions_of_20000_segments()
         read(&site);
     };
     on_each_with_children(&DEFAULT_SETUP, |site| drop(run_child(site)), child);
+}
+
+/// Gives each thread a malloc arena of its own, as glibc does on a host with 64 CPUs.
+#[allow(unsafe_code, reason = "only libc sets the number of arenas")]
+fn allocate_as_on_a_large_host() {
+    // SAFETY: the call takes two numbers, and locks what it changes.
+    #[cfg(target_env = "gnu")]
+    assert_eq!(unsafe { libc::mallopt(libc::M_ARENA_MAX, 8 * 64) }, 1);
+}
+
+#[test]
+#[ignore = "slow"]
+fn ten_thousand_written_partitions_fit_in_4_gb_of_address_space_on_a_large_host() {
+    const LIMIT: u64 = 4_000_000_000;
+    let child = |site: &Site| {
+        allocate_as_on_a_large_host();
+        setrlimit(Resource::As, Rlimit { current: Some(LIMIT), maximum: Some(LIMIT) }).unwrap();
+        // Four shards are a large host's default. No partition may go idle and free its indexes.
+        let config = EngineConfig::default().shards(4).quiet_after(Duration::from_secs(3600));
+        let engine = open_exactly(site, config.backend(site.backend));
+        let config = TopicConfig::default().partitions(10_000).retention(None);
+        let partitions = topic(&engine, config).partitions();
+        let send = |it: &Partition| send_batch(&mut it.producer(), &[entry(it, 0)]);
+        for ack in Vec::from_iter(partitions.iter().map(send)) {
+            ack.wait().unwrap();
+        }
+        assert!(partitions.iter().all(|it| fetch(it, 0) == Some(entry(it, 0))));
+        tell_parent(&(own_figure("status", "VmPeak") * 1024).to_string());
+        // Closing would only add the time of 10,000 sets of syncs.
+        std::mem::forget(engine);
+    };
+    let parent = |site: &Site| {
+        let peak: u64 = run_child(site)[0].parse().unwrap();
+        println!("{}: at most {} MiB of address space", label(site), peak >> 20);
+        assert!(peak < LIMIT / 4 * 3, "too little is left for the host: {peak}");
+    };
+    let setups = [Backend::Uring, Backend::Syscall].map(|backend| (backend, WriteMode::Direct));
+    on_each_with_children(&setups, parent, child);
 }

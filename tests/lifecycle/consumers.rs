@@ -9,7 +9,7 @@ use uringlog::{Assignor, Consumer, ConsumerConfig, Engine, Error, Seek, Topic, W
 
 use crate::assert_fails;
 use crate::kit::{commit_at, maintain, small};
-use crate::support::entry::{EPOCH, append_each, numbered};
+use crate::support::entry::{EPOCH, Entry, append_each, numbered, send};
 use crate::support::site::{Site, TOPIC, close, on_every_setup, topic};
 use crate::support::waiting::eventually;
 
@@ -160,6 +160,88 @@ fn waiting_members_are_woken_by_appends_rebalances_new_partitions_and_the_close(
             topic.partitions().iter().for_each(|it| append_each(it, &numbered(0..5)));
             eventually("all is delivered", || seen.lock().unwrap().len() == 20);
             close(&engine);
+        });
+    });
+}
+
+#[test]
+fn a_partition_that_was_idle_takes_its_turn_as_soon_as_an_append_is_acknowledged() {
+    on_every_setup(|site| {
+        let (engine, topic) = filled(site, 5, 0);
+        let (mut consumer, partitions) = (join(&engine, in_group()), topic.partitions());
+        assert_eq!(take(&mut consumer, 1), []);
+        append_each(&partitions[3], &numbered(0..3));
+        assert_eq!(take(&mut consumer, 1), [(3, 0)]);
+        append_each(&partitions[1], &numbered(0..1));
+        append_each(&partitions[4], &numbered(0..1));
+        assert_eq!(take(&mut consumer, 9), [(4, 0), (1, 0), (3, 1), (3, 2)]);
+
+        // The acknowledgement is looked for and not slept on, so that it is seen at the earliest.
+        let mut producer = partitions[0].producer();
+        for offset in 0..100 {
+            let ack = send(&mut producer, &Entry::numbered(offset));
+            while !ack.is_finished() {
+                thread::yield_now();
+            }
+            assert_eq!(take(&mut consumer, 9), [(0, offset)]);
+        }
+    });
+}
+
+#[test]
+fn an_idle_partition_still_reports_a_truncation_follows_a_seek_and_ends_with_the_engine() {
+    on_every_setup(|site| {
+        let (engine, topic) = filled(site, 2, 3);
+        let mut consumer = join(&engine, in_group());
+        assert_eq!(take(&mut consumer, 9).len(), 6);
+        topic.partition(1).unwrap().truncate_from(2).wait().unwrap();
+        for _ in 0..2 {
+            assert_fails!(consumer.poll().wait(), Error::Truncated { offset: 2, .. });
+        }
+        consumer.seek(TOPIC, 1, Seek::Latest).wait().unwrap();
+        consumer.seek(TOPIC, 0, Seek::Offset(2)).wait().unwrap();
+        assert_eq!(take(&mut consumer, 9), [(0, 2)]);
+        close(&engine);
+        assert_fails!(consumer.poll_or_wait().wait(), Error::Closed);
+    });
+}
+
+#[test]
+fn a_commit_raises_what_an_old_delivery_has_lowered() {
+    on_every_setup(|site| {
+        let (engine, _) = filled(site, 1, 3);
+        let mut consumer = join(&engine, in_group());
+        let old = consumer.poll().wait().unwrap().unwrap();
+        take(&mut consumer, 9);
+        (0..2).for_each(|_| consumer.commit().wait().unwrap());
+        old.commit().wait().unwrap();
+        drop(old);
+        assert_eq!(committed(&engine), [(0, 1)]);
+        consumer.commit().wait().unwrap();
+        assert_eq!(committed(&engine), [(0, 3)]);
+    });
+}
+
+#[test]
+fn in_a_read_only_engine_a_busy_partition_starves_no_other_and_none_is_overlooked() {
+    on_every_setup(|site| {
+        let (_writer, topic) = filled(site, 4, 0);
+        let (engine, partitions) =
+            (Engine::open_read_only(&site.dir, site.config()).unwrap(), topic.partitions());
+        let mut consumer = join(&engine, ConsumerConfig::default());
+        assert_eq!(take(&mut consumer, 1), []);
+        append_each(&partitions[0], &numbered(0..20));
+        assert_eq!(take(&mut consumer, 2), [(0, 0), (0, 1)]);
+        append_each(&partitions[2], &numbered(0..1));
+        assert!(take(&mut consumer, 5).contains(&(2, 0)));
+        assert_eq!(take(&mut consumer, 99).len(), 14);
+        for (number, offset) in [(3, 0), (1, 0), (2, 1)] {
+            append_each(&partitions[number as usize], &numbered(0..1));
+            assert_eq!(take(&mut consumer, 9), [(number, offset)]);
+        }
+        thread::scope(|scope| {
+            scope.spawn(|| assert_eq!(consumer.poll_or_wait().wait().unwrap().partition(), 3));
+            append_each(&partitions[3], &numbered(0..1));
         });
     });
 }

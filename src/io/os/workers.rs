@@ -2,8 +2,11 @@
 //! If the host allows not even one, the shard makes the calls itself.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread::{self, JoinHandle};
+
+use rustix::process::{Resource, getrlimit};
 
 use super::blocking::execute;
 use super::cpus::spread_this_thread;
@@ -12,6 +15,17 @@ use crate::io::{Completion, Op};
 use crate::sync::{Doorbell, unpoisoned};
 
 const STACK_LEN: usize = 256 * 1024;
+/// The address space that glibc reserves for a thread's allocations, on a host with many CPUs.
+const ARENA_LEN: u64 = 64 << 20;
+
+/// The workers of every engine in the process.
+static RUNNING: AtomicU64 = AtomicU64::new(0);
+
+/// Whether one more worker leaves three quarters of the process's address space to others.
+fn has_address_space() -> bool {
+    let needed = (RUNNING.load(Ordering::Relaxed) + 1) * ARENA_LEN;
+    getrlimit(Resource::As).current.is_none_or(|limit| needed <= limit / 4)
+}
 
 pub(super) struct Workers {
     shared: Arc<Shared>,
@@ -52,11 +66,15 @@ impl Workers {
         let state = unpoisoned(self.shared.state.lock());
         let all_taken = state.busy + state.queue.len() >= self.threads.len();
         drop(state);
-        if all_taken && self.threads.len() < self.max_threads {
+        let may_grow = all_taken && self.threads.len() < self.max_threads;
+        if may_grow && (self.threads.is_empty() || has_address_space()) {
             let shared = Arc::clone(&self.shared);
             let builder = thread::Builder::new().name("uringlog-io".into()).stack_size(STACK_LEN);
             match builder.spawn(move || shared.work()) {
-                Ok(thread) => self.threads.push(thread),
+                Ok(thread) => {
+                    RUNNING.fetch_add(1, Ordering::Relaxed);
+                    self.threads.push(thread);
+                }
                 Err(_) if self.threads.is_empty() => return self.run_here(token, op),
                 // The threads that exist will get to it.
                 Err(_) => {}
@@ -108,6 +126,7 @@ impl Drop for Workers {
         for thread in self.threads.drain(..) {
             // A worker that panicked has nothing in flight either.
             let _ = thread.join();
+            RUNNING.fetch_sub(1, Ordering::Relaxed);
         }
     }
 }

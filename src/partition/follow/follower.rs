@@ -155,7 +155,7 @@ impl Files {
         Ok(live)
     }
 
-    /// Indexes the whole batches beyond those that readers see. `None` if the buffers are too small.
+    /// Indexes the whole batches beyond those that readers see. `None` if the buffers cannot grow.
     async fn index_new_batches(&self, live: &LiveSegment) -> Result<Option<Extent>> {
         let (mut extent, rule) = (live.acknowledged(), self.log.store.settings().index_rule());
         let path = self.log.store.log_path(extent.end.segment);
@@ -165,11 +165,8 @@ impl Files {
             let mut walk = HeaderWalk::new(&self.disk, &file, extent.end, bounds);
             while let Ok(batch) = walk.next_intact().await? {
                 let entries = extent.add(&batch, rule);
-                if !live.has_room_for(&extent) {
+                if entries.is_some_and(|entries| live.put_entries(&extent, entries).is_err()) {
                     return Ok(None);
-                }
-                if let Some(entries) = entries {
-                    live.put_entries(&extent, entries);
                 }
             }
             Ok(Some(extent))

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::format::names;
 use crate::partition::queue::Command;
 use crate::partition::settings::UNLIMITED;
-use crate::partition::store::Segment;
+use crate::partition::store::SegmentList;
 use crate::units::Offset;
 
 /// `pause` comes before each removal, since a removal can hold up the file system's other work.
@@ -82,7 +82,7 @@ async fn drop_expired(
 /// How many of the oldest segments go, by Kafka's three rules: start offset, size and age.
 async fn count_expired(
     guard: &MaintenanceGuard<'_>,
-    segments: &[Arc<Segment>],
+    segments: &SegmentList,
     expired_below: Offset,
 ) -> Result<usize> {
     let settings = Arc::clone(&guard.log.store.settings());

@@ -17,6 +17,7 @@ use super::transactions::{Isolation, Transactions};
 use crate::error::{Error, Result};
 use crate::partition::log::Log;
 use crate::partition::store::StoredBatch;
+use crate::sync::{Watch, Watching};
 use crate::units::{ListVersion, Offset};
 
 /// Where a reader starts.
@@ -235,12 +236,33 @@ impl Cursor {
         Some(batch)
     }
 
+    /// `next` has nothing more to say until the log's end is above this offset.
+    fn looked_to(&self) -> Offset {
+        let searched_to = self.transactions.as_ref().map(|it| it.searched_to()).unwrap_or_default();
+        self.position.offset.max(searched_to)
+    }
+
+    /// Whether another process writes the log, so that only `next` can find out what is new.
+    pub fn is_following(&self) -> bool {
+        self.scan.log.store.resources.options.is_read_only
+    }
+
+    /// How many calls in a row have found nothing. A follower's `wait` is the longer for each.
+    pub fn empty_polls(&self) -> u32 {
+        self.empty_polls
+    }
+
+    /// Has `watch` fire when `next` may have more to say than `None`. Gives `None` if that is now.
+    pub fn watch(&self, watch: Watch) -> Option<Watching> {
+        // The version is checked second, since a new one fires only the watches that are in place.
+        self.scan.log.end.watch(self.looked_to(), watch).filter(|_| !self.is_stale())
+    }
+
     /// Resolves when `next` may have more to say than `None`.
     pub async fn wait(&self) {
         let log = &self.scan.log;
-        let searched_to = self.transactions.as_ref().map(|it| it.searched_to()).unwrap_or_default();
         // If the log closes instead, `next` says why.
-        let grown = async { drop(log.end.reach(self.position.offset.max(searched_to) + 1).await) };
+        let grown = async { drop(log.end.reach(self.looked_to() + 1).await) };
         // Polled second, since a new version wakes only the tasks that are waiting for the end.
         let changed = poll_fn(|_| if self.is_stale() { Poll::Ready(()) } else { Poll::Pending });
         or(or(grown, changed), next_poll(log, self.empty_polls)).await

@@ -2,26 +2,25 @@
 //!
 //! The writer fills index slots ahead of acknowledgement. Readers see only the entries that the
 //! acknowledged extent counts, so taking appends back needs no undoing here.
+//!
+//! The indexes grow with their entries, so that a little-used partition takes little address space.
 
+use std::io;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 
-use memmap2::MmapMut;
-
 use super::index_files::IndexContents;
 use super::write_cache::WriteCache;
 use crate::error::{Error, Operation, Result};
-use crate::format::batch::HEADER_LEN;
 use crate::format::extent::{Extent, NewEntries};
-use crate::format::index::{ENTRY_LENS, Indexes, OFFSET_ENTRY_LEN};
+use crate::format::index::Indexes;
 use crate::format::index_set::IndexSet;
-use crate::io::{BLOCK_LEN, reserve_pages};
-use crate::partition::settings::LogSettings;
 use crate::sync::unpoisoned;
 use crate::units::FilePosition;
 
 pub(crate) struct LiveSegment {
+    dir: Arc<Path>,
     state: RwLock<State>,
     /// Present while the file is open for direct writes.
     write_cache: Mutex<Option<WriteCache>>,
@@ -29,7 +28,7 @@ pub(crate) struct LiveSegment {
 
 struct State {
     acknowledged: Extent,
-    buffers: IndexSet<MmapMut>,
+    buffers: IndexSet<Vec<u8>>,
 }
 
 impl State {
@@ -39,25 +38,25 @@ impl State {
     }
 }
 
-/// The most entries that appends can add to a segment before it rolls.
-fn most_new_entries(settings: &LogSettings) -> usize {
-    let spacing = if settings.index_interval_ms > 0 { 0 } else { settings.index_interval_bytes };
-    let by_spacing = settings.segment_bytes / spacing.max(HEADER_LEN as u64) + 1;
-    by_spacing.min(settings.segment_index_bytes / OFFSET_ENTRY_LEN as u64) as usize
+/// Puts `entries` just before byte `end` of `buffer`, which grows if need be.
+fn put_before(buffer: &mut Vec<u8>, end: usize, entries: &[u8], dir: &Path) -> Result<()> {
+    if let Some(more) = end.checked_sub(buffer.len()) {
+        let refused = |_| Error::io(Operation::Allocate, dir, io::ErrorKind::OutOfMemory.into());
+        buffer.try_reserve(more).map_err(refused)?;
+        buffer.resize(end, 0);
+    }
+    buffer[end - entries.len()..end].copy_from_slice(entries);
+    Ok(())
 }
 
 impl LiveSegment {
-    pub fn new(dir: &Path, settings: &LogSettings, contents: &IndexContents) -> Result<Arc<Self>> {
-        let buffers =
-            contents.entries.as_ref().zip(ENTRY_LENS).try_map(|(entries, entry_len)| {
-                let mut buffer =
-                    reserve_pages(entries.len() + most_new_entries(settings) * entry_len)
-                        .map_err(|cause| Error::io(Operation::Allocate, dir, cause))?;
-                buffer[..entries.len()].copy_from_slice(entries);
-                Ok::<_, Error>(buffer)
-            })?;
+    pub fn new(dir: &Arc<Path>, contents: &IndexContents) -> Result<Arc<Self>> {
+        let buffers = contents.entries.as_ref().try_map(|entries| {
+            let mut buffer = Vec::new();
+            put_before(&mut buffer, entries.len(), entries, dir).map(|()| buffer)
+        })?;
         let state = RwLock::new(State { acknowledged: contents.extent, buffers });
-        Ok(Arc::new(Self { state, write_cache: Mutex::new(None) }))
+        Ok(Arc::new(Self { dir: Arc::clone(dir), state, write_cache: Mutex::new(None) }))
     }
 
     pub fn acknowledged(&self) -> Extent {
@@ -71,24 +70,14 @@ impl LiveSegment {
         state.acknowledged = extent;
     }
 
-    /// Always true for our own writer, which rolls in time. Another process may have other settings.
-    pub fn has_room_for(&self, extent: &Extent) -> bool {
-        let state = unpoisoned(self.state.read());
-        let mut buffers = state.buffers.as_ref().zip(extent.index_lens()).into_iter();
-        buffers.all(|(buffer, len)| len <= buffer.len())
-    }
-
-    /// Stores the entries that are the last of `extent`.
-    pub fn put_entries(&self, extent: &Extent, new: NewEntries) {
-        let put_last = |buffer: &mut [u8], len: usize, entry: &[u8]| {
-            buffer[len - entry.len()..len].copy_from_slice(entry);
-        };
+    /// Stores the entries that are the last of `extent`. It fails only for want of memory.
+    pub fn put_entries(&self, extent: &Extent, new: NewEntries) -> Result<()> {
         let (base_offset, lens) = (extent.end.segment, extent.index_lens());
         let buffers = &mut unpoisoned(self.state.write()).buffers;
-        put_last(&mut buffers.offsets, lens.offsets, &new.offset.encode(base_offset));
-        if let Some(time) = new.time {
-            put_last(&mut buffers.times, lens.times, &time.encode(base_offset));
-        }
+        put_before(&mut buffers.offsets, lens.offsets, &new.offset.encode(base_offset), &self.dir)?;
+        new.time.map_or(Ok(()), |time| {
+            put_before(&mut buffers.times, lens.times, &time.encode(base_offset), &self.dir)
+        })
     }
 
     pub fn search<T>(&self, search: impl FnOnce(Indexes<'_>) -> T) -> T {
@@ -102,10 +91,8 @@ impl LiveSegment {
         IndexContents { extent, entries }
     }
 
-    /// The size of the pages that entries have been written to.
     pub fn index_memory(&self) -> usize {
-        let lens = self.acknowledged().index_lens();
-        lens.map(|len| len.next_multiple_of(BLOCK_LEN)).into_iter().sum()
+        unpoisoned(self.state.read()).buffers.as_ref().map(Vec::capacity).into_iter().sum()
     }
 
     pub fn write_cache(&self) -> MutexGuard<'_, Option<WriteCache>> {

@@ -16,6 +16,7 @@ mod segment_cache;
 mod segment_list;
 mod segment_reader;
 mod segment_store;
+mod segment_tree;
 mod stored_batch;
 mod walk;
 mod write_cache;

@@ -2,37 +2,75 @@
 //!
 //! Segments are sorted by base offset, and no two share one.
 
-use std::ops::{Deref, Range};
-use std::sync::{Arc, RwLock};
+use std::ops::{Index, Range};
+use std::sync::Arc;
 
 use super::segment::Segment;
+use super::segment_tree::SegmentTree;
 use crate::error::Result;
-use crate::sync::unpoisoned;
 use crate::units::{ListVersion, Offset};
 
 /// A reader that has missed more truncations than this is told of a lower offset than need be.
 const MOST_TRUNCATIONS_KEPT: usize = 64;
 
-#[derive(Default)]
+/// A clone is cheap, however many segments there are.
+#[derive(Clone, Default)]
 pub(crate) struct SegmentList {
-    segments: Vec<Arc<Segment>>,
+    segments: SegmentTree,
     pub start_offset: Offset,
     /// Rises whenever records are removed or moved, since every reader must then seek again.
     pub version: ListVersion,
     /// The versions in which the log was truncated, and at which offset. Both rise.
     truncations: Vec<(ListVersion, Offset)>,
-    /// The largest timestamp in each segment and all before it, which unlike the segments' own
-    /// is sorted. It grows only as far as time seeks need, since each entry can cost a read.
-    running_maximum: RwLock<Vec<i64>>,
 }
 
-impl Deref for SegmentList {
-    type Target = [Arc<Segment>];
+impl Index<usize> for SegmentList {
+    type Output = Arc<Segment>;
 
-    fn deref(&self) -> &Self::Target {
-        &self.segments
+    fn index(&self, index: usize) -> &Arc<Segment> {
+        self.get(index).expect("an index within the list")
     }
 }
+
+impl<'a> IntoIterator for &'a SegmentList {
+    type Item = &'a Arc<Segment>;
+    type IntoIter = Segments<'a>;
+
+    fn into_iter(self) -> Segments<'a> {
+        self.iter()
+    }
+}
+
+/// A run of a list's segments.
+#[derive(Clone)]
+pub(crate) struct Segments<'a> {
+    list: &'a SegmentList,
+    indexes: Range<usize>,
+}
+
+impl<'a> Iterator for Segments<'a> {
+    type Item = &'a Arc<Segment>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.nth(0)
+    }
+
+    fn nth(&mut self, skipped: usize) -> Option<Self::Item> {
+        self.indexes.nth(skipped).map(|index| &self.list[index])
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.indexes.size_hint()
+    }
+}
+
+impl DoubleEndedIterator for Segments<'_> {
+    fn next_back(&mut self) -> Option<Self::Item> {
+        self.indexes.next_back().map(|index| &self.list[index])
+    }
+}
+
+impl ExactSizeIterator for Segments<'_> {}
 
 impl SegmentList {
     pub(super) fn new(segments: Vec<Arc<Segment>>, start_offset: Offset) -> Self {
@@ -41,50 +79,55 @@ impl SegmentList {
         list
     }
 
-    /// A copy to make the next snapshot from.
-    pub(super) fn copy(&self) -> Self {
-        Self {
-            segments: self.segments.clone(),
-            start_offset: self.start_offset,
-            version: self.version,
-            truncations: self.truncations.clone(),
-            running_maximum: RwLock::default(),
-        }
-    }
-
     pub fn replace_all(&mut self, segments: Vec<Arc<Segment>>) {
         debug_assert!(segments.is_sorted_by(|a, b| a.base_offset < b.base_offset));
-        self.segments = segments;
+        self.segments = SegmentTree::default();
+        segments.into_iter().for_each(|segment| self.put(segment));
     }
 
     /// Adds a segment, or replaces the segment with the same base offset.
     pub fn put(&mut self, segment: Arc<Segment>) {
-        match self.binary_search_by_key(&segment.base_offset, |known| known.base_offset) {
-            Ok(at) => self.segments[at] = segment,
-            Err(at) => self.segments.insert(at, segment),
-        }
+        self.segments.put(segment);
     }
 
     /// Takes out the segments whose base offsets are in `bases`.
     pub fn take(&mut self, bases: Range<Offset>) -> Vec<Arc<Segment>> {
-        self.segments.extract_if(.., |segment| bases.contains(&segment.base_offset)).collect()
+        let mut taken = Vec::new();
+        self.segments.take(&bases, &mut taken);
+        self.segments.lower();
+        taken
+    }
+
+    pub fn len(&self) -> usize {
+        self.segments.len()
+    }
+
+    pub fn get(&self, index: usize) -> Option<&Arc<Segment>> {
+        self.segments.get(index)
+    }
+
+    pub fn last(&self) -> Option<&Arc<Segment>> {
+        self.holding(Offset::MAX)
+    }
+
+    pub fn iter(&self) -> Segments<'_> {
+        Segments { list: self, indexes: 0..self.len() }
     }
 
     /// The segments that start below `offset`.
-    pub fn below(&self, offset: Offset) -> &[Arc<Segment>] {
-        &self[..self.partition_point(|segment| segment.base_offset < offset)]
+    pub fn below(&self, offset: Offset) -> Segments<'_> {
+        Segments { list: self, indexes: 0..self.segments.count_below(offset) }
     }
 
     /// The last segment that starts at or before `offset`.
     #[inline]
     pub fn holding(&self, offset: Offset) -> Option<&Arc<Segment>> {
-        self[..self.partition_point(|segment| segment.base_offset <= offset)].last()
+        self.segments.holding(offset)
     }
 
     /// The first base offset above `offset`.
     pub fn next_base(&self, offset: Offset) -> Option<Offset> {
-        let next = self.get(self.partition_point(|segment| segment.base_offset <= offset));
-        next.map(|segment| segment.base_offset)
+        self.segments.next_base(offset)
     }
 
     pub fn note_truncation(&mut self, offset: Offset) {
@@ -103,25 +146,23 @@ impl SegmentList {
     }
 
     /// The first segment that can hold a record at or after `timestamp`, or else the last segment.
+    /// Largest timestamps are asked for only as far as that segment, since each can cost a read.
     pub(super) async fn first_reaching<Largest: Future<Output = Result<i64>>>(
         &self,
         timestamp: i64,
         largest_timestamp_of: impl Fn(Arc<Segment>) -> Largest,
     ) -> Result<Option<&Arc<Segment>>> {
         loop {
-            let (at, known) = {
-                let maximum = unpoisoned(self.running_maximum.read());
-                (maximum.partition_point(|&largest| largest < timestamp), maximum.len())
+            let Some(segment) = self.segments.first_that_may_reach(timestamp).break_value() else {
+                return Ok(self.last());
             };
-            if at < known || at + 1 >= self.len() {
-                return Ok(self.get(at));
+            // The last segment can still grow, so its largest timestamp is never kept.
+            let is_known = segment.largest_timestamp.get().is_some();
+            if is_known || self.next_base(segment.base_offset).is_none() {
+                return Ok(Some(segment));
             }
-            let largest = largest_timestamp_of(Arc::clone(&self[at])).await?;
-            let mut maximum = unpoisoned(self.running_maximum.write());
-            if maximum.len() == at {
-                let so_far = maximum.last().map_or(largest, |&before| before.max(largest));
-                maximum.push(so_far);
-            }
+            let largest = largest_timestamp_of(Arc::clone(segment)).await?;
+            segment.largest_timestamp.get_or_init(|| largest);
         }
     }
 }

@@ -189,7 +189,7 @@ impl SegmentStore {
     /// Adds a new last segment, or replaces a segment by another form of the same records.
     pub fn publish(&self, segment: Arc<Segment>) {
         let _updating = unpoisoned(self.list.updating.lock());
-        let mut list = self.segments().copy();
+        let mut list = SegmentList::clone(&self.segments());
         list.put(segment);
         self.list.snapshot.store(Arc::new(list));
     }
@@ -198,7 +198,7 @@ impl SegmentStore {
     /// this returns. Call it through `Log::update_segments`, which also wakes waiting readers.
     pub fn publish_version<T>(&self, change: impl FnOnce(&mut SegmentList) -> T) -> T {
         let _updating = unpoisoned(self.list.updating.lock());
-        let mut list = self.segments().copy();
+        let mut list = SegmentList::clone(&self.segments());
         list.version = ListVersion(self.list.version.fetch_add(1, Ordering::SeqCst) + 1);
         let outcome = change(&mut list);
         let (start_offset, version) = (list.start_offset, list.version);
@@ -212,9 +212,9 @@ impl SegmentStore {
         SegmentFile::Log.path(&self.dir, base_offset)
     }
 
-    /// Puts `contents` in buffers that have room for the rest of a segment's entries.
+    /// Puts `contents` in buffers that can grow.
     pub fn make_live(&self, contents: &IndexContents) -> Result<Arc<LiveSegment>> {
-        LiveSegment::new(&self.dir, &self.settings(), contents)
+        LiveSegment::new(&self.dir, contents)
     }
 
     /// The caller holds the lock on the segment's files.

@@ -109,14 +109,8 @@ impl ActiveSegment {
         Ok(())
     }
 
-    /// Follows a change of the store's settings, which set the age limit and the index buffers' size.
+    /// Follows a change of the store's settings, which set the age limit.
     pub fn apply_settings(&mut self, store: &SegmentStore) {
         self.lifetime = Lifetime::new(store, self.end.segment, self.lifetime.created);
-        let resize =
-            |live: &Arc<LiveSegment>| store.make_live(&live.contents(live.acknowledged())).ok();
-        match self.live.as_ref().and_then(resize) {
-            Some(live) => self.set_live(store, live),
-            None => self.unload(store),
-        }
     }
 }

@@ -291,6 +291,7 @@ impl<'a> Pipeline<'a> {
         }
         let mut staged_any = false;
         while self.roll_reason.is_none()
+            && self.write_failure.is_none()
             && let Some(chunk) = self.incoming.pop_front()
         {
             self.stage(chunk);
@@ -312,10 +313,13 @@ impl<'a> Pipeline<'a> {
             if self.roll_reason.is_some() {
                 break;
             }
-            writer.add_batch(&batch);
+            if let Err(error) = writer.add_batch(&batch) {
+                self.write_failure.get_or_insert(error);
+                break;
+            }
             fitted += batch.len;
         }
-        if self.roll_reason.is_some() {
+        if fitted < chunk.len {
             let first_part = chunk.split_off_front(fitted);
             self.incoming.push_front(std::mem::replace(&mut chunk, first_part));
         }

@@ -157,11 +157,14 @@ impl SegmentWriter {
     }
 
     /// Indexes the next batch. Its bytes follow through `stage`.
-    pub fn add_batch(&mut self, batch: &BatchHeader) {
+    pub fn add_batch(&mut self, batch: &BatchHeader) -> Result<()> {
         debug_assert_eq!(batch.base_offset, self.staged.end.offset, "what we write has no gaps");
-        if let Some(entries) = self.staged.add(batch, self.index_rule) {
-            self.live.put_entries(&self.staged, entries);
+        let mut staged = self.staged;
+        if let Some(entries) = staged.add(batch, self.index_rule) {
+            self.live.put_entries(&staged, entries)?;
         }
+        self.staged = staged;
+        Ok(())
     }
 
     /// Queues the bytes of the batches added since the last call.

@@ -104,6 +104,26 @@ fn a_quiet_partition_gives_everything_back_and_then_does_nothing() {
 }
 
 #[test]
+fn a_read_only_consumer_pays_for_one_idle_partition_a_batch_however_many_there_are() {
+    let operations_beside = |idle: u32| {
+        let mut rig = rigs(0..1).next().unwrap();
+        rig.topic = rig.topic.partitions(idle + 1).segment_bytes(1 << 20);
+        rig.fill(50);
+        rig.kill();
+        let engine = rig.run(rig.launch(&rig.config, 1).open_read_only()).unwrap();
+        let mut consumer = rig.run(engine.consumer(&["events"], Default::default())).unwrap();
+        let mut poll =
+            |batches| (0..batches).for_each(|_| drop(rig.run(consumer.poll()).unwrap().unwrap()));
+        poll(2);
+        let before = rig.machine().operations;
+        poll(40);
+        rig.machine().operations - before
+    };
+    let (few, many) = (operations_beside(10), operations_beside(100));
+    assert!(many <= few + few / 2, "{few}, {many}");
+}
+
+#[test]
 #[ignore = "needs 7 GiB of memory"]
 fn the_largest_segment_rolls_before_a_position_overflows() {
     let mut rig = rigs(0..1).next().unwrap();
