@@ -113,7 +113,7 @@ pub enum Error {
 
     /// A record or batch is larger than a setting allows.
     #[error(
-        "a batch of {bytes} bytes exceeds the {limit} that {setting} allows; send less at once, or raise that setting to at least {}",
+        "a batch of {bytes} bytes exceeds the {limit} that {setting} allows; send less at once, or set {setting} to at least {}",
         cures::for_size(*bytes, setting)
     )]
     #[non_exhaustive]

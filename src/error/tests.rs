@@ -119,7 +119,7 @@ fn other_errors_name_their_cures() {
         (corrupt(), "uringlog repair"),
         (missing(), "uringlog repair"),
         (too_large("max.message.bytes"), "to at least 250"),
-        (too_large("memory.budget"), "to at least 3 times its present size"),
+        (too_large("memory.budget"), "to at least 1000"),
         (Error::newer_format("f".into(), 9), "use that release"),
     ] {
         assert!(error.to_string().contains(cure), "{error}");

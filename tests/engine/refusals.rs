@@ -130,7 +130,7 @@ fn a_batch_that_is_too_large_is_taken_once_each_setting_is_what_its_error_asks_f
             let (_engine, partition) = site.open_log_with(engine.clone(), config.clone());
             let Err(error) = partition.append(Record::new(&value)).wait() else { break };
             let message = error.to_string();
-            let advice = message.split_once("; set ").unwrap().1;
+            let advice = message.split_once(" or set ").unwrap().1;
             let (name, least) = advice.split_once(" to at least ").unwrap();
             assert!(!raised.contains(&name.to_owned()), "{message}");
             match name {

@@ -36,7 +36,6 @@ impl Timers {
         self.idle_at
     }
 
-    /// When to roll a segment that has records.
     pub fn probe_later(&mut self, now: Duration) {
         self.probe_at = Some(now + PROBE_INTERVAL);
     }
@@ -49,6 +48,7 @@ impl Timers {
         self.probe_at
     }
 
+    /// When to roll a segment that has records.
     pub fn roll_deadline(&self, lifetime: Lifetime, now: Duration, host: &dyn Host) -> Duration {
         self.roll_not_before.max(now + lifetime.remaining(host.wall_clock()))
     }
