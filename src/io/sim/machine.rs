@@ -204,10 +204,10 @@ impl Machine {
         Some(self.file(id).ok()?.bytes.cached.clone())
     }
 
-    /// Replaces or removes a file from outside, durably.
+    /// Creates, replaces or removes a file from outside, durably.
     pub fn tamper(&mut self, path: &Path, contents: Option<Vec<u8>>) {
-        let (id, parent) =
-            (self.resolve(path).unwrap(), self.resolve(path.parent().unwrap()).unwrap());
+        let id = self.resolve(path).or_else(|_| self.create_file(path)).unwrap();
+        let parent = self.resolve(path.parent().unwrap()).unwrap();
         match contents {
             Some(bytes) => {
                 self.change_file(id, FileChange::SetLen(0)).unwrap();

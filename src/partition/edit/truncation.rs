@@ -93,12 +93,7 @@ fn shorten_batch(
 /// A segment that is mapped cannot be shortened, so it is copied. The copy precedes the commit, so
 /// that a full disk leaves the log as it was. Settings do not say whether there is a mapping: one
 /// can outlive its engine, in any process.
-pub(crate) async fn prepare(
-    disk: &Disk,
-    dir: &Path,
-    plan: &Truncation,
-    _may_be_mapped: bool,
-) -> Result<()> {
+pub(crate) async fn prepare(disk: &Disk, dir: &Path, plan: &Truncation) -> Result<()> {
     let path = dir.join(SHORTENED_FILE);
     disk.remove(&path).await?;
     if let Some(source) = open_if_mapped(disk, dir, plan).await? {

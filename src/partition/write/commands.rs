@@ -10,7 +10,6 @@ use crate::format::truncation::Truncation;
 use crate::partition::edit::truncation;
 use crate::partition::log::Log;
 use crate::partition::queue::{Command, CommandReceiver, Failure, Request};
-use crate::partition::resources::Mapping;
 use crate::partition::store::{FileState, IndexContents, LiveSegment};
 use crate::units::Offset;
 
@@ -79,8 +78,7 @@ impl Writer {
         let (plan, indexes) =
             truncation::plan(disk, store, self.indexes_at(offset).await?, offset).await?;
         let live = store.make_live(&indexes)?;
-        let may_be_mapped = store.resources.options.mapping == Mapping::All;
-        truncation::prepare(disk, &store.dir, &plan, may_be_mapped).await?;
+        truncation::prepare(disk, &store.dir, &plan).await?;
         if let Err(error) = truncation::commit(disk, &store.dir, &plan).await {
             // After a failed sync the withdrawal fails too, since the file may be durable after all.
             let is_withdrawn = truncation::withdraw(disk, &store.dir).await.is_ok();

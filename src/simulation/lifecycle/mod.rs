@@ -152,6 +152,9 @@ impl Simulation {
             match event {
                 RecoveryEvent::TornTailCut { .. } | RecoveryEvent::IndexesRebuilt { .. } => {}
                 RecoveryEvent::PartitionImpaired { cause, .. } => actor().excuse(cause),
+                // A truncation goes ahead even if the commits that it lowers cannot be stored.
+                RecoveryEvent::CommitLowered { .. }
+                    if self.world.machine().failed_operations > 0 => {}
                 _ => panic!("{event}"),
             }
         }

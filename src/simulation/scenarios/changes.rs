@@ -189,6 +189,7 @@ fn a_truncation_with_no_room_for_its_copy_leaves_the_log_whole_and_usable() {
         rig.config = rig.config.mapping(Mapping::All);
         rig.fill(25);
         let (_engine, partition) = rig.open();
+        let _mapped = rig.run(partition.fetch(15)).unwrap();
         let is_copy = |op: &Op| matches!(op, Op::Write { buffer, .. } if buffer.len() > 1000);
         rig.plan(move |op| is_copy(op).then_some(Fault::Fail(ENOSPC)));
         assert!(matches!(rig.run(partition.truncate_from(15)), Err(Error::Io { .. })));

@@ -18,6 +18,7 @@ use crate::{CleanupPolicy, Error, Record};
 #[test]
 fn offsets_go_on_after_a_cut_at_any_step_of_expiring_everything() {
     let prepare = |rig: &mut Rig| {
+        rig.config = rig.config.clone().background_maintenance(false);
         rig.topic = rig.topic.clone().retention(Some(HOUR));
         rig.fill(25);
         rig.run(rig.sleep(2 * HOUR));
