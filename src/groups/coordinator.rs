@@ -54,6 +54,9 @@ impl Groups {
     async fn renew_commits(&self, disk: &Disk, events: &mut Vec<RecoveryEvent>) -> Result<()> {
         let (catalog, offsets) = (&self.topics.catalog, self.offsets().await);
         validity::identify_partitions(disk, catalog, offsets.as_ref().ok()).await;
+        if !offsets.as_ref().is_ok_and(|offsets| offsets.check_whole().is_ok()) {
+            validity::guard_against_unread_commits(disk, catalog).await;
+        }
         let mut offsets = offsets?;
         validity::renew_all(disk, catalog, &mut offsets, events).await.and(offsets.check_whole())
     }

@@ -97,10 +97,26 @@ async fn store_identity(disk: &Disk, log: &Log) {
     }
 }
 
+/// Begins an epoch at the end of every log. A commit that cannot be read now may lie past that end,
+/// and appends would hide that.
+pub(super) async fn guard_against_unread_commits(disk: &Disk, catalog: &Catalog) {
+    let begin_epoch = async |log: Arc<Log>| {
+        let (epochs, end) = (log.store.mark.get().identity.epochs, log.end.get());
+        if log.health().is_writable() && (epochs.current == 0 || epochs.start() != end) {
+            log.store.mark.change_identity(|identity| identity.epochs.begin(end));
+            store_identity(disk, &log).await;
+        }
+    };
+    let logs = catalog.logs_but_offsets();
+    stream::iter(logs).for_each_concurrent(Disk::BRIEF_DESCRIPTORS, begin_epoch).await;
+}
+
 /// A partition that some commit shows to be an older copy.
 struct Restored {
     log: Arc<Log>,
     newest_epoch: u64,
+    /// The commits that show it and have no stamp, so that no epoch can lower them.
+    unstamped: Vec<CommitKey>,
 }
 
 /// Stamps every commit with its partition's identity, and lowers those that have outlived their
@@ -119,9 +135,10 @@ pub(super) async fn renew_all(
                 let new = renewed(old, &log, Offset::MAX);
                 if let Some(epoch) = epoch_of_newer_copy(old, &log) {
                     let entry = restored.entry((key.topic.clone(), key.partition));
-                    let newest =
-                        &mut entry.or_insert(Restored { log, newest_epoch: 0 }).newest_epoch;
-                    *newest = epoch.max(*newest);
+                    let found =
+                        entry.or_insert(Restored { log, newest_epoch: 0, unstamped: Vec::new() });
+                    found.newest_epoch = epoch.max(found.newest_epoch);
+                    found.unstamped.extend(old.stamp.is_none().then(|| key.clone()));
                 }
                 new
             }
@@ -140,7 +157,11 @@ pub(super) async fn renew_all(
         }
     }
     let stored = offsets.store(&changes).await;
-    for Restored { log, newest_epoch } in restored.into_values() {
+    for Restored { log, newest_epoch, unstamped } in restored.into_values() {
+        let lowered = |key| stored.clone().and(offsets.get(key).map(drop));
+        if let Err(cause) = unstamped.iter().try_for_each(lowered) {
+            events.push(RecoveryEvent::impaired(&log.store.dir, &log.health().fence(cause)));
+        }
         // A commit from a later epoch, if left as it is, must not come to pass for one from ours.
         let is_ahead = newest_epoch > log.store.mark.get().identity.epochs.current;
         let is_left = stored.is_err() || offsets.check_whole().is_err();

@@ -61,7 +61,8 @@ impl Core {
                 let expire = async || Scheduler::try_expire(&disk, partition).await;
                 let _noted = core.topics.with_reserve(&disk, expire).await;
             };
-            core.maintenance.run(&disk, &core.topics.dir.path, partitions, when_full).await
+            let refill = async || core.topics.fill_reserve(&disk).await;
+            core.maintenance.run(&disk, &core.topics.dir.path, partitions, when_full, refill).await
         });
     }
 

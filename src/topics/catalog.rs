@@ -83,6 +83,12 @@ impl Catalog {
         self.all().iter().flat_map(|topic| topic.layout.load().partitions.clone()).collect()
     }
 
+    /// Every log but the one that holds the groups' commits.
+    pub fn logs_but_offsets(&self) -> Vec<Arc<Log>> {
+        let topics = self.all().into_iter().filter(|topic| topic.name != OFFSETS_TOPIC);
+        topics.flat_map(|topic| Vec::from_iter(topic.layout.load().logs().cloned())).collect()
+    }
+
     /// Kafka takes `.` and `_` for the same character, so two names must differ by more than that.
     pub fn check_no_twin(&self, name: &str) -> Result<()> {
         let ((unified, _), spellings) = (spelling(name), unpoisoned(self.spellings.lock()));

@@ -13,25 +13,30 @@ const RESERVE_LEN: FilePosition = FilePosition(1 << 20);
 
 pub(super) struct Reserve {
     path: PathBuf,
-    in_use: FairMutex<()>,
+    /// Locked while the reserve is lent or being filled.
+    is_full: FairMutex<bool>,
 }
 
 impl Reserve {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, in_use: FairMutex::default() }
+        Self { path, is_full: FairMutex::default() }
     }
 
-    /// Takes the space, or as much of it as there is. Nothing depends on that, so it cannot fail.
+    /// Takes whatever of the space the reserve lacks, as far as there is any.
     pub async fn fill(&self, disk: &Disk) {
+        let mut is_full = self.is_full.lock().await;
+        *is_full = *is_full || self.allocate(disk).await;
+    }
+
+    async fn allocate(&self, disk: &Disk) -> bool {
         let allocate =
             async |file| disk.allocate(&file, FilePosition::ZERO..RESERVE_LEN).await.1.map(drop);
         let mode = match disk.stat(&self.path).await {
             Ok(_) => OpenMode::Write { direct: false },
             Err(_) => OpenMode::Create { direct: false },
         };
-        if let Err(error) = disk.with_file(&self.path, mode, allocate).await {
-            tracing::debug!(%error, "the reserve is not full");
-        }
+        let allocated = disk.with_file(&self.path, mode, allocate).await;
+        allocated.inspect_err(|error| tracing::debug!(%error, "the reserve is not full")).is_ok()
     }
 
     /// Runs `work`. If that lacks space, gives the reserve back to the file system and runs it again.
@@ -43,12 +48,16 @@ impl Reserve {
     ) -> Result<T> {
         let lack = match work().await {
             Err(error) if error.is_out_of_space() && !error.is_failed_sync() => error,
-            done => return done,
+            done => {
+                self.fill(disk).await;
+                return done;
+            }
         };
-        let _in_use = self.in_use.lock().await;
-        // Appends that are being retried would otherwise take the space first.
-        let partitions = catalog.partitions();
-        partitions.iter().for_each(|it| it.log.health().hold_appends_back(true));
+        let mut is_full = self.is_full.lock().await;
+        // Appends that are being retried would otherwise take the space first. The work itself may
+        // need to store commits.
+        let logs = catalog.logs_but_offsets();
+        logs.iter().for_each(|log| log.health().hold_appends_back(true));
         // XFS frees a removed file's blocks only later, and a shortened file's at once.
         let release = async |file| disk.truncate(&file, FilePosition::ZERO).await;
         let outcome =
@@ -56,8 +65,8 @@ impl Reserve {
                 Ok(()) => work().await,
                 Err(_) => Err(lack),
             };
-        self.fill(disk).await;
-        partitions.iter().for_each(|it| it.log.health().hold_appends_back(false));
+        *is_full = self.allocate(disk).await;
+        logs.iter().for_each(|log| log.health().hold_appends_back(false));
         outcome
     }
 }

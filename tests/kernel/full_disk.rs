@@ -252,10 +252,17 @@ fn free_a_full_disk(image: &Image, free: impl Fn(&Engine, &Partition)) {
     let mut log = Log::create(site, config.clone(), 4000);
     let busy = log.engine.create_topic("busy", config).wait().unwrap();
     (0..64).for_each(|_| assert!(log.append_some()));
+    let commit = |log: &Log| {
+        let mut commit = uringlog::Commit::new(log.partition.topic().name(), 0, 20);
+        commit.metadata = "m".repeat(4000);
+        log.engine.group("readers").unwrap().commit(&[commit]).wait()
+    };
+    commit(&log).unwrap();
     close(&log.engine);
     image.fill();
 
     log.reopen();
+    assert!(is_lack_of_space(&commit(&log).unwrap_err()));
     let busy = log.engine.topic(busy.name()).unwrap().partition(0).unwrap();
     let append = || busy.append(Record::new(&[7; 100_000])).wait();
     assert!(is_lack_of_space(&append().unwrap_err()));

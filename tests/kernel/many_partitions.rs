@@ -103,8 +103,9 @@ fn ten_thousand_written_partitions_fit_in_4_gb_of_address_space_on_a_large_host(
         allocate_as_on_a_large_host();
         setrlimit(Resource::As, Rlimit { current: Some(LIMIT), maximum: Some(LIMIT) }).unwrap();
         // Four shards are a large host's default. No partition may go idle and free its indexes.
-        let config = EngineConfig::default().shards(4).quiet_after(Duration::from_secs(3600));
-        let engine = open_exactly(site, config.backend(site.backend));
+        let shards = if site.write_mode == WriteMode::Direct { 4 } else { 8 };
+        let config = EngineConfig::default().shards(shards).quiet_after(Duration::from_secs(3600));
+        let engine = open_exactly(site, config.backend(site.backend).write_mode(site.write_mode));
         let config = TopicConfig::default().partitions(10_000).retention(None);
         let partitions = topic(&engine, config).partitions();
         let send = |it: &Partition| send_batch(&mut it.producer(), &[entry(it, 0)]);
@@ -121,6 +122,10 @@ fn ten_thousand_written_partitions_fit_in_4_gb_of_address_space_on_a_large_host(
         println!("{}: at most {} MiB of address space", label(site), peak >> 20);
         assert!(peak < LIMIT / 4 * 3, "too little is left for the host: {peak}");
     };
-    let setups = [Backend::Uring, Backend::Syscall].map(|backend| (backend, WriteMode::Direct));
+    let setups = [
+        (Backend::Uring, WriteMode::Direct),
+        (Backend::Syscall, WriteMode::Direct),
+        (Backend::Uring, WriteMode::Buffered),
+    ];
     on_each_with_children(&setups, parent, child);
 }

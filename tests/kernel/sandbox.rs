@@ -79,6 +79,8 @@ fn appends_fill_a_file_size_limit_and_then_fail_clearly() {
             let error = std::iter::repeat_with(append).find_map(Result::err).unwrap();
             assert!(matches!(error, Error::Io { .. }), "{error:?}");
             assert_eq!(error.io_error().unwrap().kind(), ErrorKind::FileTooLarge, "{error}");
+            std::thread::sleep(std::time::Duration::from_millis(1200));
+            assert!(!partition.health().takes_appends(), "the probe found room that is not there");
             let stored = partition.offsets().unwrap().end;
             assert!(stored > 85, "only {stored} records fitted");
             close(&engine);

@@ -80,13 +80,14 @@ impl Scheduler {
     }
 
     /// Maintains whatever `partitions` gives, until the engine closes. A partition whose retention lacks
-    /// space goes to `when_full`.
+    /// space goes to `when_full`, and `after_check` follows each check of retention.
     pub async fn run(
         &self,
         disk: &Disk,
         dir: &Path,
         partitions: impl Fn() -> Vec<Arc<Maintenance>>,
         when_full: impl AsyncFn(&Maintenance),
+        after_check: impl AsyncFn(),
     ) {
         if !self.options.runs_in_background {
             return;
@@ -108,6 +109,7 @@ impl Scheduler {
                         when_full(&partition).await;
                     }
                 }
+                after_check().await;
                 if let Some(path) = stamp.take().filter(|_| !self.thread.is_stopping()) {
                     renew_stamp(disk, path).await;
                 }

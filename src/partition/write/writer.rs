@@ -19,8 +19,7 @@ use super::pipeline::{Ending, Pipeline, WriterState};
 use super::roll::Lifetime;
 use super::timers::Timers;
 use crate::error::{Error, Result};
-use crate::format::names::SPARE_FILE;
-use crate::io::Disk;
+use crate::io::{Disk, OpenMode};
 use crate::partition::edit::trim::{Excess, Trim};
 use crate::partition::events::RecoveryEvent;
 use crate::partition::log::Log;
@@ -149,23 +148,23 @@ impl Writer {
         if self.log.health().write_failure().is_none() {
             return;
         }
-        let resources = Arc::clone(&self.log.store.resources);
-        let _descriptors = resources.loads.acquire(1).await;
         match self.try_writing().await {
             Ok(()) => self.log.health().note_write(None),
             Err(_) => self.state.timers.probe_later(self.disk.host().now()),
         }
     }
 
+    /// Writes zeros where the next append would go, and trims them off again.
     async fn try_writing(&mut self) -> Result<()> {
         self.log.health().check_not_held_back()?;
         self.trim_and_advance_mark().await?;
-        let (disk, path) = (self.disk.for_scratch_file(), self.log.store.dir.join(SPARE_FILE));
-        disk.remove(&path).await?;
-        let fill =
-            async |file: &_| disk.write_bytes(file, FilePosition::ZERO, vec![0; PROBE_LEN]).await;
-        disk.create_file(&path, fill).await?;
-        disk.remove(&path).await
+        let end = self.state.active.end;
+        let shorten = vec![Excess::discard_from(end.segment, end.position)];
+        self.pending_trim = Some(Trim { remove: Vec::new(), shorten });
+        let (disk, path) = (&self.disk, self.log.store.log_path(end.segment));
+        let write = async |file| disk.write_bytes(&file, end.position, vec![0; PROBE_LEN]).await;
+        let written = disk.with_file(&path, OpenMode::Write { direct: false }, write).await;
+        written.and(self.trim_and_advance_mark().await)
     }
 
     async fn close(&mut self) -> Result<()> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::rig::{Rig, append, file_names, is_data_sync, is_on_segment, keys, log_dir, rigs};
 use crate::format::mark::Mark;
-use crate::format::names::{MARK_FILE, SegmentFile};
+use crate::format::names::{MARK_FILE, RESERVE_FILE, SegmentFile};
 use crate::io::Op;
 use crate::io::sim::Fault;
 use crate::simulation::world::DATA_DIR;
@@ -76,6 +76,33 @@ fn after_a_restore_the_epoch_guards_a_commit_that_cannot_be_rewritten() {
         rig.heal();
         assert!(epoch(&rig) >= 1);
         assert_group_misses_nothing(&rig);
+    }
+}
+
+#[test]
+fn after_a_restore_the_epoch_guards_a_commit_that_cannot_be_read() {
+    for rig in rigs(0..3) {
+        restore_an_older_copy(&rig);
+        let is_of_commits = |op: &Op| op.describe().1.to_string_lossy().contains("offsets-0/");
+        rig.plan(move |op| is_of_commits(op).then_some(Fault::Fail(libc::EACCES)));
+        let (_engine, partition) = rig.open();
+        rig.run(append(&partition, 10..30)).unwrap();
+        rig.cut_power();
+        rig.heal();
+        assert_group_misses_nothing(&rig);
+    }
+}
+
+#[test]
+fn a_reserve_that_found_no_room_is_filled_once_there_is_some() {
+    for rig in rigs(0..2) {
+        let reserve = || rig.machine().contents(&Path::new(DATA_DIR).join(RESERVE_FILE)).unwrap();
+        rig.plan(|op| matches!(op, Op::Allocate { .. }).then_some(FULL));
+        let _open = rig.open();
+        assert_eq!(reserve().len(), 0);
+        rig.heal();
+        rig.run(rig.sleep(31 * SECOND));
+        assert_eq!(reserve().len(), 1 << 20);
     }
 }
 
