@@ -86,6 +86,7 @@ mod groups;
 #[doc(hidden)]
 pub mod internals;
 mod io;
+mod journal;
 mod partition;
 mod runtime;
 mod shard;

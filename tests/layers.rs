@@ -12,6 +12,7 @@ const LIBRARY: &[&str] = &[
     "topics",
     "config",
     "partition",
+    "journal",
     "shard",
     "io",
     "format",

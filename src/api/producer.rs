@@ -1,6 +1,7 @@
 //! Pipelined appends, and their acknowledgements.
 
 use std::fmt;
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -14,6 +15,7 @@ use crate::format::codec::Compression;
 use crate::format::record::Record;
 use crate::partition::open::OpenPartition;
 use crate::partition::queue::{Append, ProducerProgress, Ticket, mergeable_record};
+use crate::sync::is_blocking_caller;
 use crate::topics::{Layout, Sticky};
 use crate::units::Offset;
 
@@ -93,7 +95,9 @@ pub(super) async fn append_once(
 ) -> Result<Appended> {
     append.conform(&layout.config.log, Compression::None)?;
     let OpenPartition { number, log, .. } = &layout.partitions[slot];
-    let ticket = log.queue.admit(&append, true, &mut ProducerProgress::default()).await?;
+    let mut progress = ProducerProgress::default();
+    progress.will_block = poll_fn(|cx| Poll::Ready(is_blocking_caller(cx))).await;
+    let ticket = log.queue.admit(&append, true, &mut progress).await?;
     Ack { partition: *number, ticket }.await
 }
 

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
+use crate::journal::Limits;
 use crate::partition::maintenance::{MaintenanceOptions, Scheduler};
 use crate::partition::resources::{Mapping, Resources, ShardOptions};
 use crate::shard::Backend;
@@ -61,6 +62,7 @@ pub struct EngineConfig {
     pin: bool,
     pub(crate) spin: Duration,
     pub(crate) memory_budget: usize,
+    journal_bytes: u64,
     merge_bytes: usize,
     mapping: Mapping,
     max_open_files: Option<usize>,
@@ -78,6 +80,7 @@ impl Default for EngineConfig {
             pin: true,
             spin: Duration::from_micros(100),
             memory_budget: 64 << 20,
+            journal_bytes: 64 << 20,
             merge_bytes: 16 << 10,
             mapping: Mapping::Indexes,
             max_open_files: None,
@@ -143,6 +146,13 @@ impl EngineConfig {
     /// up to a quarter of the budget.
     pub fn memory_budget(self, bytes: usize) -> Self {
         Self { memory_budget: bytes, ..self }
+    }
+
+    /// The most disk space that each shard's journal takes, through which small appends to any of the
+    /// shard's partitions share one durable write. The default is 64 MiB, and the range is 64 KiB to
+    /// 4 GiB. With zero there is no journal, and every commit syncs its own segment.
+    pub fn journal_bytes(self, bytes: u64) -> Self {
+        Self { journal_bytes: bytes, ..self }
     }
 
     /// The largest batch that single records are merged into while they wait to be written. Zero
@@ -265,6 +275,13 @@ impl EngineConfig {
             let expected = format!("at most {}", LONGEST_SPIN.as_micros());
             return Err(Error::invalid_setting("spin.us", self.spin.as_micros(), expected));
         }
+        if self.journal_bytes > 0 && !Limits::JOURNAL_BYTES.contains(&self.journal_bytes) {
+            return Err(Error::invalid_setting(
+                "journal.bytes",
+                self.journal_bytes,
+                "0, or 64 KiB to 4 GiB",
+            ));
+        }
         let default_files = (descriptor_limit / 2).min(4096).max(FEWEST_FILES_PER_SHARD * shards);
         let files = self.max_open_files.unwrap_or(default_files);
         let files = least("max.open.files", files, FEWEST_FILES_PER_SHARD)?;
@@ -277,6 +294,7 @@ impl EngineConfig {
             quiet_after: self.quiet_after,
             memory_budget: least("memory.budget", self.memory_budget, SMALLEST_BUDGET_PER_SHARD)?,
             descriptors: (files - cached_segments) / shards - DESCRIPTORS_PER_SHARD,
+            journal: Limits::new(self.journal_bytes),
         };
         let cached_segments = cached_segments - Scheduler::DESCRIPTORS;
         Ok(Shares { each_shard, cached_segments, maintenance: self.check_maintenance()? })

@@ -23,7 +23,7 @@ const MILLISECONDS: &str = "a number of milliseconds, or a duration such as 30s"
 const MICROSECONDS: &str = "a number of microseconds, or a duration such as 1ms";
 
 /// Each name, the values that it takes, and how to apply a value.
-const SETTINGS: [(&str, &str, Setter); 16] = [
+const SETTINGS: [(&str, &str, Setter); 17] = [
     ("backend", "auto, uring or syscall", |config, value| Some(config.backend(word(value)?))),
     ("write.mode", "direct or buffered", |config, value| Some(config.write_mode(word(value)?))),
     ("shards", "a number", |config, value| Some(config.shards(value.parse().ok()?))),
@@ -36,6 +36,7 @@ const SETTINGS: [(&str, &str, Setter); 16] = [
         Some(config.spin(duration(value, Duration::from_micros)?))
     }),
     ("memory.budget", SIZE, |config, value| Some(config.memory_budget(size(value)?))),
+    ("journal.bytes", SIZE, |config, value| Some(config.journal_bytes(size(value)?))),
     ("merge.bytes", SIZE, |config, value| Some(config.merge_bytes(size(value)?))),
     ("mapping", "off, indexes or all", |config, value| match &*value.to_ascii_lowercase() {
         "off" => Some(config.mapping(Mapping::Off)),
@@ -89,7 +90,7 @@ fn duration(text: &str, from_number: fn(u64) -> Duration) -> Option<Duration> {
 
 impl EngineConfig {
     /// Changes a setting by its name: `backend`, `write.mode`, `shards`, `cpus`, `pin`, `spin.us`,
-    /// `memory.budget`, `merge.bytes`, `mapping`, `max.open.files`, `quiet.after.ms`,
+    /// `memory.budget`, `journal.bytes`, `merge.bytes`, `mapping`, `max.open.files`, `quiet.after.ms`,
     /// `background.maintenance`, or one of the `log.` names that the setters give. Sizes and
     /// durations may have units, as in `256MiB` and `30s`.
     ///

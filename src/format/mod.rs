@@ -10,6 +10,7 @@ pub(crate) mod identity;
 pub(crate) mod index;
 pub(crate) mod index_audit;
 pub(crate) mod index_set;
+pub(crate) mod journal;
 pub(crate) mod kafka_checkpoint;
 pub(crate) mod legacy;
 pub(crate) mod mark;

@@ -1,4 +1,5 @@
-//! The names of files and directories. Ours are chosen so that a Kafka broker ignores them.
+//! The names of files and directories. Ours are chosen so that a Kafka broker ignores them, but for
+//! the journal's directory, whose records the broker would miss.
 
 use std::path::{Path, PathBuf};
 
@@ -8,6 +9,7 @@ pub const LOCK_FILE: &str = ".lock";
 pub const FORMAT_FILE: &str = "uringlog.format";
 pub const RESERVE_FILE: &str = "uringlog.reserve";
 pub const MAINTAINED_FILE: &str = "uringlog.maintained";
+pub const JOURNAL_DIR: &str = "uringlog.journal";
 pub const MARK_FILE: &str = "uringlog.mark";
 pub const SPARE_FILE: &str = "uringlog.spare";
 pub const COMPACTED_FILE: &str = "uringlog.compacted";
@@ -28,6 +30,7 @@ pub const INTERNAL_PREFIX: &str = "__uringlog_";
 pub const MAX_PARTITIONS: u32 = 100_000;
 const MAX_TOPIC_LEN: usize = 249;
 pub const EXPORTED_EXTENSION: &str = "exported";
+const JOURNAL_SUFFIX: &str = ".journal";
 const TOPIC_SUFFIX: &str = ".topic";
 const DELETED_TOPIC_SUFFIX: &str = ".gone";
 
@@ -100,6 +103,20 @@ pub fn temporary(path: &Path) -> PathBuf {
 /// Where bytes removed from a segment are kept. `copy` tells apart cuts at the same place.
 pub fn cut_file(dir: &Path, base_offset: Offset, position: FilePosition, copy: u32) -> PathBuf {
     dir.join(format!("uringlog-{base_offset:020}-{position}-{copy}.cut"))
+}
+
+pub fn journal_file(journal_dir: &Path, id: u64) -> PathBuf {
+    journal_dir.join(format!("{id:016x}{JOURNAL_SUFFIX}"))
+}
+
+pub fn is_journal_file(name: &str) -> bool {
+    let is_id = |id: &str| id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    name.strip_suffix(JOURNAL_SUFFIX).is_some_and(is_id)
+}
+
+/// Where a copy is kept of a journal file that could not be wholly replayed.
+pub fn cut_journal(data_dir: &Path, copy: u32) -> PathBuf {
+    data_dir.join(format!("uringlog-{copy}{JOURNAL_SUFFIX}.cut"))
 }
 
 /// Where a damaged topic file is kept.

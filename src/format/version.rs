@@ -17,8 +17,10 @@ pub struct FormatVersion(u32);
 
 impl FormatVersion {
     pub const V1: Self = Self(1);
+    /// Adds the journal.
+    pub const V2: Self = Self(2);
     /// The newest version that this release reads.
-    pub const NEWEST: Self = Self::V1;
+    pub const NEWEST: Self = Self::V2;
 
     /// Checks the version number that a file gives.
     pub fn from_stored(number: u32) -> Result<Self, Unreadable> {

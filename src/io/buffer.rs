@@ -61,6 +61,13 @@ pub(crate) struct Buffer {
     home: Option<(Arc<BufferPool>, Permit)>,
 }
 
+impl Buffer {
+    /// Zeros that are fit for direct I/O, and belong to no pool.
+    pub fn aligned(len: usize) -> io::Result<Self> {
+        Ok(Self { storage: Storage::new(Memory::Aligned, len)?, home: None })
+    }
+}
+
 impl From<Vec<u8>> for Buffer {
     fn from(bytes: Vec<u8>) -> Self {
         Self { storage: Storage::Heap(bytes), home: None }

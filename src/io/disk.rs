@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use super::{
     Advice, BLOCK_LEN, Buffer, DISPLACED, DirEntry, File, FileInfo, Host, LockOutcome, Op,
-    OpenMode, Pending, Reactor, Reply, SyncObserver, Timer,
+    OpenMode, Overlay, Patch, Pending, Reactor, Reply, SyncObserver, Timer,
 };
 use crate::error::{Error, Result};
 use crate::sync::Semaphore;
@@ -45,6 +45,7 @@ pub(crate) struct Disk {
     /// One unit for each descriptor that a call here opens and closes again.
     brief_descriptors: Arc<Semaphore>,
     salvages: bool,
+    sees_overlay: bool,
     observer: Option<Arc<dyn SyncObserver>>,
 }
 
@@ -57,6 +58,7 @@ impl Disk {
             reactor,
             brief_descriptors: Semaphore::new(Self::BRIEF_DESCRIPTORS),
             salvages: false,
+            sees_overlay: true,
             observer: None,
         }
     }
@@ -79,6 +81,20 @@ impl Disk {
     /// The same disk with no observer, for a new file that is thrown away if its sync fails.
     pub fn for_scratch_file(&self) -> Self {
         Self { observer: None, ..self.clone() }
+    }
+
+    /// Has every handle on this shard's disk read files as `overlay` patches them.
+    pub fn set_overlay(&self, overlay: &Arc<Overlay>) {
+        self.reactor.overlay.replace(Some(Arc::clone(overlay)));
+    }
+
+    pub fn without_overlay(&self) -> Self {
+        Self { sees_overlay: false, ..self.clone() }
+    }
+
+    /// It is taken before the file is looked at, since a patch goes only once the file has its bytes.
+    fn patch_for(&self, path: &Path) -> Option<Arc<Patch>> {
+        self.reactor.overlay.borrow().as_ref().filter(|_| self.sees_overlay)?.get(path)
     }
 
     pub fn host(&self) -> &dyn Host {
@@ -133,11 +149,25 @@ impl Disk {
         &self,
         file: &File,
         range: Range<FilePosition>,
+        buffer: Vec<u8>,
+    ) -> Result<Vec<u8>> {
+        let (patch, start) = (self.patch_for(file.path()), buffer.len());
+        let mut buffer = match self.salvages {
+            true => self.salvage(file, range.clone(), buffer).await?,
+            false => self.read_strictly(file, range.clone(), buffer).await?,
+        };
+        if let Some(patch) = patch.filter(|_| !range.is_empty()) {
+            patch.apply(range, &mut buffer, start);
+        }
+        Ok(buffer)
+    }
+
+    async fn salvage(
+        &self,
+        file: &File,
+        range: Range<FilePosition>,
         mut buffer: Vec<u8>,
     ) -> Result<Vec<u8>> {
-        if !self.salvages {
-            return self.read_strictly(file, range, buffer).await;
-        }
         let is_bad_sector = |error: &Error| matches!(error, Error::Io { cause, .. } if cause.raw_os_error() == Some(libc::EIO));
         let (mut position, mut step, mut failures) = (range.start, u64::MAX, 0);
         let mut end = range.end;
@@ -218,7 +248,9 @@ impl Disk {
     }
 
     pub async fn count_hole(&self, file: &File, position: FilePosition) -> Result<usize> {
-        reply!(self, Op::CountHole { file: file.clone(), position: position.get() }, Reply::Count)
+        let most = self.patch_for(file.path()).map_or(usize::MAX, |it| it.untouched_from(position));
+        let count = Op::CountHole { file: file.clone(), position: position.get() };
+        reply!(self, count, Reply::Count).map(|count| count.min(most))
     }
 
     /// Up to `max_len` bytes from the start of a small file, or `None` if there is no such file.
@@ -296,7 +328,9 @@ impl Disk {
     }
 
     pub async fn stat(&self, path: &Path) -> Result<FileInfo> {
+        let least = self.patch_for(path).map_or(0, |patch| patch.end().get());
         reply!(self, Op::Stat { path: path.into() }, Reply::Info)
+            .map(|info| FileInfo { len: info.len.max(least), ..info })
     }
 
     pub async fn rename(&self, from: &Path, to: &Path) -> Result<()> {

@@ -7,8 +7,10 @@
 mod buffer;
 mod disk;
 mod files;
+mod format_file;
 mod op;
 pub(crate) mod os;
+mod overlay;
 mod reactor;
 mod remote;
 #[cfg(test)]
@@ -18,13 +20,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::LocalBoxFuture;
 
 pub(crate) use buffer::{BLOCK_LEN, Buffer, BufferPool, HUGE_LEN, Memory, Take};
 pub(crate) use disk::{Disk, WriteAll, if_found};
+pub(crate) use format_file::FormatFile;
 pub(crate) use op::{
     Advice, Completion, DISPLACED, DirEntry, File, FileInfo, LockOutcome, Op, OpenMode, Reply,
 };
 pub(crate) use os::{Process, prefetch};
+pub(crate) use overlay::{Overlay, Patch};
 pub(crate) use reactor::{Pending, Reactor, SyncObserver, Timer};
 pub(crate) use remote::{Job, Remote};
 
@@ -42,7 +47,7 @@ pub(crate) enum CachedReads {
     Refused,
 }
 
-/// What any thread may ask of the machine. None of it waits for the disk.
+/// What any thread may ask of the machine. Only `write_durably` waits for the disk.
 pub(crate) trait Host: Send + Sync {
     /// Milliseconds since 1970. It can step back.
     fn wall_clock(&self) -> i64;
@@ -55,6 +60,15 @@ pub(crate) trait Host: Send + Sync {
 
     /// Appends to `buffer` as many of the `len` bytes at `position` as are in memory already.
     fn read_cached(&self, file: &File, position: FilePosition, len: usize, buffer: &mut Vec<u8>);
+
+    /// Like a durable `Op::Write`, for a caller whose thread may block. Only the simulation's takes
+    /// more than one poll.
+    fn write_durably<'a>(
+        &'a self,
+        file: &'a File,
+        position: FilePosition,
+        bytes: &'a [u8],
+    ) -> LocalBoxFuture<'a, std::io::Result<usize>>;
 
     /// Finds out how `read_cached` can work on the file system of `file`, and has it work so.
     fn adapt_cached_reads(&self, _file: &File) -> CachedReads {

@@ -10,11 +10,13 @@ use std::time::Duration;
 
 use slab::Slab;
 
-use super::{Completion, DISPLACED, Driver, Host, Op, Reply};
+use super::{Completion, DISPLACED, Driver, Host, Op, Overlay, Reply};
 use crate::error::{Error, Result};
 
 pub(crate) struct Reactor {
     pub host: Arc<dyn Host>,
+    /// Set for read-only access.
+    pub overlay: RefCell<Option<Arc<Overlay>>>,
     state: RefCell<State>,
 }
 
@@ -54,7 +56,7 @@ pub(crate) trait SyncObserver: Send + Sync {
 
 impl Reactor {
     pub fn new(host: Arc<dyn Host>) -> Rc<Self> {
-        Rc::new(Self { host, state: RefCell::default() })
+        Rc::new(Self { host, overlay: RefCell::default(), state: RefCell::default() })
     }
 
     /// Queues `op` for the driver, which gets it at `hand_over` whether or not the future is polled.

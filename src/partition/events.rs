@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use crate::error::Error;
+use crate::journal::Damage;
 
 /// Something that opening the engine found or did.
 #[derive(Clone, Debug)]
@@ -65,6 +66,17 @@ pub enum RecoveryEvent {
         /// Where the group goes on.
         offset: u64,
     },
+    /// A crash left a journal file with a part that was durable and cannot be read. The rest was
+    /// replayed. A partition whose segment lacked the records of that part now ends before them.
+    #[non_exhaustive]
+    JournalDamaged {
+        /// The file.
+        path: PathBuf,
+        /// Where the damage starts.
+        position: u64,
+        /// A copy of the file, unless the engine is read-only or the disk is full.
+        kept_in: Option<PathBuf>,
+    },
     /// A partition is not wholly usable. The calls that the problem affects return errors.
     #[non_exhaustive]
     PartitionImpaired {
@@ -76,6 +88,10 @@ pub enum RecoveryEvent {
 }
 
 impl RecoveryEvent {
+    pub(crate) fn journal_damaged((damage, kept_in): (Damage, Option<PathBuf>)) -> Self {
+        Self::JournalDamaged { path: damage.path, position: damage.position.get(), kept_in }
+    }
+
     pub(crate) fn impaired(dir: &Path, cause: &Error) -> Self {
         Self::PartitionImpaired { path: dir.into(), cause: cause.clone() }
     }
@@ -107,6 +123,16 @@ impl fmt::Display for RecoveryEvent {
                 "group {group:?} committed offset {committed} of {topic}-{partition}, for records \
                  that the partition no longer has, so it goes on from offset {offset}"
             ),
+            Self::JournalDamaged { path, position, kept_in } => {
+                let path = path.display();
+                write!(
+                    f,
+                    "{path}: damage at byte {position} may have taken the newest records of some partitions"
+                )?;
+                kept_in
+                    .iter()
+                    .try_for_each(|copy| write!(f, "; the file is kept in {}", copy.display()))
+            }
             Self::PartitionImpaired { path, cause } => {
                 write!(f, "{} is impaired: {cause}", path.display())
             }

@@ -28,6 +28,8 @@ pub(crate) struct PartitionSpec {
     pub is_new: bool,
     /// The id to give the partition if it is new, or is being adopted from Kafka.
     pub topic_id: TopicId,
+    /// Set if the journal has records that could not be written to the segment.
+    pub replay_failure: Option<Error>,
     pub shard: Arc<Resources>,
     pub cache: Arc<SegmentCache>,
 }
@@ -126,7 +128,9 @@ async fn start_writing(
     commands: CommandSender,
     events: &mut Vec<RecoveryEvent>,
 ) -> (OpenPartition, Owner) {
-    let recovered = if spec.is_new {
+    let recovered = if let Some(cause) = spec.replay_failure.clone() {
+        Err(cause)
+    } else if spec.is_new {
         Ok(Recovered::new_partition(disk.host().wall_clock()))
     } else {
         let _load = spec.shard.loads.acquire(1).await;

@@ -11,6 +11,7 @@ use futures_channel::oneshot;
 use super::counters::Counters;
 use crate::error::Error;
 use crate::io::{BufferPool, Disk, HUGE_LEN, Host, Memory, Remote};
+use crate::journal::{Journal, JournalView, Limits};
 use crate::sync::{Permit, Semaphore, unpoisoned};
 
 /// Which files are read through memory mappings.
@@ -40,10 +41,12 @@ pub(crate) struct ShardOptions {
     /// The whole engine's.
     pub memory_budget: usize,
     pub descriptors: usize,
+    /// `None` if there is to be no journal.
+    pub journal: Option<Limits>,
 }
 
 /// Recoveries and index loads that run at once. Each of them holds a descriptor and a scan buffer.
-const CONCURRENT_LOADS: usize = 8;
+const CONCURRENT_LOADS: usize = 6;
 /// Partitions that start up at once. The start-up of each takes many times its memory at rest.
 const CONCURRENT_STARTS: usize = 64;
 /// A partition being written holds its active segment, the segment before and the spare.
@@ -61,6 +64,11 @@ pub(crate) struct Resources {
     pub writers: WriterSlots,
     /// The writer slots of every shard.
     all_writers: Arc<[Arc<Semaphore>]>,
+    /// One for each segment that may stay open between a write behind the journal and its sync.
+    pub held_segments: Arc<Semaphore>,
+    pub journal: Option<Arc<Journal>>,
+    /// Present in a read-only engine.
+    pub journal_view: Option<Arc<JournalView>>,
     pub loads: Arc<Semaphore>,
     pub starts: Arc<Semaphore>,
     /// The first reason why a partition did not close cleanly.
@@ -71,19 +79,23 @@ pub(crate) struct Resources {
 impl Resources {
     /// The descriptors that a shard needs in order to write one partition at a time.
     pub const FEWEST_DESCRIPTORS: usize =
-        Disk::BRIEF_DESCRIPTORS + CONCURRENT_LOADS + DESCRIPTORS_PER_WRITER;
+        Disk::BRIEF_DESCRIPTORS + CONCURRENT_LOADS + DESCRIPTORS_PER_WRITER + Journal::DESCRIPTORS;
 
     /// The resources of each of an engine's shards.
     pub fn of_shards(
         host: &Arc<dyn Host>,
         shards: Vec<Arc<Remote>>,
         options: ShardOptions,
+        journal_view: Option<Arc<JournalView>>,
     ) -> Vec<Arc<Self>> {
         let queue_pool = BufferPool::new(Memory::Heap, options.memory_budget / 2);
         let write_pool = BufferPool::new(Memory::Aligned, options.memory_budget / 4);
         let write_cache_budget = Semaphore::new(options.memory_budget / 4);
         let more_descriptors = options.descriptors.saturating_sub(Self::FEWEST_DESCRIPTORS);
-        let slots = |_| Semaphore::new(1 + more_descriptors / DESCRIPTORS_PER_WRITER);
+        let held_segments =
+            if options.journal.is_some() { more_descriptors.div_ceil(2) } else { 0 };
+        let slots =
+            |_| Semaphore::new(1 + (more_descriptors - held_segments) / DESCRIPTORS_PER_WRITER);
         let all_writers: Arc<[_]> = shards.iter().map(slots).collect();
         let resources = |(remote, slots)| {
             Arc::new(Self {
@@ -95,6 +107,9 @@ impl Resources {
                 write_cache_budget: Arc::clone(&write_cache_budget),
                 writers: WriterSlots::new(slots),
                 all_writers: Arc::clone(&all_writers),
+                held_segments: Semaphore::new(held_segments),
+                journal: options.journal.map(|limits| Journal::new(host, limits)),
+                journal_view: journal_view.clone(),
                 loads: Semaphore::new(CONCURRENT_LOADS),
                 starts: Semaphore::new(CONCURRENT_STARTS),
                 close_failure: OnceLock::new(),
@@ -102,6 +117,10 @@ impl Resources {
             })
         };
         shards.into_iter().zip(all_writers.iter()).map(resources).collect()
+    }
+
+    pub fn shards(&self) -> usize {
+        self.all_writers.len()
     }
 
     /// Rounded up to a power of two, a batch of this size still fits the queue pool.

@@ -1,5 +1,6 @@
 //! Opening an engine: start the shards, claim the directory, recover the topics.
 
+use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,7 +11,8 @@ use super::report::{Fallback, OpenReport};
 use crate::config::{EngineConfig, Shares, WriteMode};
 use crate::error::{Error, Operation, Result};
 use crate::groups::Groups;
-use crate::io::{CachedReads, Disk, Host, Remote, os};
+use crate::io::{CachedReads, Disk, FormatFile, Host, Remote, os};
+use crate::journal::{JournalDir, JournalView, Replayed, replay};
 use crate::partition::events::RecoveryEvent;
 use crate::partition::maintenance::Scheduler;
 use crate::partition::resources::{Mapping, Resources, ShardOptions};
@@ -166,6 +168,7 @@ impl Launch {
         let options = &mut self.shares.each_shard;
         options.is_read_only = true;
         options.direct = false;
+        options.journal = None;
         // The writer may shorten any file, which would make a mapping of that file fault.
         options.mapping = Mapping::Off;
         self.open_topics().await
@@ -194,7 +197,14 @@ impl Launch {
     pub async fn open_topics(self) -> Result<Runtime> {
         let asked = self.shares.each_shard;
         let surveyed = self.on_control_shard(async move |disk, dir| survey(disk, dir, asked).await);
-        let Survey { dir, topics, events, direct, cached_reads } = surveyed.await?;
+        let Survey { dir, topics, events, direct, cached_reads, journal, replay_failures } =
+            surveyed.await?;
+        if let JournalAccess::View(view) = &journal {
+            for thread in self.shards.iter().chain([&self.maintenance_thread]) {
+                let overlay = Arc::clone(&view.overlay);
+                thread.spawn(async move |disk| disk.set_overlay(&overlay));
+            }
+        }
         let Self { shards, maintenance_thread, host, shares, mut report, threads, .. } = self;
         report.recovery = events;
         report.write_mode = if direct { WriteMode::Direct } else { WriteMode::Buffered };
@@ -207,9 +217,17 @@ impl Launch {
         }
 
         let (control, options) = (Arc::clone(&shards[0]), ShardOptions { direct, ..asked });
-        let shards = Resources::of_shards(&host, shards, options);
+        let view =
+            if let JournalAccess::View(view) = &journal { Some(Arc::clone(view)) } else { None };
+        let shards = Resources::of_shards(&host, shards, options, view);
+        for shard in &shards {
+            if let (Some(own), JournalAccess::Write(dir)) = (&shard.journal, &journal) {
+                own.start(&shard.remote, dir, direct);
+            }
+        }
         let segment_cache = SegmentCache::new(shares.cached_segments);
-        let placement = Placement::new(host, shards.clone(), Arc::clone(&segment_cache));
+        let placement =
+            Placement::new(host, shards.clone(), Arc::clone(&segment_cache), replay_failures);
         let topics = Arc::new(Topics::open(dir, placement, topics, &mut report.recovery).await?);
         let (groups, maintenance) =
             (Groups::new(&topics), Scheduler::new(maintenance_thread, shares.maintenance));
@@ -247,12 +265,20 @@ struct Survey {
     /// Whether writes are to be direct.
     direct: bool,
     cached_reads: CachedReads,
+    journal: JournalAccess,
+    replay_failures: BTreeMap<PathBuf, Error>,
+}
+
+enum JournalAccess {
+    /// What a crash left there has been replayed.
+    Write(Arc<JournalDir>),
+    View(Arc<JournalView>),
 }
 
 async fn survey(disk: &Disk, path: &Path, asked: ShardOptions) -> Result<Survey> {
     // Claiming has checked the version of a writable directory.
     if asked.is_read_only {
-        topics::read_format_version(disk, path).await?;
+        FormatFile::read(disk, path).await?;
     }
     // The topics are read before anything is written, since one may be from a newer release.
     let mut events = Vec::new();
@@ -263,5 +289,23 @@ async fn survey(disk: &Disk, path: &Path, asked: ShardOptions) -> Result<Survey>
     };
     let direct = asked.direct && dir.supports_direct_writes(disk).await?;
     let cached_reads = dir.adapt_cached_reads(disk).await;
-    Ok(Survey { dir, topics, events, direct, cached_reads })
+    let (journal, replayed) = if asked.is_read_only {
+        let (view, damage) = JournalView::load(disk, path).await?;
+        let damage = damage.into_iter().map(|damage| (damage, None)).collect();
+        (JournalAccess::View(Arc::new(view)), Replayed { damage, ..Replayed::default() })
+    } else {
+        let journal_dir = JournalDir::new(path, &dir.format);
+        let replayed = replay(disk, &journal_dir, |name| topics.has_partition(name), false).await?;
+        (JournalAccess::Write(journal_dir), replayed)
+    };
+    events.extend(replayed.damage.into_iter().map(RecoveryEvent::journal_damaged));
+    Ok(Survey {
+        dir,
+        topics,
+        events,
+        direct,
+        cached_reads,
+        journal,
+        replay_failures: replayed.failures,
+    })
 }

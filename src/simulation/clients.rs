@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::future::poll_fn;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use futures_lite::future::or;
 
 use super::model::{self, Model, RecordId, Sent};
 use super::world::World;
+use crate::sync::as_blocking_caller;
 use crate::{Ack, AckLevel, Batch, Error, Partition, Producer, Record, Result, Seek};
 
 /// A model, and the acknowledgements that it has yet to hear of.
@@ -80,6 +81,29 @@ impl Client<'_> {
                 if self.rng.u8(..4) > 0 {
                     (producer, last) = (self.partition.producer().ack_level(level), None);
                 }
+            }
+        }
+    }
+
+    /// Makes small synced appends one after another, as an async or a blocking caller.
+    pub async fn append_steadily(mut self, appends: usize) {
+        let is_blocking = self.rng.bool();
+        for _ in 0..appends {
+            let (len, timestamp) = (self.rng.usize(..=self.largest_append), self.timestamp());
+            let append = self.ledger.borrow().model.appends.len();
+            let (level, records) = (AckLevel::Synced, vec![(len, timestamp)]);
+            let sent = Sent { level, records, follows: None, is_gone: false };
+            self.ledger.borrow_mut().model.appends.push(sent);
+            let (key, value) = (model::key((append, 0)), model::value((append, 0), len));
+            let partition = self.partition.clone();
+            let appending =
+                pin!(partition.append(Record::new(&value).key(&key).timestamp(timestamp)));
+            let outcome =
+                if is_blocking { as_blocking_caller(appending).await } else { appending.await };
+            self.ledger.borrow_mut().model.resolved(append, &outcome);
+            outcome.err().iter().for_each(|error| self.excuse(error));
+            if self.rng.u8(..12) == 0 {
+                self.pause().await;
             }
         }
     }

@@ -87,7 +87,23 @@ impl Model {
         self.promise_durable(end);
     }
 
+    pub fn check_reaches_durable_end(&self, end: u64) {
+        assert!(end >= self.durable_end, "offsets {end}..{} are not seen", self.durable_end);
+    }
+
+    /// For a reader that may also see what is later taken back.
+    pub fn check_if_durable(&self, record: &RecordRef<'_>) {
+        let (id, offset) = (self.identify(record), record.offset());
+        assert!(offset >= self.durable_end || self.known.get(&offset).is_none_or(|it| *it == id));
+    }
+
     pub fn read(&mut self, record: &RecordRef<'_>) -> RecordId {
+        let id = self.identify(record);
+        self.learn(record.offset(), id);
+        id
+    }
+
+    fn identify(&self, record: &RecordRef<'_>) -> RecordId {
         let (append, index) =
             record.key().expect("every record has a key").split_at(size_of::<usize>());
         let id = (
@@ -99,7 +115,6 @@ impl Model {
             record.value() == Some(&value(id, len)) && record.timestamp() == timestamp,
             "{id:?} has changed"
         );
-        self.learn(record.offset(), id);
         id
     }
 

@@ -1,6 +1,6 @@
 //! Random work, faults and crashes, checked against a model.
 
-use std::cell::RefCell;
+use std::cell::{Ref, RefCell};
 use std::path::Path;
 use std::time::Duration;
 
@@ -10,13 +10,15 @@ use futures_util::future::{join, join_all};
 
 use super::clients::{Client, Ledger};
 use super::seeds::{self, pick};
-use super::world::World;
+use super::world::{DATA_DIR, World};
 use crate::format::batch::BatchHeader;
 use crate::format::extent::{Extent, IndexRule};
-use crate::format::names::SegmentFile;
+use crate::format::names::{FORMAT_FILE, JOURNAL_DIR, SegmentFile};
+use crate::format::text_file;
+use crate::format::version::FormatVersion;
 use crate::{
-    Engine, EngineConfig, Error, Mapping, Partition, RecoveryEvent, Result, Topic, TopicConfig,
-    WriteMode,
+    Engine, EngineConfig, Error, Mapping, Partition, RecoveryEvent, Result, Seek, Topic,
+    TopicConfig, WriteMode,
 };
 
 const TOPIC: &str = "events";
@@ -28,6 +30,7 @@ struct Simulation {
     rng: RefCell<Rng>,
     topic: TopicConfig,
     largest_append: usize,
+    is_steady: bool,
     ledgers: Vec<RefCell<Ledger>>,
 }
 
@@ -54,20 +57,34 @@ impl Simulation {
                 (700_000, 90_000),
             ],
         );
-        let partitions = pick(rng, &[1, 1, 2, 3]);
+        // A third of the seeds have what the journal is for, and enough of it to reuse its files.
+        let is_steady = rng.u8(..3) == 0;
+        let (segment_bytes, largest_append) = if is_steady {
+            (pick(rng, &[12_000, 1 << 20]), 600)
+        } else {
+            (segment_bytes, largest_append)
+        };
+        let partitions = pick(rng, if is_steady { &[1, 2, 3, 6] } else { &[1, 1, 2, 3] });
         let topic = TopicConfig::default()
             .partitions(partitions)
             .retention(None)
             .segment_bytes(segment_bytes)
             .segment_age(Duration::from_millis(pick(rng, &[700, 1 << 30, 1 << 30])))
-            .segment_index_bytes(pick(rng, &[60, 4096, 4096]))
+            .segment_index_bytes(if is_steady { 4096 } else { pick(rng, &[60, 4096, 4096]) })
             .index_interval_bytes(INDEX_RULE.interval_bytes)
             .index_interval(Duration::from_millis(INDEX_RULE.interval_ms))
             .flush_messages(pick(rng, &[5, 1 << 30]))
             .flush_interval(Duration::from_millis(pick(rng, &[0, 20, 5_000])))
             .preallocate(rng.u8(..4) > 0);
         let ledgers = (0..partitions).map(|_| RefCell::default()).collect();
-        Self { world: World::new(seed), rng: rng.fork().into(), topic, largest_append, ledgers }
+        Self {
+            world: World::new(seed),
+            rng: rng.fork().into(),
+            topic,
+            largest_append,
+            is_steady,
+            ledgers,
+        }
     }
 
     fn pick<T: Copy>(&self, choices: &[T]) -> T {
@@ -81,6 +98,7 @@ impl Simulation {
             .mapping(self.pick(&[Mapping::Off, Mapping::Indexes, Mapping::All]))
             .merge_bytes(self.pick(&[0, 500, 16 << 10]))
             .memory_budget(shards << 20)
+            .journal_bytes(self.pick(&[0, 64 << 10, 64 << 10, 64 << 10, 256 << 10]))
             .max_open_files(shards * self.pick(&[32, 32, 512]))
             .quiet_after(Duration::from_millis(self.pick(&[0, 300, 30_000, 30_000])));
         let engine = self.world.launch(&config, shards).open().await?;
@@ -100,9 +118,31 @@ impl Simulation {
         }
     }
 
+    /// Before any recovery, a read-only engine has every record that is durable.
+    async fn audit_read_only(&self) {
+        self.world.set_fault_chance(0.0);
+        let Ok(engine) = self.world.launch(&EngineConfig::default(), 1).open_read_only().await
+        else {
+            return;
+        };
+        for partition in engine.topics().iter().flat_map(Topic::partitions) {
+            let mut reader = partition.reader(Seek::Earliest).await.unwrap();
+            let model =
+                || Ref::map(self.ledgers[partition.index() as usize].borrow(), |it| &it.model);
+            while let Some(batch) = reader.next().await.unwrap() {
+                batch.records().for_each(|record| model().check_if_durable(&record));
+            }
+            model().check_reaches_durable_end(reader.position());
+        }
+        engine.close().await.unwrap();
+    }
+
     /// One process: recover, perhaps audit, work and close.
     async fn live(&self, faulty_open: bool, audit: bool, was_closed: bool) -> Outcome {
         let fault_chance = self.pick(&[0.0, 0.0, 0.003, 0.01, 0.05]);
+        if self.pick(&[true, false, false]) {
+            self.audit_read_only().await;
+        }
         self.world.set_fault_chance(if faulty_open { 0.02 } else { 0.0 });
         let (engine, topic) = match self.open().await {
             Ok(opened) => opened,
@@ -145,10 +185,12 @@ impl Simulation {
         let (mut workers, mut followers) = (Vec::new(), Vec::new());
         for partition in &partitions {
             let client = || self.client(partition, expects_errors);
-            workers.extend(
-                (0..self.pick(&[1, 2, 4]))
-                    .map(|_| client().write(self.pick(&[2, 8])).boxed_local()),
-            );
+            workers.extend((0..self.pick(&[1, 2, 4])).map(|_| {
+                match self.is_steady && self.pick(&[true, true, true, false]) {
+                    true => client().append_steadily(self.pick(&[10, 40])).boxed_local(),
+                    false => client().write(self.pick(&[2, 8])).boxed_local(),
+                }
+            }));
             workers.push(client().seek_around(self.pick(&[0, 4])).boxed_local());
             followers.extend(self.pick(&[true, false]).then(|| client().follow()));
         }
@@ -173,6 +215,12 @@ impl Simulation {
     /// A clean close leaves everything durable, no descriptor open, and Kafka's files.
     fn check_closed(&self, partitions: &[Partition]) {
         assert_eq!(self.world.machine().descriptors(), 0);
+        if self.world.machine().failed_operations == 0 {
+            let (mut machine, dir) = (self.world.machine(), Path::new(DATA_DIR));
+            assert!(machine.list(&dir.join(JOURNAL_DIR)).is_err(), "the journal remains");
+            let format = machine.contents(&dir.join(FORMAT_FILE));
+            assert_eq!(format, Some(text_file::encode(FormatVersion::V1, [])));
+        }
         for partition in partitions {
             self.ledgers[partition.index() as usize]
                 .borrow_mut()

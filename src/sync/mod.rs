@@ -1,5 +1,6 @@
 //! How threads wait for one another. Everything here works on any executor.
 
+mod blocking;
 mod doorbell;
 mod fair_mutex;
 #[cfg(all(test, uringlog_loom))]
@@ -8,6 +9,7 @@ mod semaphore;
 mod watch;
 mod watermark;
 
+pub(crate) use blocking::{CallerWork, as_blocking_caller, defer, is_blocking_caller};
 pub(crate) use doorbell::Doorbell;
 pub(crate) use fair_mutex::{FairGuard, FairMutex};
 pub(crate) use semaphore::{Acquire, Permit, Semaphore};

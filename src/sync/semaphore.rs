@@ -96,6 +96,18 @@ impl Permit {
     pub fn units(&self) -> usize {
         self.units
     }
+
+    /// `other` is of the same semaphore.
+    pub fn merge(&mut self, mut other: Self) {
+        debug_assert!(Arc::ptr_eq(&self.semaphore, &other.semaphore));
+        self.units += std::mem::take(&mut other.units);
+    }
+
+    pub fn shrink_to(&mut self, units: usize) {
+        let excess = self.units.saturating_sub(units);
+        self.units -= excess;
+        self.semaphore.release(excess);
+    }
 }
 
 impl Drop for Permit {

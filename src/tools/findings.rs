@@ -61,6 +61,15 @@ pub enum Finding {
         /// Where the group goes on.
         offset: u64,
     },
+    /// A part of a journal file that was durable cannot be read, so some partitions may lack their
+    /// newest records. The next open or repair replays the rest, and keeps a copy of the file.
+    #[non_exhaustive]
+    BadJournal {
+        /// The file.
+        path: PathBuf,
+        /// Where the damage starts.
+        position: u64,
+    },
     /// The work on a partition could not be finished.
     #[non_exhaustive]
     Incomplete {
@@ -90,6 +99,9 @@ impl fmt::Display for Finding {
                 "{topic}-{partition}: group {group:?} committed offset {committed}, but the records \
                  that it read are here only below offset {offset}"
             ),
+            Self::BadJournal { path, position } => {
+                write!(f, "{}: the journal is damaged at byte {position}", path.display())
+            }
             Self::Incomplete { path, cause } => {
                 write!(f, "{}: could not finish: {cause}", path.display())
             }
@@ -145,6 +157,10 @@ impl Inspection {
                 RecoveryEvent::CommitLowered { group, topic, partition, committed, offset } => self
                     .findings
                     .push(Finding::StaleCommit { group, topic, partition, committed, offset }),
+                RecoveryEvent::JournalDamaged { path, position, kept_in } => {
+                    self.findings.push(Finding::BadJournal { path, position });
+                    self.kept.extend(kept_in);
+                }
                 RecoveryEvent::IndexesRebuilt { .. } | RecoveryEvent::TornTailIgnored { .. } => {}
             }
         }

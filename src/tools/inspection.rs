@@ -1,22 +1,32 @@
 //! Runs `verify` or `repair` over every partition of a data directory.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::findings::{Finding, Inspection};
 use super::repair::repair_partition;
 use super::survey::verify_partition;
 use crate::error::Result;
 use crate::format::names::{self, OFFSETS_TOPIC};
-use crate::io::Disk;
+use crate::io::{Disk, FormatFile};
+use crate::journal::{JournalDir, JournalView, replay};
 use crate::partition::events::RecoveryEvent;
 use crate::partition::settings::LogSettings;
 use crate::runtime::Launch;
-use crate::topics::{find_topics, read_format_version};
+use crate::topics::{DataDir, FoundTopics, find_topics};
 
 pub(crate) async fn verify(launch: Launch) -> Result<Inspection> {
     let read = launch.on_control_shard(async |disk, dir| {
         let has_commits = disk.stat(&names::partition_dir(dir, OFFSETS_TOPIC, 0)).await.is_ok();
-        Ok((inspect(disk, dir, verify_partition).await?, has_commits))
+        let (mut report, topics) = find(disk, dir).await?;
+        let (journal, damage) = JournalView::load(&disk.salvaging(), dir).await?;
+        report.note_events(
+            damage.into_iter().map(|it| RecoveryEvent::journal_damaged((it, None))).collect(),
+        );
+        disk.set_overlay(&journal.overlay);
+        for (path, settings) in partitions(dir, &topics) {
+            verify_partition(disk, &path, settings, &journal, &mut report).await;
+        }
+        Ok((report, has_commits))
     });
     let (mut report, has_commits) = read.await?;
     if has_commits {
@@ -32,7 +42,19 @@ pub(crate) async fn repair(launch: Launch) -> Result<Inspection> {
     launch.on_control_shard(async |disk, dir| disk.stat(dir).await).await?;
     launch.claim().await?;
     let mended = launch.on_control_shard(async |disk, dir| {
-        let mut report = inspect(disk, dir, repair_partition).await?;
+        let (mut report, topics) = find(disk, dir).await?;
+        let journal_dir = JournalDir::new(dir, &DataDir::establish(disk, dir.into()).await?.format);
+        let mut replayed =
+            replay(disk, &journal_dir, |name| topics.has_partition(name), true).await?;
+        report
+            .note_events(replayed.damage.into_iter().map(RecoveryEvent::journal_damaged).collect());
+        report.kept.append(&mut replayed.given_up);
+        for (path, settings) in partitions(dir, &topics) {
+            match replayed.failures.remove(&path) {
+                Some(cause) => report.findings.push(Finding::Incomplete { path, cause }),
+                None => repair_partition(disk, &path, settings, &mut report).await,
+            }
+        }
         set_bad_settings_aside(disk, dir, &mut report).await.map(|()| report)
     });
     let mut report = mended.await?;
@@ -63,22 +85,21 @@ fn incomplete(report: &Inspection) -> impl Iterator<Item = &Path> {
     })
 }
 
-async fn inspect(
-    disk: &Disk,
-    dir: &Path,
-    each_partition: impl AsyncFn(&Disk, &Path, &LogSettings, &mut Inspection),
-) -> Result<Inspection> {
-    read_format_version(disk, dir).await?;
+/// The topics, and a report of what was wrong with their files.
+async fn find(disk: &Disk, dir: &Path) -> Result<(Inspection, FoundTopics)> {
+    FormatFile::read(disk, dir).await?;
     let (mut report, mut events) = (Inspection::new(), Vec::new());
-    let topics = find_topics(disk, dir, &mut events).await?.live;
+    let topics = find_topics(disk, dir, &mut events).await?;
     report.note_events(events);
-    for (name, topic) in topics {
-        for number in topic.partitions.into_keys() {
-            let path = names::partition_dir(dir, &name, number);
-            each_partition(disk, &path, &topic.config.log, &mut report).await;
-        }
-    }
-    Ok(report)
+    Ok((report, topics))
+}
+
+fn partitions<'a>(dir: &Path, topics: &'a FoundTopics) -> Vec<(PathBuf, &'a LogSettings)> {
+    let of_topic = topics.live.iter().flat_map(|(name, topic)| {
+        let path = move |&number| names::partition_dir(dir, name, number);
+        topic.partitions.keys().map(move |number| (path(number), &topic.config.log))
+    });
+    of_topic.collect()
 }
 
 async fn set_bad_settings_aside(disk: &Disk, dir: &Path, report: &mut Inspection) -> Result<()> {

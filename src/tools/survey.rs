@@ -17,6 +17,7 @@ use crate::format::mark::Mark;
 use crate::format::names::{self, MARK_FILE, SegmentFile};
 use crate::format::summary::Summary;
 use crate::io::{Disk, OpenMode, if_found};
+use crate::journal::JournalView;
 use crate::partition::follow::check_not_deleted;
 use crate::partition::recover::{Access, Recovered, recover};
 use crate::partition::settings::LogSettings;
@@ -67,6 +68,7 @@ pub(super) async fn verify_partition(
     disk: &Disk,
     dir: &Path,
     settings: &LogSettings,
+    journal: &JournalView,
     report: &mut Inspection,
 ) {
     let signs_of_life = async || {
@@ -77,7 +79,11 @@ pub(super) async fn verify_partition(
     for attempt in 0..VERIFY_ATTEMPTS {
         let before = signs_of_life().await;
         found = Inspection::new();
-        if let Err(cause) = survey(disk, dir, Access::Verify, &mut reading, &mut found).await {
+        let surveyed = async {
+            journal.update(&disk.salvaging(), dir).await?;
+            survey(disk, dir, Access::Verify, &mut reading, &mut found).await
+        };
+        if let Err(cause) = surveyed.await {
             found.findings.push(Finding::Incomplete { path: dir.into(), cause });
         }
         if found.is_sound() {

@@ -1,19 +1,14 @@
 //! The data directory as a whole: its lock, and its format version.
-//!
-//! `uringlog.format` gives the newest version of any file in the directory. It rises, durably,
-//! before the first file of a newer version is written, and never otherwise. So an older release
-//! opens the directory for as long as it can read all of it, and after that refuses it unchanged.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
 use crate::format::names::{FORMAT_FILE, LOCK_FILE};
-use crate::format::text_file;
-use crate::format::version::{FormatVersion, Unreadable};
-use crate::io::{CachedReads, Disk, File, LockOutcome, OpenMode};
-use crate::sync::FairMutex;
+use crate::format::version::FormatVersion;
+use crate::io::{CachedReads, Disk, File, FormatFile, LockOutcome, OpenMode};
 
 /// How long to wait for the kernel to finish the writes of a killed process.
 const LINGER_LIMIT: Duration = Duration::from_secs(60);
@@ -22,14 +17,13 @@ const LINGER_POLL: Duration = Duration::from_millis(5);
 pub(crate) struct DataDir {
     pub path: PathBuf,
     pub is_read_only: bool,
-    /// The version that the format file is known to hold durably.
-    version: FairMutex<Option<FormatVersion>>,
+    pub format: Arc<FormatFile>,
 }
 
 /// Creates the directory if need be, and takes its lock.
 pub(crate) async fn claim(disk: &Disk, dir: &Path) -> Result<File> {
     // Before anything changes, so that a newer release's directory is left as it is.
-    read_format_version(disk, dir).await?;
+    FormatFile::read(disk, dir).await?;
     let mut missing = Vec::new();
     for ancestor in dir.ancestors() {
         match disk.stat(ancestor).await {
@@ -54,45 +48,26 @@ pub(crate) async fn claim(disk: &Disk, dir: &Path) -> Result<File> {
     }
 }
 
-/// `None` if the format file is absent or damaged. Fails if a newer release wrote the directory.
-pub(crate) async fn read_format_version(disk: &Disk, dir: &Path) -> Result<Option<FormatVersion>> {
-    let path = dir.join(FORMAT_FILE);
-    match disk.read_file(&path, text_file::MAX_LEN).await?.as_deref().map(text_file::version) {
-        Some(Err(Unreadable::NewerVersion(version))) => Err(Error::newer_format(path, version)),
-        found => Ok(found.and_then(Result::ok)),
-    }
-}
-
 impl DataDir {
     pub fn read_only(path: PathBuf) -> Self {
-        Self { path, is_read_only: true, version: FairMutex::default() }
+        Self { format: Arc::new(FormatFile::new(&path, None)), path, is_read_only: true }
     }
 
     /// Makes a claimed directory, and the names in it, durable.
     pub async fn establish(disk: &Disk, path: PathBuf) -> Result<Self> {
-        let found = read_format_version(disk, &path).await?;
+        let found = FormatFile::read(disk, &path).await?;
         match found {
             // A killed process may have left names that it never synced, the format file's too.
             Some(_) => disk.sync_dir(&path).await?,
             None => sync_ancestors(disk, &path).await?,
         }
-        let dir = Self { path, is_read_only: false, version: FairMutex::new(found) };
-        dir.require_version(disk, FormatVersion::V1).await.map(|()| dir)
+        let format = Arc::new(FormatFile::new(&path, found));
+        format.require(disk, FormatVersion::V1).await?;
+        Ok(Self { path, is_read_only: false, format })
     }
 
     pub fn check_writable(&self) -> Result<()> {
         if self.is_read_only { Err(Error::ReadOnly) } else { Ok(()) }
-    }
-
-    /// Call this before writing anything that needs format `needed`.
-    pub async fn require_version(&self, disk: &Disk, needed: FormatVersion) -> Result<()> {
-        let mut version = self.version.lock().await;
-        if *version < Some(needed) {
-            disk.replace_file(&self.path.join(FORMAT_FILE), text_file::encode(needed, [])).await?;
-            disk.sync_dir(&self.path).await?;
-            *version = Some(needed);
-        }
-        Ok(())
     }
 
     pub async fn supports_direct_writes(&self, disk: &Disk) -> Result<bool> {

@@ -21,6 +21,15 @@ pub(crate) struct FoundTopics {
     pub abandoned: Vec<(String, u32)>,
 }
 
+impl FoundTopics {
+    /// Whether a live topic has the partition whose directory has this name.
+    pub fn has_partition(&self, dir_name: &str) -> bool {
+        names::parse_partition_dir(dir_name).is_some_and(|(name, number)| {
+            self.live.get(name).is_some_and(|topic| topic.partitions.contains_key(&number))
+        })
+    }
+}
+
 /// The topics whose files `name_of` recognises.
 async fn read_topic_files(
     disk: &Disk,

@@ -12,7 +12,7 @@ mod topic_files;
 
 pub(crate) use catalog::{Catalog, Layout, OpenTopic};
 pub(crate) use changes::{TopicListener, Topics};
-pub(crate) use data_dir::{DataDir, claim, read_format_version};
+pub(crate) use data_dir::{DataDir, claim};
 pub(crate) use discovery::{FoundTopics, find_topics};
 pub(crate) use placement::Placement;
 pub(crate) use sticky::{STICKY_BYTES, Sticky};

@@ -1,12 +1,13 @@
 //! Deals partitions out to shards as they open, so that the files do not depend on the shard count.
 
-use std::path::Path;
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use super::catalog::Layout;
 use super::stored_topic::{Contents, StoredTopic};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::identity::TopicId;
 use crate::format::names;
 use crate::io::Host;
@@ -14,6 +15,7 @@ use crate::partition::events::RecoveryEvent;
 use crate::partition::open::{OpenPartition, PartitionSpec, open};
 use crate::partition::resources::Resources;
 use crate::partition::store::SegmentCache;
+use crate::sync::unpoisoned;
 
 pub(crate) struct Placement {
     host: Arc<dyn Host>,
@@ -21,11 +23,20 @@ pub(crate) struct Placement {
     shards: Vec<Arc<Resources>>,
     cache: Arc<SegmentCache>,
     partitions_opened: AtomicUsize,
+    /// By directory, why replay could not finish. Each is for the first partition that opens there.
+    replay_failures: Mutex<BTreeMap<PathBuf, Error>>,
 }
 
 impl Placement {
-    pub fn new(host: Arc<dyn Host>, shards: Vec<Arc<Resources>>, cache: Arc<SegmentCache>) -> Self {
-        Self { host, shards, cache, partitions_opened: AtomicUsize::new(0) }
+    pub fn new(
+        host: Arc<dyn Host>,
+        shards: Vec<Arc<Resources>>,
+        cache: Arc<SegmentCache>,
+        replay_failures: BTreeMap<PathBuf, Error>,
+    ) -> Self {
+        let (partitions_opened, replay_failures) =
+            (AtomicUsize::new(0), Mutex::new(replay_failures));
+        Self { host, shards, cache, partitions_opened, replay_failures }
     }
 
     /// Starts recovering, at once, the partitions of `stored` that come after those `already_open`.
@@ -40,9 +51,11 @@ impl Placement {
         let topic_id = known_id.unwrap_or_else(|| TopicId(self.host.random()));
         let start = |(&number, &contents)| {
             let turn = self.partitions_opened.fetch_add(1, Ordering::Relaxed);
+            let dir = names::partition_dir(dir, name, number);
             open(PartitionSpec {
                 number,
-                dir: names::partition_dir(dir, name, number).into(),
+                replay_failure: unpoisoned(self.replay_failures.lock()).remove(&dir),
+                dir: dir.into(),
                 settings: stored.config.log.clone(),
                 is_new: contents == Contents::New,
                 topic_id,

@@ -23,7 +23,7 @@ pub(super) async fn store(
     topic: &mut StoredTopic,
     new: Range<u32>,
 ) -> Result<()> {
-    data_dir.require_version(disk, topic.format_version()).await?;
+    data_dir.format.require(disk, topic.format_version()).await?;
     let dir = &data_dir.path;
     let create = async |number| {
         Ok((number, create_partition(disk, &names::partition_dir(dir, name, number)).await?))
@@ -84,7 +84,7 @@ pub(super) async fn mark_deleted(
     name: &str,
     topic: &StoredTopic,
 ) -> Result<()> {
-    data_dir.require_version(disk, topic.format_version()).await?;
+    data_dir.format.require(disk, topic.format_version()).await?;
     let dir = &data_dir.path;
     let (live, gone) = (names::topic_file(dir, name), names::deleted_topic_file(dir, name));
     let lists_all = |it: Option<StoredTopic>| {

@@ -18,10 +18,10 @@ fn invite_recovery(site: &Site) {
 }
 
 #[track_caller]
-fn assert_names_version_2(error: &Error, file: &Path) {
+fn assert_names_version_3(error: &Error, file: &Path) {
     let Error::Unsupported { path, what, .. } = error else { panic!("{error}") };
     assert_eq!(path, file);
-    assert!(what.contains("version 2"), "{what}");
+    assert!(what.contains("version 3"), "{what}");
 }
 
 #[test]
@@ -32,12 +32,12 @@ fn a_newer_directory_or_topic_is_refused_with_nothing_changed() {
             intact.restore();
             invite_recovery(site);
             fs::remove_file(site.dir.join("uringlog.format")).unwrap();
-            let (path, body) = (site.dir.join(name), "version=2\nsomething we cannot parse\n");
+            let (path, body) = (site.dir.join(name), "version=3\nsomething we cannot parse\n");
             let checksum = crc32c::crc32c(body.as_bytes());
             fs::write(&path, format!("{body}crc32c={checksum:08x}\n")).unwrap();
 
             let before = fingerprint(&site.dir);
-            assert_names_version_2(&Engine::open(&site.dir, site.config()).unwrap_err(), &path);
+            assert_names_version_3(&Engine::open(&site.dir, site.config()).unwrap_err(), &path);
             assert_eq!(fingerprint(&site.dir), before, "{name}");
         }
     });
@@ -51,15 +51,15 @@ fn a_newer_mark_in_either_slot_closes_its_partition_with_nothing_changed() {
             intact.restore();
             invite_recovery(site);
             let mut slot = intact.file(&mark_file(site))[start..][..104].to_vec();
-            overwrite(&mut slot, 4, &2u32.to_be_bytes());
+            overwrite(&mut slot, 4, &3u32.to_be_bytes());
             slot.extend(crc32c::crc32c(&slot).to_be_bytes());
             write_at(&mark_file(site), start as u64, &slot);
 
             let before = fingerprint(&site.dir);
             let (engine, partition) = site.reopen_log();
             assert_eq!(impaired(&engine), [site.log_dir()]);
-            assert_names_version_2(&partition.fetch(0).wait().unwrap_err(), &mark_file(site));
-            assert_names_version_2(&refusal(&partition), &mark_file(site));
+            assert_names_version_3(&partition.fetch(0).wait().unwrap_err(), &mark_file(site));
+            assert_names_version_3(&refusal(&partition), &mark_file(site));
             drop((engine, partition));
             assert_eq!(fingerprint(&site.dir), before);
         }

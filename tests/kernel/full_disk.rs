@@ -219,7 +219,11 @@ fn reopen_while_full_after_a_kill(image: &Image) {
     // A kill seldom tears a write, and a torn tail is what recovery needs room for.
     let dir = site.dir.join(format!("{}-0", STREAMS[0].topic));
     let last = disk::segment_file(&dir, *disk::base_offsets(&dir).last().unwrap(), "log");
-    File::options().append(true).open(last).unwrap().write_all(&vec![0xa5; 8 << 20]).unwrap();
+    let mut last = File::options().append(true).open(last).unwrap();
+    last.write_all(&vec![0xa5; 8 << 20]).unwrap();
+    // XFS reserves as much again past the end, and would give that back to the recovery.
+    last.set_len(last.metadata().unwrap().len()).and_then(|()| last.sync_all()).unwrap();
+    drop(last);
     image.fill();
 
     let engine = open_exactly(site, site.config());

@@ -43,8 +43,8 @@ fn assigned(consumer: &Consumer) -> Vec<u32> {
 }
 
 fn committed(engine: &Engine) -> Vec<(u32, u64)> {
-    let lags = engine.group("g").unwrap().lag().wait().unwrap();
-    lags.iter().map(|lag| (lag.partition, lag.offset)).collect()
+    let commits = engine.group("g").unwrap().committed().wait().unwrap();
+    commits.iter().map(|commit| (commit.partition, commit.offset)).collect()
 }
 
 #[test]

@@ -21,7 +21,7 @@ fn a_segment_written_while_the_clock_was_ahead_is_as_old_as_the_next() {
     on_every_setup(|site| {
         let (engine, partition) = site.open_log(small());
         let mut entries = numbered(0..45);
-        entries[3].timestamp = now() + 9000 * HOUR.as_millis() as i64;
+        entries[0].timestamp = now() + 9000 * HOUR.as_millis() as i64;
         entries[35].timestamp = now();
         append_each(&partition, &entries);
         close(&engine);

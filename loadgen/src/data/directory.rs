@@ -10,6 +10,11 @@ use super::{Manifest, TOPIC};
 use crate::failure::refuse;
 use crate::host;
 
+/// What opening an engine leaves in its directory.
+const ENGINE_FILES: [&str; 4] = ["uringlog.format", "uringlog.reserve", "uringlog.maintained", ".lock"];
+/// A run that was killed leaves this directory.
+const JOURNAL_DIR: &str = "uringlog.journal";
+
 pub struct DataDir {
     path: PathBuf,
     /// What the directory holds now; `None` while it is empty.
@@ -58,7 +63,7 @@ impl DataDir {
             let name = entry.file_name().to_string_lossy().into_owned();
             // Opening the engine recovers every partition it finds, but leaves stray files alone.
             let harmless = manifest.as_ref().is_some_and(|manifest| {
-                !entry.path().is_dir() || is_partition(&name, manifest.partitions())
+                !entry.path().is_dir() || name == JOURNAL_DIR || is_partition(&name, manifest.partitions())
             });
             if !harmless && name != "lost+found" {
                 refuse!(
@@ -111,7 +116,7 @@ impl DataDir {
                 let _ = fs::remove_dir_all(self.path.join(format!("{TOPIC}-{index}")));
             }
             let topic_file = format!("{TOPIC}.topic");
-            for name in [&topic_file, "uringlog.format", ".lock", Manifest::FILE_NAME] {
+            for name in ENGINE_FILES.into_iter().chain([&*topic_file, Manifest::FILE_NAME]) {
                 let _ = fs::remove_file(self.path.join(name));
             }
         }

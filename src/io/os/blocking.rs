@@ -4,29 +4,18 @@ use std::io;
 use std::num::NonZeroU64;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
-use std::time::Duration;
 
 use rustix::fs::{self, AtFlags, FallocateFlags, OFlags, StatxFlags};
 use rustix::io::{Errno, ReadWriteFlags, pwrite, pwritev2};
 
 use super::lock::DirectoryLock;
-use super::retry::{RETRIES, is_passing};
 use super::root::{Intent, Root};
-use super::{descriptor, entries, mapping};
+use super::{descriptor, entries, mapping, retry};
 use crate::io::{Advice, BLOCK_LEN, File, FileInfo, Op, OpenMode, Reply};
 
 pub(super) fn execute(root: &Root, op: &mut Op) -> io::Result<Reply> {
-    let mut retries = 0;
-    loop {
-        match attempt(root, op) {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) if retries < RETRIES && is_passing(op, &error, false) => {
-                std::thread::sleep(Duration::from_millis(1 << retries));
-                retries += 1;
-            }
-            result => return result,
-        }
-    }
+    let is_only_sync = retry::is_only_sync(op);
+    retry::blocking(|error| retry::is_passing(is_only_sync, error, false), || attempt(root, op))
 }
 
 fn attempt(root: &Root, op: &mut Op) -> io::Result<Reply> {
@@ -128,7 +117,11 @@ fn attempt(root: &Root, op: &mut Op) -> io::Result<Reply> {
     Ok(Reply::Done)
 }
 
-fn write_durably(file: BorrowedFd<'_>, bytes: &[u8], position: u64) -> io::Result<usize> {
+pub(super) fn write_durably(
+    file: BorrowedFd<'_>,
+    bytes: &[u8],
+    position: u64,
+) -> io::Result<usize> {
     match pwritev2(file, &[io::IoSlice::new(bytes)], position, ReadWriteFlags::DSYNC) {
         // A sandbox that forbids io_uring may forbid this too.
         Err(Errno::NOSYS | Errno::OPNOTSUPP | Errno::PERM) => {

@@ -6,11 +6,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures_util::future::LocalBoxFuture;
 use rustix::io::{Errno, ReadWriteFlags, preadv2};
 use rustix::time::{ClockId, clock_gettime};
 
+use super::blocking::write_durably;
 use super::file_system::FileSystem;
-use super::{descriptor, mapping};
+use super::{descriptor, limits, mapping, retry};
 use crate::io::{CachedReads, File, Host};
 use crate::units::FilePosition;
 
@@ -61,6 +63,19 @@ impl Host for OsHost {
             // SAFETY: the kernel has initialised the `count` bytes after the old length.
             unsafe { buffer.set_len(buffer.len() + count) };
         }
+    }
+
+    fn write_durably<'a>(
+        &'a self,
+        file: &'a File,
+        position: FilePosition,
+        bytes: &'a [u8],
+    ) -> LocalBoxFuture<'a, io::Result<usize>> {
+        Box::pin(async move {
+            limits::check_file_size(position.get() + bytes.len() as u64)?;
+            let is_passing = |error: &io::Error| retry::is_passing(false, error, false);
+            retry::blocking(is_passing, || write_durably(descriptor(file)?, bytes, position.get()))
+        })
     }
 
     fn adapt_cached_reads(&self, file: &File) -> CachedReads {

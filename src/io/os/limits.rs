@@ -24,12 +24,17 @@ pub(crate) fn block_file_size_signal() {
     }
 }
 
+/// Fails as a write up to `end` would, for a caller's thread, where `SIGXFSZ` is not blocked.
+pub(super) fn check_file_size(end: u64) -> io::Result<()> {
+    let is_past = getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < end);
+    if is_past { Err(io::Error::from_raw_os_error(libc::EFBIG)) } else { Ok(()) }
+}
+
 /// The true cause of a failed write that was to reach `end`. The kernel cuts a write off at the
 /// file-size limit, so a direct one fails as misaligned, or makes no progress.
 pub(crate) fn explain_failed_write(end: u64, cause: io::Error) -> io::Error {
-    let is_cut = matches!(cause.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::WriteZero)
-        && getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < end);
-    if is_cut { io::Error::from_raw_os_error(libc::EFBIG) } else { cause }
+    let may_be_cut = matches!(cause.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::WriteZero);
+    may_be_cut.then(|| check_file_size(end).err()).flatten().unwrap_or(cause)
 }
 
 /// Whether a seccomp filter applies to this thread. Nothing can tell which calls it kills for.

@@ -21,7 +21,7 @@ use super::alarm::Alarm;
 use super::cpus::libc_cpu_set;
 use super::descriptor;
 use super::lock::DirectoryLock;
-use super::retry::{RETRIES, is_passing};
+use super::retry::{RETRIES, is_only_sync, is_passing};
 use super::root::Root;
 use super::workers::Workers;
 use crate::io::{Advice, Completion, Driver, File, Op, Reply};
@@ -199,7 +199,7 @@ impl UringDriver {
                 (Err(_), _) => Err(io::Error::from_raw_os_error(-entry.result())),
             };
             match &result {
-                Err(error) if !is_passing(&op, error, true) => {}
+                Err(error) if !is_passing(is_only_sync(&op), error, true) => {}
                 Err(_) if retries < RETRIES => {
                     self.backlog.push_back(Request { token, op, retries: retries + 1 });
                     continue;

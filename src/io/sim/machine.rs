@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fastrand::Rng;
+use futures_util::future::LocalBoxFuture;
 use libc::{EEXIST, EIO, EISDIR, EMFILE, ENOENT, ENOMEM, ENOSPC, ENOTDIR};
 
 use super::inode::{DirChange, Entries, FileChange, Inode, InodeId, Journal, SECTOR, SimFile};
 use crate::io::{
-    Advice, BLOCK_LEN, DirEntry, File, FileInfo, Host, LockOutcome, Op, OpenMode, Reply,
+    Advice, BLOCK_LEN, Buffer, DirEntry, File, FileInfo, Host, LockOutcome, Op, OpenMode, Reply,
 };
 use crate::sync::unpoisoned;
 use crate::units::FilePosition;
@@ -43,6 +44,8 @@ pub(crate) struct Machine {
     pub failed_operations: u64,
     pub failed_syncs: u64,
     pub operations: u64,
+    /// The durable writes that callers have made on their own threads.
+    pub callers_writes: u64,
     pub files_opened: u64,
     pub bytes_read: u64,
     pub most_descriptors: usize,
@@ -457,6 +460,7 @@ impl SimHost {
             failed_operations: 0,
             failed_syncs: 0,
             operations: 0,
+            callers_writes: 0,
             files_opened: 0,
             bytes_read: 0,
             most_descriptors: 0,
@@ -495,6 +499,36 @@ impl Host for SimHost {
         let len = if is_hit { len } else { machine.rng.usize(..len) / BLOCK_LEN * BLOCK_LEN };
         // A failure is a miss.
         let _ = machine.read(file, position.get(), len, buffer);
+    }
+
+    /// Other threads get a few turns before the write and after it.
+    fn write_durably<'a>(
+        &'a self,
+        file: &'a File,
+        position: FilePosition,
+        bytes: &'a [u8],
+    ) -> LocalBoxFuture<'a, io::Result<usize>> {
+        let give_turns = async || {
+            let turns = self.machine().rng.u8(..6);
+            for _ in 0..turns {
+                futures_lite::future::yield_now().await;
+            }
+        };
+        Box::pin(async move {
+            let mut buffer = Buffer::aligned(bytes.len())?;
+            buffer.copy_from_slice(bytes);
+            let (file, position, range) = (file.clone(), position.get(), 0..bytes.len());
+            let mut op = Op::Write { file, position, buffer, range, durable: true };
+            give_turns().await;
+            let reply = {
+                let machine = &mut *self.machine();
+                let fault = machine.plan.as_mut().and_then(|plan| plan(&op, &mut machine.rng));
+                machine.callers_writes += 1;
+                machine.execute(&mut op, machine.changes, fault)
+            };
+            give_turns().await;
+            reply.map(|reply| if let Reply::Count(count) = reply { count } else { 0 })
+        })
     }
 
     fn map(&self, file: &File, len: usize) -> io::Result<Bytes> {

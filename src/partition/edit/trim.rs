@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use crate::error::Result;
+use crate::format::extent::LogPoint;
 use crate::format::names::{self, SPARE_FILE, SegmentFile};
 use crate::io::{Disk, File, OpenMode};
 use crate::partition::events::RecoveryEvent;
@@ -71,6 +72,11 @@ pub(crate) async fn copy_to_cut_file(
 }
 
 impl Trim {
+    /// For a segment that has nothing worth keeping after `end`.
+    pub fn back_to(end: LogPoint) -> Self {
+        Self { remove: Vec::new(), shorten: vec![Excess::discard_from(end.segment, end.position)] }
+    }
+
     pub async fn apply(
         &mut self,
         disk: &Disk,

@@ -92,6 +92,14 @@ impl Files {
         Ok(StoredMark::read(&self.disk, &self.log.store.dir).await?.get())
     }
 
+    /// Has reads of the last segment find what the journal holds for it. Gives the mark.
+    async fn read_journal(&self) -> Result<Option<Mark>> {
+        match &self.log.store.resources.journal_view {
+            Some(journal) => journal.update(&self.disk, &self.log.store.dir).await,
+            None => self.read_mark().await,
+        }
+    }
+
     /// The fingerprint at `end`, and whether something like a batch follows.
     async fn probe(&self, end: LogPoint) -> Result<(Option<u32>, bool)> {
         let range = end.position.saturating_sub(FINGERPRINT_LEN)..end.position + HEADER_LEN as u64;
@@ -114,7 +122,7 @@ impl Files {
             return Ok(if_found(self.disk.stat(&store.dir.join(TRUNCATION_FILE)).await)?.is_some());
         }
         let outline = |mark: Option<Mark>| (history(mark), mark.map(|mark| mark.start_offset));
-        let mark = self.read_mark().await?;
+        let mark = self.read_journal().await?;
         let (fingerprint, has_more) = self.probe(seen.end).await?;
         if outline(mark) != outline(seen.mark) || fingerprint != seen.fingerprint {
             return Ok(false);
@@ -184,11 +192,13 @@ impl Files {
             attempts += 1;
             events.clear();
             let _load = self.log.store.resources.loads.acquire(1).await;
+            let before = self.read_journal().await?;
             let found = recover(&self.disk, &self.log.store.dir, Access::Follow, events).await;
             let mark = self.read_mark().await?;
             super::check_not_deleted(&self.disk, &self.log.store.dir).await?;
             let is_steady = |found: &Recovered| {
                 found.damage.is_none()
+                    && history(before) == history(mark)
                     && mark.is_none_or(|it| it.identity.epochs == found.mark.identity.epochs)
             };
             if attempts == LISTING_ATTEMPTS || found.as_ref().is_ok_and(is_steady) {

@@ -18,11 +18,16 @@ use super::ticket::{Failure, Generation, Ticket};
 use crate::error::{Error, Operation, Result};
 use crate::format::batch::{self, BatchBuilder, Measured};
 use crate::io::{Buffer, prefetch};
+use crate::journal::Member;
 use crate::partition::resources::Resources;
 use crate::partition::settings::LogSettings;
 use crate::partition::store::{Health, SegmentStore};
 use crate::sync::{Watermark, unpoisoned};
 use crate::units::Offset;
+
+mod for_journal;
+
+pub(crate) use for_journal::Backlog;
 
 const SMALLEST_CHUNK: usize = 16 * 1024;
 const PREFETCH_DISTANCE: usize = 512;
@@ -34,6 +39,8 @@ const MOST_FAILURES_KEPT: usize = 64;
 pub(crate) struct ProducerProgress {
     generation: Option<Arc<Generation>>,
     end: Offset,
+    /// Whether the sender's thread is about to block on the append, and so could make its commit.
+    pub will_block: bool,
 }
 
 /// Wakes the senders of failed appends when it is dropped, which must be outside any lock.
@@ -56,9 +63,6 @@ pub(crate) enum WakeWhen {
     AnyRecord,
     /// The writer is writing, and another write is worth it only for this many bytes of full chunks.
     BytesQueued(usize),
-    /// The writer expects more records: wake it when admissions reach this offset, fill a chunk, or
-    /// are flushed.
-    OffsetReached(Offset),
     Never,
 }
 
@@ -91,6 +95,10 @@ struct State {
     failed: Vec<Arc<Generation>>,
     writer: Option<Waker>,
     wake_when: WakeWhen,
+    /// Present while the journal, and not the writer, takes the chunks.
+    member: Option<Arc<dyn Member>>,
+    /// Whether the journal or the writer knows that the member has chunks queued.
+    is_known_ready: bool,
 }
 
 impl State {
@@ -142,19 +150,11 @@ impl State {
         }
     }
 
-    /// Whether there is no more reason to wait for admissions to reach `offset`.
-    fn has_gathered(&self, offset: Offset) -> bool {
-        self.next_offset >= offset
-            || !self.full.is_empty()
-            || self.flush_to > self.generation.acknowledged()
-    }
-
     #[inline(always)]
     fn writer_to_wake(&mut self) -> Option<Waker> {
         let wanted = match self.wake_when {
             WakeWhen::AnyRecord => true,
             WakeWhen::BytesQueued(bytes) => self.full_bytes >= bytes,
-            WakeWhen::OffsetReached(offset) => self.has_gathered(offset),
             WakeWhen::Never => false,
         };
         self.writer.take_if(|_| wanted)
@@ -173,7 +173,7 @@ impl ProducerProgress {
         if let Some(failed) = self.generation.as_ref().filter(|it| it.acknowledged() < self.end) {
             return Err(Error::EarlierAppendFailed { cause: Box::new(failed.failure_cause()) });
         }
-        *self = Self { generation: Some(Arc::clone(generation)), end: Offset::ZERO };
+        (self.generation, self.end) = (Some(Arc::clone(generation)), Offset::ZERO);
         Ok(())
     }
 }
@@ -202,6 +202,8 @@ impl AppendQueue {
                 failed: Vec::new(),
                 writer: None,
                 wake_when: WakeWhen::Never,
+                member: None,
+                is_known_ready: false,
             }),
         };
         queue.set_limits(&store.settings());
@@ -301,7 +303,7 @@ impl AppendQueue {
             }
             state.start_batch(append);
         }
-        Ok(Self::issue_ticket(state, append.count, needs_sync, producer))
+        Ok(self.issue_ticket(state, append.count, needs_sync, producer))
     }
 
     /// Admits one record if it can join the open batch. Otherwise `admit` has to deal with it.
@@ -315,12 +317,13 @@ impl AppendQueue {
         self.health.process.check().ok()?;
         let mut state = self.state();
         (self.check(&state, producer, 1).is_ok() && state.try_merge(record))
-            .then(|| Self::issue_ticket(state, 1, needs_sync, producer))
+            .then(|| self.issue_ticket(state, 1, needs_sync, producer))
     }
 
     /// For the `count` records that have just been queued.
     #[inline(always)]
     fn issue_ticket(
+        &self,
         mut state: MutexGuard<'_, State>,
         count: u32,
         needs_sync: bool,
@@ -332,6 +335,10 @@ impl AppendQueue {
         let ticket = Ticket::new(&state.generation, state.next_offset, count);
         state.next_offset += u64::from(count);
         producer.end = state.next_offset;
+        if state.member.is_some() {
+            self.tell_journal(state, producer.will_block);
+            return ticket;
+        }
         let writer = state.writer_to_wake();
         drop(state);
         if let Some(writer) = writer {
@@ -392,7 +399,8 @@ impl AppendQueue {
         if generation.durable.get() >= end {
             return Ok(());
         }
-        self.flush(Some(&ProducerProgress { generation: Some(generation), end })).await
+        self.flush(Some(&ProducerProgress { generation: Some(generation), end, will_block: false }))
+            .await
     }
 
     /// The number of records admitted and not yet acknowledged.
@@ -420,11 +428,6 @@ impl AppendQueue {
         report_losses(&self.state().failed)
     }
 
-    /// The offset after the last admitted record.
-    pub fn admitted_end(&self) -> Offset {
-        self.state().next_offset
-    }
-
     pub fn generation(&self) -> Arc<Generation> {
         Arc::clone(&self.state().generation)
     }
@@ -447,10 +450,6 @@ impl AppendQueue {
         cx: &Context<'_>,
     ) -> Offset {
         let mut state = self.state();
-        let wake_when = match wake_when {
-            WakeWhen::OffsetReached(offset) if state.has_gathered(offset) => WakeWhen::AnyRecord,
-            other => other,
-        };
         if matches!(wake_when, WakeWhen::AnyRecord) && state.full_bytes < max_bytes {
             state.end_chunk();
         }

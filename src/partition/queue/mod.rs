@@ -11,7 +11,7 @@ mod rules;
 mod ticket;
 
 pub(crate) use append::Append;
-pub(crate) use append_queue::{AppendQueue, ProducerProgress, WakeWhen};
+pub(crate) use append_queue::{AppendQueue, Backlog, ProducerProgress, WakeWhen};
 pub(crate) use chunk::Chunk;
 pub(crate) use command::{Command, CommandReceiver, CommandSender, Refresh, Request, commands};
 pub(crate) use rules::mergeable_record;

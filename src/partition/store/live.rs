@@ -22,7 +22,7 @@ use crate::units::FilePosition;
 pub(crate) struct LiveSegment {
     dir: Arc<Path>,
     state: RwLock<State>,
-    /// Present while the file is open for direct writes.
+    /// Present while the file is open for direct writes, or lacks batches that the journal has.
     write_cache: Mutex<Option<WriteCache>>,
 }
 

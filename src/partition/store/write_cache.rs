@@ -1,6 +1,8 @@
-//! The last bytes of a segment that is being written directly.
+//! The last bytes of a segment that is being written directly, or through the journal.
 //!
-//! The cache always holds the part-filled last block. The next write starts with those bytes, and
+//! Through the journal, the cache holds exactly what the segment has not been given yet.
+//!
+//! With direct writes it always holds the part-filled last block. The next write starts with those bytes, and
 //! readers take them from here, so that the page cache only ever sees blocks that will not change.
 //! The cache holds more as the budget allows, since direct writes leave nothing in the page cache.
 
@@ -17,11 +19,13 @@ const USUAL_LEN: usize = 64 * 1024;
 /// Enough for a reader at the end to keep up with bulk writes.
 const FOLLOWED_LEN: usize = 4 * 1024 * 1024;
 
+const GROWTH_UNIT: usize = 512;
+
 pub(crate) struct WriteCache {
-    /// On a block boundary.
+    /// With direct writes, on a block boundary.
     start: FilePosition,
     bytes: VecDeque<u8>,
-    /// Covers all but the last block.
+    /// With direct writes, it need not cover the last block.
     memory: Option<Permit>,
 }
 
@@ -63,6 +67,31 @@ impl WriteCache {
         self.bytes.extend(&written[(new_from - position) as usize..]);
         self.start = start;
         debug_assert!(start <= end.round_down(BLOCK_LEN), "the last block is held");
+    }
+
+    /// Adds bytes that the segment does not have, unless the budget has no room for them.
+    pub fn try_append(&mut self, bytes: &[u8], budget: &Arc<Semaphore>) -> bool {
+        let (needed, held) =
+            (self.bytes.len() + bytes.len(), self.memory.as_ref().map_or(0, Permit::units));
+        if needed > held {
+            let wanted = (needed + needed / 4).next_multiple_of(GROWTH_UNIT);
+            let Some(mut memory) = budget.try_acquire(wanted - held) else { return false };
+            self.memory.take().into_iter().for_each(|held| memory.merge(held));
+            self.memory = Some(memory);
+            self.bytes.reserve_exact(wanted - self.bytes.len());
+        }
+        self.bytes.extend(bytes);
+        true
+    }
+
+    /// Frees what the segment has been given.
+    pub fn discard_before(&mut self, position: FilePosition) {
+        self.bytes.drain(..(position - self.start) as usize);
+        self.bytes.shrink_to_fit();
+        self.start = position;
+        if let Some(memory) = &mut self.memory {
+            memory.shrink_to(self.bytes.len());
+        }
     }
 
     /// Copies the end of `range`, as far back as the cache reaches.

@@ -37,10 +37,7 @@ impl ActiveSegment {
         disk: &Disk,
         store: &Arc<SegmentStore>,
     ) -> Result<SegmentWriter> {
-        let live = match &self.live {
-            Some(live) => Arc::clone(live),
-            None => self.load(disk, store).await?,
-        };
+        let live = self.load_unless_live(disk, store).await?;
         let path = store.log_path(self.end.segment);
         let (direct, end) = (store.resources.options.direct, self.end.position);
         let file = disk.open(&path, OpenMode::Write { direct }).await?;
@@ -57,7 +54,14 @@ impl ActiveSegment {
     }
 
     /// Brings the indexes into buffers that can grow.
-    async fn load(&mut self, disk: &Disk, store: &SegmentStore) -> Result<Arc<LiveSegment>> {
+    pub async fn load_unless_live(
+        &mut self,
+        disk: &Disk,
+        store: &SegmentStore,
+    ) -> Result<Arc<LiveSegment>> {
+        if let Some(live) = &self.live {
+            return Ok(Arc::clone(live));
+        }
         let loaded = store.load_indexes(disk, &self.segment).await?;
         let (is_stored, contents) = (loaded.is_stored, loaded.intact()?);
         self.check_is_end(store, contents.extent.end)?;

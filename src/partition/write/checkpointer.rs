@@ -14,6 +14,7 @@ use super::active::ActiveSegment;
 use super::roll;
 use super::segment_writer::SegmentWriter;
 use crate::error::Result;
+use crate::format::extent::Extent;
 use crate::io::Disk;
 use crate::partition::store::{Segment, SegmentStore, warn_unless_sync_failed};
 use crate::units::FilePosition;
@@ -25,6 +26,30 @@ const INDEX_CHECKPOINT_BYTES: u64 = 64 * 1024 * 1024;
 /// A checkpoint rewrites the indexes, so the log must have grown by this many times their size.
 const INDEX_CHECKPOINT_RATIO: u64 = 64;
 
+/// When the active segment's indexes are written out.
+#[derive(Default)]
+pub(super) struct IndexCheckpoints {
+    /// How far the last one covered the segment, or tried to.
+    indexed_to: FilePosition,
+}
+
+impl IndexCheckpoints {
+    pub fn new(active: &ActiveSegment) -> Self {
+        Self { indexed_to: active.indexed_to.unwrap_or_default() }
+    }
+
+    /// Whether the caller should write the indexes up to `durable`.
+    pub fn take_due(&mut self, durable: &Extent) -> bool {
+        let index_len = durable.index_lens().into_iter().sum::<usize>() as u64;
+        let unindexed = durable.end.position - self.indexed_to;
+        let is_due = unindexed >= INDEX_CHECKPOINT_BYTES.max(INDEX_CHECKPOINT_RATIO * index_len);
+        if is_due {
+            self.indexed_to = durable.end.position;
+        }
+        is_due
+    }
+}
+
 pub(super) struct Checkpointer {
     store: Arc<SegmentStore>,
     disk: Disk,
@@ -32,8 +57,7 @@ pub(super) struct Checkpointer {
     to_seal: Option<(Arc<Segment>, SegmentWriter)>,
     job_seals: bool,
     mark_deadline: Option<Duration>,
-    /// How far the last index checkpoint covered the active segment, or tried to.
-    indexed_to: FilePosition,
+    indexes: IndexCheckpoints,
 }
 
 impl Checkpointer {
@@ -45,7 +69,7 @@ impl Checkpointer {
             to_seal: None,
             job_seals: false,
             mark_deadline: None,
-            indexed_to: active.indexed_to.unwrap_or_default(),
+            indexes: IndexCheckpoints::new(active),
         }
     }
 
@@ -60,7 +84,7 @@ impl Checkpointer {
     pub fn seal_later(&mut self, segment: Arc<Segment>, writer: SegmentWriter) {
         debug_assert!(!self.is_sealing(), "segments are sealed one at a time, in order");
         self.to_seal = Some((segment, writer));
-        self.indexed_to = FilePosition::ZERO;
+        self.indexes = IndexCheckpoints::default();
     }
 
     /// When `start` next has something to do.
@@ -93,13 +117,9 @@ impl Checkpointer {
             return false;
         }
 
-        let index_len = durable.index_lens().into_iter().sum::<usize>() as u64;
-        let unindexed = durable.end.position - self.indexed_to;
-        let mut to_index = None;
-        if unindexed >= INDEX_CHECKPOINT_BYTES.max(INDEX_CHECKPOINT_RATIO * index_len) {
-            self.indexed_to = durable.end.position;
-            to_index = Some((Arc::clone(&active.segment), Arc::clone(&writer.live)));
-        }
+        let is_index_due = self.indexes.take_due(&durable);
+        let to_index =
+            is_index_due.then(|| (Arc::clone(&active.segment), Arc::clone(&writer.live)));
         let (store, disk) = (Arc::clone(&self.store), self.disk.clone());
         let (to_seal, created) = (self.to_seal.take(), active.lifetime.created);
         self.job_seals = to_seal.is_some();

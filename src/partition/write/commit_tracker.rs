@@ -9,10 +9,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::linger::Linger;
 use crate::format::extent::Extent;
 use crate::partition::log::Log;
-use crate::partition::queue::{Chunk, Generation, WakeWhen};
+use crate::partition::queue::{Chunk, Generation};
 use crate::partition::settings::LogSettings;
 use crate::partition::store::LiveSegment;
 use crate::units::Offset;
@@ -32,8 +31,8 @@ struct WaitingChunk {
 pub(super) struct Progress {
     pub written: Offset,
     pub synced: Offset,
-    /// How long the sync took, if one has finished since the last report.
-    pub sync_time: Option<Duration>,
+    /// The bytes that have been synced since the last report.
+    pub newly_synced: u64,
 }
 
 /// Which syncs of one segment are awaited.
@@ -41,8 +40,6 @@ pub(super) struct Progress {
 pub(super) struct SyncDemand {
     /// The end of the segment's oldest waiting chunk, if that chunk needs a sync.
     pub first_waiter: Option<Offset>,
-    /// The end of the newest chunk that needs a sync.
-    pub last_waiter: Offset,
     /// A sync is wanted up to this offset, whether or not a chunk waits for it.
     pub flush_to: Offset,
 }
@@ -52,13 +49,11 @@ pub(super) struct CommitTracker {
     generation: Arc<Generation>,
     waiting: VecDeque<WaitingChunk>,
     acknowledged: Offset,
+    /// The end of the newest chunk that needs a sync.
     last_waiter: Offset,
     flush_to: Offset,
     /// When `flush.ms` runs out for records that are acknowledged and not yet synced.
     flush_deadline: Option<Duration>,
-    linger: Linger,
-    /// False once no more appends will be taken, so that there is nobody to wait for.
-    lingers: bool,
     /// Whether nothing has been acknowledged since the last reset, which may have followed a failure.
     is_fresh: bool,
 }
@@ -73,8 +68,6 @@ impl CommitTracker {
             last_waiter: Offset::ZERO,
             flush_to: Offset::ZERO,
             flush_deadline: None,
-            linger: Linger::default(),
-            lingers: true,
             is_fresh: true,
         }
     }
@@ -86,6 +79,11 @@ impl CommitTracker {
 
     pub fn acknowledged(&self) -> Offset {
         self.acknowledged
+    }
+
+    /// Whether a chunk that needs a sync ends above `offset`.
+    pub fn has_waiter_above(&self, offset: Offset) -> bool {
+        self.last_waiter > offset
     }
 
     pub fn is_full(&self) -> bool {
@@ -116,7 +114,7 @@ impl CommitTracker {
         let earlier = self.waiting.partition_point(|chunk| chunk.extent.end.segment < base_offset);
         let first = self.waiting.get(earlier).filter(|it| it.extent.end.segment == base_offset);
         let first_waiter = first.filter(|chunk| chunk.needs_sync).map(|it| it.extent.end.offset);
-        SyncDemand { first_waiter, last_waiter: self.last_waiter, flush_to: self.flush_to }
+        SyncDemand { first_waiter, flush_to: self.flush_to }
     }
 
     /// Acknowledges the chunks that `progress` has made safe, and shows them to the readers of
@@ -129,17 +127,10 @@ impl CommitTracker {
         now: Duration,
     ) -> bool {
         debug_assert!(progress.synced <= progress.written);
-        let before = self.acknowledged;
         let released = self.release(&progress, now);
         if let Some(extent) = released {
             debug_assert!(live.acknowledged().end.segment == extent.end.segment);
             live.acknowledge(extent);
-            // The queue's end is read before the callers are woken. A caller that appends again at once
-            // would otherwise count as both queued and still expected.
-            if let Some(took) = progress.sync_time.filter(|_| self.lingers) {
-                let queued = self.acknowledged..self.log.queue.admitted_end();
-                self.linger.released(self.acknowledged - before, queued, took, now);
-            }
             if std::mem::take(&mut self.is_fresh) {
                 self.log.health().note_write(None);
             }
@@ -174,20 +165,6 @@ impl CommitTracker {
         released
     }
 
-    /// Holds back a commit that the writer is `ready` for, if more records are expected at once.
-    pub fn hold_back(&mut self, ready: WakeWhen, now: Duration) -> WakeWhen {
-        if !matches!(ready, WakeWhen::AnyRecord) {
-            self.linger.cancel();
-        }
-        let awaited = self.linger.awaited(|| self.log.queue.admitted_end(), now);
-        awaited.map_or(ready, WakeWhen::OffsetReached)
-    }
-
-    pub fn stop_holding_back(&mut self) {
-        self.linger.cancel();
-        self.lingers = false;
-    }
-
     /// Asks for a sync if `flush.ms` has run out.
     pub fn check_flush_deadline(&mut self, now: Duration) {
         if self.flush_deadline.take_if(|deadline| *deadline <= now).is_some() {
@@ -197,6 +174,6 @@ impl CommitTracker {
 
     /// When the tracker next has something to decide.
     pub fn deadline(&self) -> Option<Duration> {
-        self.flush_deadline.into_iter().chain(self.linger.deadline()).min()
+        self.flush_deadline
     }
 }

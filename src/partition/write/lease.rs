@@ -12,9 +12,9 @@ use futures_util::future::LocalBoxFuture;
 
 use crate::io::Disk;
 
-const TERM: Duration = Duration::from_secs(1);
+pub(super) const TERM: Duration = Duration::from_secs(1);
 /// Early enough that steady appends never wait for a renewal.
-const RENEW_AFTER: Duration = Duration::from_millis(500);
+pub(super) const RENEW_AFTER: Duration = Duration::from_millis(700);
 
 pub(super) struct Lease {
     renewed: Duration,

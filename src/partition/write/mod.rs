@@ -1,27 +1,30 @@
-//! The way of an append from the queue to the disk. All of it runs on the partition's shard.
+//! The two ways of an append from the queue to the disk.
 //!
 //! ```text
-//! AppendQueue -> Pipeline -> SegmentWriter -> disk
-//!                   |             | written, synced
-//!                   +-----> CommitTracker -> Log::end -> tickets and readers
+//!              +-> Tail ----> the shard's journal; WriteBehind fills the segment later
+//! AppendQueue -+     +---------------------------------+
+//!              +-> Pipeline -> SegmentWriter -> disk   v
+//!                    +-------> CommitTracker ------> Log::end -> tickets and readers
 //! ```
 //!
-//! The [`Writer`] lives as long as the partition. An append makes it start a pipeline, which runs
-//! until a command arrives, a write or sync fails, another partition needs the descriptors, the engine
-//! closes, or the partition goes idle.
+//! The [`Writer`] lives as long as the partition, on its shard. An append makes it join the journal or
+//! start a pipeline, as the `route` has it. Either lasts until a command arrives, a write or sync fails,
+//! the other way suits the appends better, the engine closes, or the partition goes idle.
 
 mod active;
 mod checkpointer;
 mod commands;
 mod commit_tracker;
-mod durable_writes;
+mod journalling;
 mod lease;
-mod linger;
 mod pipeline;
 mod preallocation;
 mod roll;
+mod route;
 mod segment_writer;
+mod tail;
 mod timers;
+mod write_behind;
 mod writer;
 
 pub(super) use commands::{handle_without_files, serve_without_files};

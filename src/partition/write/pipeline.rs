@@ -22,6 +22,7 @@ use super::checkpointer::Checkpointer;
 use super::commit_tracker::{CommitTracker, SyncDemand};
 use super::lease::Lease;
 use super::roll::{self, Lifetime, RollReason, Spare};
+use super::route::Route;
 use super::segment_writer::SegmentWriter;
 use super::timers::Timers;
 use crate::error::{Error, Result};
@@ -57,6 +58,7 @@ pub(super) struct WriterState {
     pub active: ActiveSegment,
     pub commits: CommitTracker,
     pub timers: Timers,
+    pub route: Route,
 }
 
 pub(super) struct Pipeline<'a> {
@@ -65,6 +67,9 @@ pub(super) struct Pipeline<'a> {
     active: &'a mut ActiveSegment,
     commits: &'a mut CommitTracker,
     timers: &'a mut Timers,
+    route: &'a mut Route,
+    /// Whether the journal would serve the partition better, and is ready to.
+    is_for_journal: bool,
     settings: Arc<LogSettings>,
     active_writer: SegmentWriter,
     successor: Option<Successor>,
@@ -93,7 +98,7 @@ impl<'a> Pipeline<'a> {
         state: &'a mut WriterState,
         writer: SegmentWriter,
     ) -> Self {
-        let WriterState { active, commits, timers } = state;
+        let WriterState { active, commits, timers, route } = state;
         commits.reset();
         debug_assert_eq!(commits.acknowledged(), writer.synced.end.offset);
         timers.note_activity(disk.host().now());
@@ -106,6 +111,8 @@ impl<'a> Pipeline<'a> {
             active,
             commits,
             timers,
+            route,
+            is_for_journal: false,
             settings: Arc::clone(&log.store.settings()),
             active_writer: writer,
             successor: None,
@@ -168,6 +175,9 @@ impl<'a> Pipeline<'a> {
         let (mut changed, has_lease) = (false, self.lease.is_valid(now));
         if has_lease {
             self.acknowledge(now);
+            if self.is_for_journal {
+                self.stop(cx);
+            }
             changed = self.activate_successor();
         }
         let is_needed = self.awaits_acknowledgement();
@@ -182,6 +192,14 @@ impl<'a> Pipeline<'a> {
 
     fn acknowledge(&mut self, now: Duration) {
         let progress = self.active_writer.take_progress();
+        if let Some(journal) = &self.log.store.resources.journal
+            && progress.newly_synced > 0
+            && !self.is_stopping
+        {
+            let is_for_append = self.commits.has_waiter_above(self.reported_synced);
+            self.route.note_sync(progress.newly_synced, is_for_append, &journal.limits);
+            self.is_for_journal = self.route.prefers_journal() && journal.invite();
+        }
         self.reported_synced = progress.synced;
         if self.commits.acknowledge(&self.active_writer.live, progress, &self.settings, now) {
             self.timers.note_activity(now);
@@ -253,6 +271,7 @@ impl<'a> Pipeline<'a> {
         let old = std::mem::replace(self.active, ActiveSegment::from_live(&writer.live, lifetime));
         self.log.store.publish(Arc::clone(&self.active.segment));
         self.lease.note_roll();
+        self.route.prefer_pipeline();
         self.log.store.resources.counters().rolls += 1;
         self.checkpointer
             .seal_later(old.segment, std::mem::replace(&mut self.active_writer, writer));
@@ -263,7 +282,6 @@ impl<'a> Pipeline<'a> {
     fn stop(&mut self, cx: &Context<'_>) {
         if !self.is_stopping {
             self.take(WakeWhen::AnyRecord, usize::MAX, cx);
-            self.commits.stop_holding_back();
             self.is_stopping = true;
         }
     }
@@ -282,11 +300,10 @@ impl<'a> Pipeline<'a> {
             let has_room =
                 self.incoming.is_empty() && self.roll_reason.is_none() && !self.commits.is_full();
             let newest = self.newest().0;
-            let (ready, max_bytes) = match has_room {
+            let (wake_when, max_bytes) = match has_room {
                 true => newest.readiness(self.commits.demand(newest.staged.end.segment)),
                 false => (WakeWhen::Never, 0),
             };
-            let wake_when = self.commits.hold_back(ready, now);
             self.take(wake_when, max_bytes, cx);
         }
         let mut staged_any = false;

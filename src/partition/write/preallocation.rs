@@ -2,12 +2,7 @@
 //! sync record a new size.
 //!
 //! Each step is in proportion to what has been written so far, so quiet partitions reserve little.
-//!
-//! The first write to a reserved block still changes the file's metadata, which its sync must then
-//! store. For small commits that is much of the cost, so now and then a commit carries zeros
-//! for the blocks that the next commits will use.
 
-use std::ops::Range;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -18,11 +13,7 @@ use crate::units::FilePosition;
 const SMALLEST_STEP: u64 = 256 * 1024;
 const LARGEST_STEP: u64 = 64 * 1024 * 1024;
 
-/// Larger commits would gain less than it costs to write their blocks twice.
-const LARGEST_COMMIT_TO_PAD: u64 = 16 * 1024;
-/// The commit that carries the zeros is slow, so it carries enough for this many commits.
-const COMMITS_PER_PADDING: u64 = 1024;
-/// The ratio of space reserved, and of zeros written, to what has been written so far.
+/// The ratio of space reserved to what has been written so far.
 const GROWTH: u64 = 4;
 
 pub(super) struct Preallocation {
@@ -31,7 +22,6 @@ pub(super) struct Preallocation {
     limit: FilePosition,
     /// Where writing started.
     origin: FilePosition,
-    padded_to: FilePosition,
     growing: Option<(Pending, FilePosition)>,
 }
 
@@ -50,13 +40,7 @@ pub(super) fn first_step(settings: &LogSettings, previous_len: u64) -> FilePosit
 
 impl Preallocation {
     pub fn new(settings: &LogSettings, origin: FilePosition, reserved: FilePosition) -> Self {
-        Self {
-            reserved,
-            limit: limit(settings),
-            origin,
-            padded_to: FilePosition::ZERO,
-            growing: None,
-        }
+        Self { reserved, limit: limit(settings), origin, growing: None }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -66,25 +50,6 @@ impl Preallocation {
     /// Whether a write up to `end` should go ahead, and not wait for the step in progress.
     pub fn allows(&self, end: FilePosition) -> bool {
         end <= self.reserved || self.is_idle()
-    }
-
-    /// How far a write that adds `commit` to the file should carry on with zeros, if at all.
-    pub fn padding_for(&self, commit: Range<FilePosition>) -> FilePosition {
-        let len = commit.end - commit.start;
-        if self.has_been_written(commit.end) || len > LARGEST_COMMIT_TO_PAD {
-            return FilePosition::ZERO;
-        }
-        let padding = (GROWTH * (commit.end - self.origin)).min(COMMITS_PER_PADDING * len);
-        (commit.end + padding).min(self.reserved).round_down(BLOCK_LEN)
-    }
-
-    /// Whether earlier writes, with their zeros, have reached `end`.
-    pub fn has_been_written(&self, end: FilePosition) -> bool {
-        end <= self.padded_to
-    }
-
-    pub fn note_write(&mut self, end: FilePosition) {
-        self.padded_to = self.padded_to.max(end);
     }
 
     pub fn poll(&mut self, cx: &mut Context<'_>) {

@@ -3,7 +3,6 @@
 //! - synced <= written <= submitted <= staged, and none moves back.
 //! - Writes complete in any order; `written` advances only over a gapless prefix.
 //! - A sync covers only what was written before it was submitted.
-//! - A durable write stands in for a sync only if all before it is synced, and it only overwrites.
 //! - Two writes to one block are never in flight together.
 
 use std::collections::VecDeque;
@@ -17,7 +16,6 @@ use std::time::Duration;
 use futures_util::future::{MaybeDone, maybe_done};
 
 use super::commit_tracker::{Progress, SyncDemand};
-use super::durable_writes::DurableWrites;
 use super::preallocation::Preallocation;
 use crate::error::{Error, Operation, Result};
 use crate::format::batch::BatchHeader;
@@ -31,10 +29,6 @@ const WRITES_IN_FLIGHT: usize = 4;
 
 struct Write {
     range: Range<FilePosition>,
-    /// Zeros follow the range up to here.
-    padded_end: FilePosition,
-    /// Present for a durable write.
-    sync: Option<SyncScope>,
     outcome: MaybeDone<WriteAll>,
 }
 
@@ -53,7 +47,6 @@ pub(super) struct SegmentWriter {
     alignment: usize,
     index_rule: IndexRule,
     space: Preallocation,
-    durable_writes: DurableWrites,
 
     pub staged: Extent,
     /// The bytes between `submitted` and `staged`.
@@ -68,8 +61,8 @@ pub(super) struct SegmentWriter {
     /// After a failed write, nothing more is written or counted as written.
     is_broken: bool,
     sync: Option<(Pending, SyncScope)>,
-    /// How long the last sync took, until `take_progress` is called.
-    sync_time: Option<Duration>,
+    /// The bytes that have been synced since `take_progress` was called.
+    newly_synced: u64,
     pub synced: Extent,
 }
 
@@ -92,7 +85,6 @@ impl SegmentWriter {
             alignment: if store.resources.options.direct { BLOCK_LEN } else { 1 },
             index_rule: settings.index_rule(),
             space: Preallocation::new(&settings, extent.end.position, reserved),
-            durable_writes: DurableWrites::default(),
             staged: extent,
             outbound: VecDeque::new(),
             awaited_buffer: None,
@@ -102,7 +94,7 @@ impl SegmentWriter {
             written: extent,
             is_broken: false,
             sync: None,
-            sync_time: None,
+            newly_synced: 0,
             synced: extent,
         }
     }
@@ -126,7 +118,7 @@ impl SegmentWriter {
 
     pub fn take_progress(&mut self) -> Progress {
         let (written, synced) = (self.written.end.offset, self.synced.end.offset);
-        Progress { written, synced, sync_time: self.sync_time.take() }
+        Progress { written, synced, newly_synced: std::mem::take(&mut self.newly_synced) }
     }
 
     /// When more appends are worth taking from the queue, and how many bytes of them at most.
@@ -190,16 +182,11 @@ impl SegmentWriter {
         while let Some(write) = self.writes.front_mut()
             && let Some(outcome) = Pin::new(&mut write.outcome).take_output()
         {
-            let (range, sync) = (write.range.clone(), write.sync);
+            let range = write.range.clone();
             self.writes.pop_front();
             match outcome {
                 _ if self.is_broken => {}
-                Ok(buffer) => {
-                    self.note_written(range, &buffer);
-                    if let Some(took) = sync.map(|sync| self.note_synced(sync)) {
-                        self.durable_writes.note_durable_write(took);
-                    }
-                }
+                Ok(buffer) => self.note_written(range, &buffer),
                 Err(error) => {
                     self.is_broken = true;
                     result = Err(error);
@@ -229,18 +216,15 @@ impl SegmentWriter {
         debug_assert!(result.is_ok() || self.store.health.is_fenced());
         if result.is_ok() {
             self.note_synced(sync);
-            self.durable_writes.note_separate_sync();
         }
     }
 
-    /// Gives how long the sync took.
-    fn note_synced(&mut self, SyncScope { covers, started }: SyncScope) -> Duration {
+    fn note_synced(&mut self, SyncScope { covers, started }: SyncScope) {
         debug_assert!(self.synced.end < covers.end && covers.end <= self.written.end);
         let took = self.disk.host().now() - started;
         self.store.resources.counters().synced(covers.end.offset - self.synced.end.offset, took);
+        self.newly_synced += covers.end.position - self.synced.end.position;
         self.synced = covers;
-        self.sync_time = Some(took);
-        took
     }
 
     /// Starts a sync if one would release a waiting chunk, or bring a flush nearer. Whatever is
@@ -268,7 +252,7 @@ impl SegmentWriter {
             return None;
         } else if !self.is_busy(demand) {
             staged.min(limit)
-        } else if self.writes.back().is_none_or(|last| last.padded_end <= start)
+        } else if self.writes.back().is_none_or(|last| last.range.end <= start)
             && self.writes.len() < WRITES_IN_FLIGHT
             && self.unsubmitted() >= self.smallest_overlapping_write()
         {
@@ -288,7 +272,7 @@ impl SegmentWriter {
             self.awaited_buffer = None;
             return Ok(growing);
         };
-        let len = (self.padded_end(&planned, demand) - planned.start) as usize;
+        let len = (planned.end.round_up(self.alignment) - planned.start) as usize;
         let pool = &self.store.resources.write_pool;
         let take = self.awaited_buffer.get_or_insert_with(|| pool.take(len));
         let Poll::Ready(buffer) = Pin::new(take).poll(cx) else { return Ok(growing) };
@@ -299,67 +283,22 @@ impl SegmentWriter {
         })?;
         // More may have been staged since the buffer was asked for.
         let buffer_end = planned.start + buffer.len() as u64;
-        let range = planned.start..planned.end.min(buffer_end);
-        let padded_end = self.padded_end(&range, demand).min(buffer_end);
-        let is_durable = self.can_be_durable(&range, demand);
-        self.submit(buffer, range, padded_end, is_durable);
+        self.submit(buffer, planned.start..planned.end.min(buffer_end));
         Ok(true)
     }
 
-    fn submit(
-        &mut self,
-        mut buffer: Buffer,
-        range: Range<FilePosition>,
-        padded_end: FilePosition,
-        is_durable: bool,
-    ) {
-        debug_assert!(self.writes.iter().all(|other| other.padded_end <= range.start));
-        debug_assert!(!is_durable || self.synced.end.position == self.submitted);
-        debug_assert!(!is_durable || self.space.has_been_written(padded_end));
-        let [len, padded_len] = [range.end, padded_end].map(|end| (end - range.start) as usize);
-        let sync =
-            is_durable.then(|| SyncScope { covers: self.staged, started: self.disk.host().now() });
+    fn submit(&mut self, mut buffer: Buffer, range: Range<FilePosition>) {
+        debug_assert!(self.writes.iter().all(|other| other.range.end <= range.start));
+        let len = (range.end - range.start) as usize;
+        let padded_len = len.next_multiple_of(self.alignment);
         self.gather(range.start, &mut buffer[..len]);
         buffer[len..padded_len].fill(0);
-        let write = self.disk.write(
-            &self.file,
-            range.start,
-            buffer,
-            padded_len,
-            self.alignment,
-            is_durable,
-        );
+        let write =
+            self.disk.write(&self.file, range.start, buffer, padded_len, self.alignment, false);
         self.submitted = range.end;
-        self.space.note_write(padded_end);
-        self.writes.push_back(Write { range, padded_end, sync, outcome: maybe_done(write) });
+        self.writes.push_back(Write { range, outcome: maybe_done(write) });
         self.store.resources.counters().writes += 1;
         self.check_order();
-    }
-
-    /// Whether `range` is direct, is all that is unsynced, and is to be synced at once.
-    fn is_whole_commit(&self, range: &Range<FilePosition>, demand: SyncDemand) -> bool {
-        self.store.resources.options.direct
-            && self.synced.end.position == self.submitted
-            && range.end == self.staged.end.position
-            && demand.flush_to.max(demand.last_waiter) > self.synced.end.offset
-    }
-
-    /// A durable write saves a trip through a kernel worker, and on some disks a flush. Kernels have
-    /// failed to sync a durable write that extends a file (ext4 before 6.7) or is a block's first
-    /// (6.15, 6.16). A buffered durable write is not used, since it can block the shard's thread.
-    fn can_be_durable(&self, range: &Range<FilePosition>, demand: SyncDemand) -> bool {
-        self.is_whole_commit(range, demand)
-            && self.space.has_been_written(range.end)
-            && self.durable_writes.are_worthwhile()
-    }
-
-    fn padded_end(&self, range: &Range<FilePosition>, demand: SyncDemand) -> FilePosition {
-        let end = range.end.round_up(self.alignment);
-        let limit = range.start + self.store.resources.largest_write() as u64;
-        match self.is_whole_commit(range, demand) {
-            true => self.space.padding_for(self.submitted..range.end).min(limit).max(end),
-            false => end,
-        }
     }
 
     /// Fills `out` with the file's bytes from `start`: the repeated block, then outbound bytes.

@@ -1,7 +1,8 @@
 //! The task that owns a partition's files, from recovery to close.
 //!
-//! A partition is in one of three states, and only the first holds descriptors:
+//! A partition is in one of four states, and only the first two hold descriptors:
 //! - *Writing*: a pipeline is running.
+//! - *Journalling*: its appends go through the shard's journal.
 //! - *Paused*: the files are closed and trimmed, and the indexes are still in memory.
 //! - *Idle*: the indexes are on disk too, exactly as after a clean close.
 
@@ -17,7 +18,9 @@ use super::commands::serve_without_files;
 use super::commit_tracker::CommitTracker;
 use super::pipeline::{Ending, Pipeline, WriterState};
 use super::roll::Lifetime;
+use super::route::Route;
 use super::timers::Timers;
+use super::write_behind::WriteBehind;
 use crate::error::{Error, Result};
 use crate::io::{Disk, OpenMode};
 use crate::partition::edit::trim::{Excess, Trim};
@@ -37,7 +40,9 @@ pub(crate) struct Writer {
     pub(super) disk: Disk,
     pub(super) state: WriterState,
     /// Nothing is appended while this is outstanding.
-    pending_trim: Option<Trim>,
+    pub(super) pending_trim: Option<Trim>,
+    /// What the journal alone holds of a partition that has left it. It is written before the trim.
+    pub(super) behind: Option<Box<WriteBehind>>,
     /// Segments whose indexes are to be rebuilt before the mark passes them.
     unindexed: Vec<Offset>,
 }
@@ -68,8 +73,14 @@ impl Writer {
         let mut writer = Self {
             log: Arc::clone(log),
             disk: log.store.health.guard(disk),
-            state: WriterState { active, commits: CommitTracker::new(log), timers },
+            state: WriterState {
+                active,
+                commits: CommitTracker::new(log),
+                timers,
+                route: Route::default(),
+            },
             pending_trim: Some(trim),
+            behind: None,
             unindexed,
         };
         let _the_first_append_says_so = disk.watch(&log.store.log_path(end.segment)).await;
@@ -159,8 +170,7 @@ impl Writer {
         self.log.health().check_not_held_back()?;
         self.trim_and_advance_mark().await?;
         let end = self.state.active.end;
-        let shorten = vec![Excess::discard_from(end.segment, end.position)];
-        self.pending_trim = Some(Trim { remove: Vec::new(), shorten });
+        self.pending_trim = Some(Trim::back_to(end));
         let (disk, path) = (&self.disk, self.log.store.log_path(end.segment));
         let write = async |file| disk.write_bytes(&file, end.position, vec![0; PROBE_LEN]).await;
         let written = disk.with_file(&path, OpenMode::Write { direct: false }, write).await;
@@ -189,8 +199,14 @@ impl Writer {
 
     async fn write_until_command(&mut self, commands: &mut CommandReceiver) {
         let mut request = None;
-        let _told_to_appends =
-            self.write(false, async { request = Some(commands.next().await) }).await;
+        let asked = async { request = Some(commands.next().await) };
+        match self.journal_to_join(self.disk.host().now()) {
+            Some(journal) => {
+                let shard = Arc::clone(&self.log.store.resources.remote);
+                Box::pin(self.write_through(&journal, or(asked, shard.stopping()))).await
+            }
+            None => drop(Box::pin(self.write(false, asked)).await),
+        }
         if let Some(request) = request {
             self.handle(*request).await;
         }
@@ -228,7 +244,18 @@ impl Writer {
         rolls_first: bool,
         stop: impl Future<Output = ()>,
     ) -> Result<Ending> {
-        if !rolls_first {
+        self.prepare_to_write(rolls_first).await?;
+        let writer = self.state.active.open_for_writing(&self.disk, &self.log.store).await?;
+        let mut pipeline = Pipeline::new(&self.log, &self.disk, &mut self.state, writer);
+        if rolls_first {
+            pipeline.roll_first();
+        }
+        Ok(pipeline.run(stop).await)
+    }
+
+    /// `frees_space` lets the work go ahead while appends are held back.
+    pub(super) async fn prepare_to_write(&mut self, frees_space: bool) -> Result<()> {
+        if !frees_space {
             self.log.health().check_not_held_back()?;
         }
         self.trim_and_advance_mark().await?;
@@ -238,13 +265,8 @@ impl Writer {
         if self.state.active.live.is_none() {
             self.state.timers.note_activity(self.disk.host().now());
         }
-        let writer = self.state.active.open_for_writing(&self.disk, &self.log.store).await?;
         debug_assert!(self.pending_trim.is_none() && self.log.store.recovery_is_durable());
-        let mut pipeline = Pipeline::new(&self.log, &self.disk, &mut self.state, writer);
-        if rolls_first {
-            pipeline.roll_first();
-        }
-        Ok(pipeline.run(stop).await)
+        Ok(())
     }
 
     /// Trims the files back to what was acknowledged, and fails the appends that were not. Gives
@@ -254,8 +276,7 @@ impl Writer {
         let end = self.state.active.end;
         let abandoned =
             abandoned_segment.map(|base| Excess::discard_from(base, FilePosition::ZERO));
-        let shorten = vec![Excess::discard_from(end.segment, end.position)];
-        self.pending_trim = Some(Trim { remove: Vec::from_iter(abandoned), shorten });
+        self.pending_trim = Some(Trim { remove: Vec::from_iter(abandoned), ..Trim::back_to(end) });
         self.state.commits.reset();
 
         let trimmed = match self.log.health().check_unfenced() {
@@ -286,11 +307,18 @@ impl Writer {
         // A new epoch is stored first, since the torn tail is the only evidence that one is needed.
         self.log.store.mark.store_identity(&self.disk).await?;
         let Some(trim) = &mut self.pending_trim else { return Ok(()) };
+        if let Some(behind) = &mut self.behind {
+            behind.sync().await?;
+        }
         trim.apply(&self.disk, &self.log.store.dir, events).await?;
         self.rebuild_indexes(events).await?;
         let (store, active) = (&self.log.store, &self.state.active);
         store.mark.advance(&self.disk, active.end, active.lifetime.created).await?;
         self.pending_trim = None;
+        if let Some(mut behind) = self.behind.take() {
+            behind.release();
+            *behind.tail.live.write_cache() = None;
+        }
         store.set_recovery_is_durable();
         Ok(())
     }

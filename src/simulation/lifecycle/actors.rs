@@ -49,6 +49,12 @@ impl<'a> Actor<'a> {
     /// The only one to change its partition. It stops when it cannot know what that holds.
     pub async fn own(mut self, partition: Partition, steps: usize) {
         let history = self.history(partition.index());
+        // Only a run of synced appends goes through the journal.
+        let levels: &[_] = if self.rng.bool() {
+            &[AckLevel::Synced]
+        } else {
+            &[AckLevel::Synced, AckLevel::Written]
+        };
         for _ in 0..steps {
             let Ok(offsets) = partition.offsets() else { return };
             history.borrow_mut().note_start(offsets.start);
@@ -66,7 +72,7 @@ impl<'a> Actor<'a> {
                     self.pause().await;
                     Ok(())
                 }
-                _ => self.append(&partition).await,
+                _ => self.append(&partition, levels).await,
             };
             if let Err(error) = outcome {
                 self.excuse(&error);
@@ -77,7 +83,7 @@ impl<'a> Actor<'a> {
         }
     }
 
-    async fn append(&mut self, partition: &Partition) -> Result<()> {
+    async fn append(&mut self, partition: &Partition, levels: &[AckLevel]) -> Result<()> {
         let (history, now) = (self.history(partition.index()), self.world.machine().wall_clock());
         let (offset, mut contents) = (history.borrow().end(), Vec::new());
         for _ in 0..self.rng.usize(1..6) {
@@ -96,7 +102,7 @@ impl<'a> Actor<'a> {
                 .timestamp(now)
                 .headers(headers)
         });
-        let level = pick(&mut self.rng, &[AckLevel::Synced, AckLevel::Written]);
+        let level = pick(&mut self.rng, levels);
         let codec = pick(&mut self.rng, &[Compression::None, Compression::Snappy]);
         let codec = if codec.is_built_in() { codec } else { Compression::None };
         let mut producer = partition.producer().ack_level(level).compression(codec);

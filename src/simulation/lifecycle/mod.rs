@@ -139,6 +139,7 @@ impl Simulation {
             .write_mode(self.pick(&[WriteMode::Direct, WriteMode::Buffered]))
             .mapping(self.pick(&[Mapping::Off, Mapping::Indexes, Mapping::All]))
             .max_open_files(self.pick(&[32, 512]))
+            .journal_bytes(self.pick(&[0, 64 << 10, 64 << 10, 256 << 10]))
             .quiet_after(Duration::from_millis(self.pick(&[0, 300, 30_000])))
             .retention_check_interval(Duration::from_millis(self.pick(&[20, 400])))
             .cleaner_backoff(Duration::from_millis(self.pick(&[20, 400])))
@@ -169,7 +170,7 @@ impl Simulation {
             .await
             .inspect_err(|error| actor().excuse(error))
             .ok();
-        let owners = partitions.iter().map(|it| actor().own(it.clone(), self.pick(&[10, 40])));
+        let owners = partitions.iter().map(|it| actor().own(it.clone(), self.pick(&[10, 40, 80])));
         let mut readers: Vec<_> =
             partitions.iter().map(|it| actor().follow(it.clone(), true).boxed_local()).collect();
         let seen_outside =

@@ -38,7 +38,7 @@ fn after_a_power_cut_at_any_step_a_file_of_a_newer_version_is_only_in_a_director
             rig.fill(3);
             let next_release = rig.launch(&rig.config, 1);
             let write_something_new = next_release.0.on_control_shard(async move |disk, path| {
-                DataDir::establish(disk, path.into()).await?.require_version(disk, next).await?;
+                DataDir::establish(disk, path.into()).await?.format.require(disk, next).await?;
                 disk.replace_file(&path.join("something.new"), vec![1]).await?;
                 disk.sync_dir(path).await
             });

@@ -33,7 +33,7 @@ impl Deref for Rig {
 pub fn rigs(seeds: Range<u64>) -> impl Iterator<Item = Rig> {
     let rig = |seed, mode| Rig {
         world: World::new(seed),
-        config: EngineConfig::default().write_mode(mode),
+        config: EngineConfig::default().write_mode(mode).journal_bytes(1 << 20),
         topic: TopicConfig::default().segment_bytes(4000).index_interval_bytes(500),
     };
     seeds.flat_map(move |seed| [WriteMode::Direct, WriteMode::Buffered].map(|mode| rig(seed, mode)))
@@ -58,9 +58,13 @@ pub fn is_on_segment(op: &Op) -> bool {
     path.starts_with(log_dir()) && path.extension().is_some_and(|extension| extension == "log")
 }
 
-/// A sync of such a file, by itself or as part of a write.
+pub fn is_on_journal(op: &Op) -> bool {
+    op.describe().1.extension().is_some_and(|extension| extension == "journal")
+}
+
+/// A sync of such a file or of the journal, by itself or as part of a write.
 pub fn is_data_sync(op: &Op) -> bool {
-    matches!(op, Op::SyncData { .. } | Op::Write { durable: true, .. }) && is_on_segment(op)
+    op.is_sync() && (is_on_segment(op) || is_on_journal(op))
 }
 
 /// Appends the records one by one, each synced.

@@ -2,23 +2,19 @@
 //!
 //! Callers that each wait for one append come back within microseconds of their acknowledgement. If
 //! the next commit left at once, they would split into groups that take turns, and each sync would
-//! carry half of what it could. After a wait that gathers no records, commits wait less often.
+//! carry half of what it could. After a wait that gathers too few, commits wait less often.
 
-use std::ops::Range;
 use std::time::Duration;
 
-use crate::units::Offset;
-
-/// A wait lasts at most this share of the commit before it, and at most `LONGEST_WAIT`.
-const SHARE_OF_COMMIT: u32 = 2;
+/// A wait lasts no longer than the commit before it, since taking turns would then be as fast.
 const LONGEST_WAIT: Duration = Duration::from_millis(1);
 /// When waiting never helps, one commit in this many is held.
 const LONGEST_PAUSE: u32 = 256;
 
 #[derive(Default)]
 pub(super) struct Linger {
-    /// The offset that admissions are expected to reach, and when to give up on that.
-    awaited: Option<(Offset, Duration)>,
+    /// How many appends the next commit is expected to have, and when to give up on that.
+    awaited: Option<(u64, Duration)>,
     /// Commits to let through after a fruitless wait. The pause grows faster than it shrinks, so that
     /// independent arrivals, which often come in time by chance, are seldom held.
     pause: u32,
@@ -26,33 +22,33 @@ pub(super) struct Linger {
 }
 
 impl Linger {
-    /// A commit that `took` this long has released `records`, and the offsets in `queued` are next.
-    pub fn released(&mut self, records: u64, queued: Range<Offset>, took: Duration, now: Duration) {
+    /// A commit that `took` this long has released some appends, with others `queued` behind it.
+    pub fn released(&mut self, appends: u64, queued: u64, took: Duration, now: Duration) {
         if self.left_of_pause > 0 {
             self.left_of_pause -= 1;
-        } else if records > 1 || !queued.is_empty() {
-            let deadline = now + LONGEST_WAIT.min(took / SHARE_OF_COMMIT);
-            self.awaited = Some((queued.end + records, deadline));
+        } else if appends > 1 || queued > 0 {
+            self.awaited = Some((queued + appends, now + LONGEST_WAIT.min(took)));
         }
     }
 
-    /// The offset still to wait for, given that admissions have reached `admitted_end`.
-    pub fn awaited(
-        &mut self,
-        admitted_end: impl FnOnce() -> Offset,
-        now: Duration,
-    ) -> Option<Offset> {
-        let (offset, deadline) = self.awaited?;
-        if admitted_end() >= offset {
+    /// Whether more appends are expected than the `queued` ones.
+    pub fn expects_more_than(&self, queued: u64) -> bool {
+        self.awaited.is_some_and(|(expected, _)| queued < expected)
+    }
+
+    /// Ends the wait if it is over, and says whether the commit may leave.
+    pub fn lets_go(&mut self, queued: u64, now: Duration) -> bool {
+        let Some((expected, deadline)) = self.awaited else { return true };
+        if queued >= expected {
             self.pause /= 2;
         } else if now >= deadline {
             self.left_of_pause = self.pause;
             self.pause = (4 * self.pause).clamp(1, LONGEST_PAUSE);
         } else {
-            return Some(offset);
+            return false;
         }
         self.awaited = None;
-        None
+        true
     }
 
     pub fn cancel(&mut self) {

@@ -1,0 +1,181 @@
+//! One commit: gather the ready members' batches in a frame, write it, and tell the members.
+//!
+//! The shard makes a commit, or else a blocking caller does. One commit runs at a time.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures_util::future::LocalBoxFuture;
+
+use super::head::{Head, Sealed};
+use super::shared::{Committed, Journal, Member, State};
+use crate::error::{Error, Result};
+use crate::sync::CallerWork;
+
+/// However it ends, its members are told and the journal goes on.
+pub(super) struct Commit<'a> {
+    journal: &'a Journal,
+    /// Present until the commit is dropped.
+    head: Option<Head>,
+    /// Those that are ready, and from `gather` on those that are in the frame and have yet to be told.
+    members: VecDeque<Arc<dyn Member>>,
+    appends: u64,
+    started: Duration,
+    /// When the frame became durable, or why it may not be.
+    outcome: Result<Duration>,
+    /// The appends that were admitted before any sender was woken.
+    queued_behind: u64,
+    frame_len: u64,
+    has_told_any: bool,
+}
+
+impl<'a> Commit<'a> {
+    /// `None` if there is nothing to commit, or not yet.
+    pub fn begin(journal: &'a Journal, state: &mut State, now: Duration) -> Option<Self> {
+        if state.is_committing
+            || !state.linger.lets_go(state.admitted, now)
+            || state.ready.is_empty()
+        {
+            return None;
+        }
+        let Some(head) = state.head.take().or_else(|| {
+            let mut next = state.next.take()?;
+            next.previous_end = state.previous_end;
+            Some(next)
+        }) else {
+            state.ask_for_file();
+            return None;
+        };
+        state.is_committing = true;
+        let room = VecDeque::with_capacity(state.ready.len());
+        Some(Self {
+            journal,
+            head: Some(head),
+            members: std::mem::replace(&mut state.ready, room),
+            appends: std::mem::take(&mut state.admitted),
+            started: now,
+            outcome: Err(Error::ShardFailed),
+            queued_behind: 0,
+            frame_len: 0,
+            has_told_any: false,
+        })
+    }
+
+    /// `write` makes the frame durable. Gives how long that took, if there was a frame and it did.
+    pub async fn run(
+        mut self,
+        write: impl AsyncFnOnce(&mut Head, &Sealed) -> Result<()>,
+    ) -> Option<Duration> {
+        let (frame, host) = (self.gather(), &self.journal.host);
+        let (Some(frame), Some(head)) = (frame, &mut self.head) else {
+            (self.outcome, self.appends) = (Ok(self.started), 0);
+            return None;
+        };
+        self.started = host.now();
+        self.outcome = write(head, &frame).await.map(|()| host.now());
+        match &self.outcome {
+            Ok(_) => {
+                let start = head.position;
+                head.advance(&frame);
+                self.frame_len = head.position - start;
+            }
+            Err(error) => tracing::error!(%error, "a write to the journal failed"),
+        }
+        self.queued_behind = self.journal.state().admitted;
+        self.tell_members();
+        self.took()
+    }
+
+    fn took(&self) -> Option<Duration> {
+        self.outcome.as_ref().ok().map(|&ended| ended - self.started)
+    }
+
+    fn gather(&mut self) -> Option<Sealed> {
+        let (limits, now) = (self.journal.limits, self.started);
+        let (mut waiting, members) = (std::mem::take(&mut self.members), &mut self.members);
+        members.reserve(waiting.len());
+        let frame = self.head.as_mut()?.build(limits.largest_frame, |frame| {
+            // Whoever is asked has room for its first batch.
+            while (members.is_empty() || frame.room() >= limits.least_room())
+                && let Some(member) = waiting.pop_front()
+            {
+                let room = frame.room();
+                Arc::clone(&member).contribute(frame, now);
+                if frame.room() < room {
+                    members.push_back(member);
+                }
+            }
+        });
+        if !waiting.is_empty() {
+            let ready = &mut self.journal.state().ready;
+            waiting.append(ready);
+            *ready = waiting;
+            self.appends = 0;
+        }
+        frame
+    }
+
+    fn tell_members(&mut self) {
+        let (took, Some(head)) = (self.took(), &self.head) else { return };
+        while let Some(member) = self.members.pop_front() {
+            let is_first = !std::mem::replace(&mut self.has_told_any, true);
+            let (file, took) = (&head.usage, took.filter(|_| is_first));
+            member.settle(self.outcome.as_ref().map(|&now| Committed { file, now, took }));
+        }
+    }
+}
+
+impl Drop for Commit<'_> {
+    fn drop(&mut self) {
+        // Members are left only if a waker has panicked, or the shard has died.
+        self.tell_members();
+        let (journal, now) = (self.journal, self.journal.host.now());
+        let (mut state, Some(head)) = (journal.state(), self.head.take()) else { return };
+        state.is_committing = false;
+        if let Some(took) = self.took().filter(|_| self.appends > 0) {
+            state.linger.released(self.appends, self.queued_behind, took, now);
+        }
+        let is_full = self.outcome.is_err() || head.room() < journal.limits.least_room();
+        if (is_full || head.is_half_full()) && state.next.is_none() {
+            state.ask_for_file();
+        }
+        if state.checkpoints.note_written(self.frame_len, &journal.limits) || is_full {
+            state.wake_file_keeper();
+        }
+        if is_full {
+            head.usage.is_faulty.fetch_or(self.outcome.is_err(), Ordering::AcqRel);
+            state.previous_end = head.position;
+            head.pin.release();
+        } else {
+            state.head = Some(head);
+        }
+    }
+}
+
+impl CallerWork for Journal {
+    fn run(self: Arc<Self>) -> LocalBoxFuture<'static, ()> {
+        /// The shard takes on what the caller leaves, even if a waker panics.
+        struct HandOverRest<'a>(&'a Journal);
+        impl Drop for HandOverRest<'_> {
+            fn drop(&mut self) {
+                self.0.hand_over();
+            }
+        }
+        Box::pin(async move {
+            let (now, _rest) = (self.host.now(), HandOverRest(&self));
+            let commit = Commit::begin(&self, &mut self.state(), now);
+            if let Some(commit) = commit {
+                commit.run(async |head, frame| head.write_here(&*self.host, frame).await).await;
+            }
+        })
+    }
+
+    fn hand_over(&self) {
+        let state = self.state();
+        if !state.is_committing && (!state.ready.is_empty() || state.linger.deadline().is_some()) {
+            state.wake_committer();
+        }
+    }
+}

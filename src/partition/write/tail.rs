@@ -1,0 +1,355 @@
+//! The end of a partition's log while its appends go through the journal.
+//!
+//! Whichever thread makes a commit takes batches from the queue, indexes them, and acknowledges them
+//! here. The `Writer` does the file work that this asks for, on the shard.
+//!
+//! - in the segment <= acknowledged <= staged, and at most one frame lies between the last two.
+//! - All that is not yet in the segment is in the write cache, where readers find it.
+//! - The tail never rolls, so all its entries are for the segment that the durable mark is in.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use super::lease;
+use super::roll::{self, Lifetime};
+use crate::error::{Error, Result};
+use crate::format::batch::BatchHeader;
+use crate::format::extent::Extent;
+use crate::format::journal::{Destination, Entry};
+use crate::journal::{CheckpointTurn, Committed, FrameBuilder, Journal, Member, Pins};
+use crate::partition::log::Log;
+use crate::partition::queue::{Backlog, Chunk, Generation};
+use crate::partition::settings::{LogSettings, TimestampType};
+use crate::partition::store::LiveSegment;
+use crate::sync::unpoisoned;
+use crate::units::{FilePosition, Offset};
+
+/// `Written` appends among synced ones share their commits. After this many commits of nothing else,
+/// they are better off waiting for no sync.
+const MOST_NEEDLESS_COMMITS: u32 = 8;
+const LARGEST_WRITE_BEHIND: usize = 128 << 10;
+/// Beyond this, appends wait for the segment.
+const MOST_UNWRITTEN: u64 = 2 << 20;
+
+pub(super) struct Tail {
+    pub log: Arc<Log>,
+    pub journal: Arc<Journal>,
+    pub live: Arc<LiveSegment>,
+    /// The name of the partition's directory.
+    name: Box<str>,
+    destination: Destination,
+    settings: Arc<LogSettings>,
+    lifetime: Lifetime,
+    generation: Arc<Generation>,
+    state: Mutex<State>,
+}
+
+pub(super) struct State {
+    pub staged: Extent,
+    /// When the first batch of the frame in flight was admitted.
+    in_flight: Option<Duration>,
+    /// The senders of that frame are being woken.
+    is_settling: bool,
+    pub acknowledged: Extent,
+    /// How far the segment has been given the acknowledged batches.
+    pub written: FilePosition,
+    /// Nothing is acknowledged that the segment may have no room for.
+    pub reserved: FilePosition,
+    /// The `Writer` reserves more once the batches have passed this.
+    pub reserve_after: FilePosition,
+    pub lease_renewed: Duration,
+    pub last_activity: Duration,
+    pub pins: Pins,
+    pub checkpoint: Option<CheckpointTurn>,
+    /// Batches are queued that wait for this.
+    pub stall: Option<Stall>,
+    /// No more batches are taken.
+    pub is_ending: bool,
+    /// The batches that are queued are for a pipeline.
+    pub needs_pipeline: bool,
+    /// Unacknowledged offsets below this may be in the journal.
+    pub in_doubt_below: Offset,
+    needless_commits: u32,
+    /// Kept for its memory.
+    chunks: VecDeque<Chunk>,
+    writer: Option<Waker>,
+    pub wakes_writer_when_settled: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stall {
+    Lease,
+    /// The segment must be reserved up to here.
+    Space(FilePosition),
+    Memory,
+}
+
+/// Why a chunk cannot go into the frame.
+enum Refusal {
+    Stall(Stall),
+    NeedsPipeline,
+}
+
+impl State {
+    pub fn is_settled(&self) -> bool {
+        self.in_flight.is_none() && !self.is_settling
+    }
+
+    pub fn unwritten(&self) -> u64 {
+        self.acknowledged.end.position - self.written
+    }
+
+    /// The `Writer` runs on the shard, so waking it runs no foreign code.
+    fn wake_writer(&mut self) {
+        self.writer.take().into_iter().for_each(Waker::wake);
+    }
+
+    fn end(&mut self, needs_pipeline: bool) {
+        self.is_ending = true;
+        self.needs_pipeline |= needs_pipeline;
+        self.wake_writer();
+    }
+}
+
+impl Tail {
+    /// `live` is durable in its segment as far as it is acknowledged, and has its write cache.
+    pub fn new(
+        log: &Arc<Log>,
+        journal: &Arc<Journal>,
+        (live, lifetime): (Arc<LiveSegment>, Lifetime),
+        destination: Destination,
+        now: Duration,
+    ) -> Arc<Self> {
+        let (extent, settings) = (live.acknowledged(), Arc::clone(&log.store.settings()));
+        let reserved =
+            if settings.preallocate { extent.end.position } else { FilePosition(u64::MAX) };
+        let state = State {
+            staged: extent,
+            in_flight: None,
+            is_settling: false,
+            acknowledged: extent,
+            written: extent.end.position,
+            reserved,
+            reserve_after: reserved,
+            lease_renewed: now,
+            last_activity: now,
+            pins: Pins::default(),
+            checkpoint: None,
+            stall: None,
+            is_ending: false,
+            needs_pipeline: false,
+            in_doubt_below: Offset::ZERO,
+            needless_commits: 0,
+            chunks: VecDeque::new(),
+            writer: None,
+            wakes_writer_when_settled: false,
+        };
+        Arc::new(Self {
+            log: Arc::clone(log),
+            journal: Arc::clone(journal),
+            live,
+            name: log.store.dir.file_name().unwrap_or_default().to_string_lossy().into(),
+            destination,
+            settings,
+            lifetime,
+            generation: log.queue.generation(),
+            state: Mutex::new(state),
+        })
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        unpoisoned(self.state.lock())
+    }
+
+    /// For the `Writer`, which is woken when the tail may have work for it.
+    pub fn poll_state<T>(
+        &self,
+        cx: &Context<'_>,
+        find: impl FnOnce(&mut State) -> Option<T>,
+    ) -> Poll<T> {
+        let mut state = self.state();
+        state.writer = Some(cx.waker().clone());
+        find(&mut state).map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// Whether enough waits for the segment. The members share most of the write caches' budget.
+    pub fn is_worth_writing(&self, state: &State) -> bool {
+        let resources = &self.log.store.resources;
+        let budget = resources.write_cache_budget.capacity() / resources.shards();
+        let share = budget / 4 * 3 / self.journal.members().max(1);
+        state.unwritten() > share.min(LARGEST_WRITE_BEHIND) as u64
+    }
+
+    /// Indexes the chunk's batches, and keeps their bytes for readers and for the segment.
+    fn stage(&self, state: &mut State, chunk: &mut Chunk) -> Result<(), Refusal> {
+        let (resources, settings) = (&self.log.store.resources, &self.settings);
+        let end = state.staged.end.position + chunk.len as u64;
+        let uses_our_clock = settings.timestamp_type == TimestampType::LogAppendTime;
+        chunk.stamp(uses_our_clock.then(|| resources.host.wall_clock()));
+
+        let (mut staged, bytes) = (state.staged, &chunk.buffer[..chunk.len]);
+        let index = |extent: &Extent| (extent.end.position - state.staged.end.position) as usize;
+        while let Ok(batch) = BatchHeader::parse(&bytes[index(&staged)..]) {
+            debug_assert_eq!(batch.base_offset, staged.end.offset, "what we write has no gaps");
+            if roll::reason_to_roll(settings, &staged, self.lifetime, &batch).is_some() {
+                return Err(Refusal::NeedsPipeline);
+            }
+            if let Some(entries) = staged.add(&batch, settings.index_rule()) {
+                self.live.put_entries(&staged, entries).map_err(|_| Refusal::NeedsPipeline)?;
+            }
+        }
+        if end > state.reserved {
+            return Err(Refusal::Stall(Stall::Space(end)));
+        }
+        let is_kept = end - state.written <= MOST_UNWRITTEN
+            && self
+                .live
+                .write_cache()
+                .as_mut()
+                .is_some_and(|cache| cache.try_append(bytes, &resources.write_cache_budget));
+        match is_kept {
+            true => state.staged = staged,
+            false if state.written < state.staged.end.position => {
+                return Err(Refusal::Stall(Stall::Memory));
+            }
+            false => return Err(Refusal::NeedsPipeline),
+        }
+        Ok(())
+    }
+
+    /// Moves queued chunks into the frame, and says what is left.
+    fn fill(&self, state: &mut State, frame: &mut FrameBuilder<'_>) -> Result<Backlog, Refusal> {
+        let (queue, mut chunks) = (&self.log.queue, std::mem::take(&mut state.chunks));
+        let backlog =
+            queue.take_for_journal(frame.room(), Entry::header_len(&self.name), &mut chunks);
+        let (mut outcome, mut needs_sync) = (Ok(backlog), false);
+        while let Some(mut chunk) = chunks.pop_front() {
+            let position = state.staged.end.position;
+            if let Err(refusal) = self.stage(state, &mut chunk) {
+                chunks.push_front(chunk);
+                queue.put_back(&mut chunks);
+                outcome = Err(refusal);
+                break;
+            }
+            let (destination, batches) = (self.destination, &chunk.buffer[..chunk.len]);
+            frame.push(&Entry { partition: &self.name, destination, position, batches });
+            state.in_flight.get_or_insert(chunk.admitted);
+            needs_sync |= chunk.needs_sync;
+        }
+        state.chunks = chunks;
+        if state.in_flight.is_some() {
+            state.needless_commits = if needs_sync { 0 } else { state.needless_commits + 1 };
+        }
+        outcome
+    }
+
+    /// Shows readers the frame's batches. Gives the log's new end.
+    fn acknowledge(
+        self: &Arc<Self>,
+        state: &mut State,
+        commit: Committed<'_>,
+        admitted: Duration,
+    ) -> Offset {
+        let (before, end) = (state.acknowledged.end, state.staged.end);
+        self.live.acknowledge(state.staged);
+        state.acknowledged = state.staged;
+        state.last_activity = commit.now;
+        if state.pins.is_empty() {
+            self.journal.schedule_checkpoint(&(Arc::clone(self) as _), commit.now);
+            self.log.health().note_write(None);
+        }
+        state.pins.add(commit.file);
+
+        let (records, mut counters) =
+            (end.offset - before.offset, self.log.store.resources.counters());
+        counters.acknowledged(
+            records,
+            end.position - before.position,
+            commit.now.saturating_sub(admitted),
+        );
+        counters.synced_records += records;
+        if let Some(took) = commit.took {
+            counters.writes += 1;
+            counters.synced(0, took);
+        }
+        end.offset
+    }
+}
+
+impl Member for Tail {
+    fn contribute(self: Arc<Self>, frame: &mut FrameBuilder<'_>, now: Duration) {
+        let state = &mut *self.state();
+        debug_assert!(state.is_settled());
+        let filled = if state.is_ending || self.log.health().is_fenced() {
+            return state.end(false);
+        } else if now >= state.lease_renewed + lease::TERM {
+            Err(Refusal::Stall(Stall::Lease))
+        } else {
+            self.fill(state, frame)
+        };
+        match filled {
+            Ok(Backlog::Large) | Err(Refusal::NeedsPipeline) => state.end(true),
+            Ok(_) if state.needless_commits >= MOST_NEEDLESS_COMMITS => state.end(true),
+            Ok(Backlog::Small) => self.journal.make_ready(Arc::clone(&self) as _),
+            Ok(Backlog::None) => {}
+            Err(Refusal::Stall(stall)) => {
+                state.stall = Some(stall);
+                state.wake_writer();
+            }
+        }
+    }
+
+    fn settle(self: Arc<Self>, outcome: Result<Committed<'_>, &Error>) {
+        /// The `Writer` must not truncate the log between our deciding on an end and publishing it.
+        struct Settling<'a>(&'a Tail);
+        impl Drop for Settling<'_> {
+            fn drop(&mut self) {
+                let state = &mut *self.0.state();
+                state.is_settling = false;
+                let has_work = state.wakes_writer_when_settled
+                    || state.is_ending
+                    || state.stall.is_some()
+                    || state.staged.end.position > state.reserve_after
+                    || state.last_activity >= state.lease_renewed + lease::RENEW_AFTER
+                    || self.0.is_worth_writing(state);
+                if has_work {
+                    state.wake_writer();
+                }
+            }
+        }
+
+        let mut state = self.state();
+        let Some(admitted) = state.in_flight.take() else { return };
+        let end = match outcome {
+            Ok(commit) if !self.log.health().is_fenced() => {
+                self.acknowledge(&mut state, commit, admitted)
+            }
+            doubtful => {
+                doubtful.map_err(|cause| self.log.health().fence(cause.clone())).ok();
+                state.in_doubt_below = state.staged.end.offset;
+                return state.end(false);
+            }
+        };
+        state.is_settling = true;
+        drop(state);
+        let _settling = Settling(&self);
+        self.log.end.advance(end);
+        self.generation.durable.advance(end);
+    }
+
+    fn request_checkpoint(&self, turn: CheckpointTurn) -> bool {
+        let state = &mut *self.state();
+        let is_needed = !state.pins.is_empty();
+        if is_needed {
+            state.checkpoint = Some(turn);
+            state.wake_writer();
+        }
+        is_needed
+    }
+
+    fn evict(&self) {
+        self.state().end(true);
+    }
+}
