@@ -3,6 +3,7 @@
 //! A file is used again and again, each time under a new salt. A frame's checksum covers the salt and
 //! the frame's position, so neither a stale frame nor a record that looks like a frame can pass.
 
+use super::extent::MAX_RELATIVE;
 use super::identity::TopicId;
 use super::version::{FormatVersion, Unreadable};
 use super::{field, fields, names};
@@ -166,6 +167,9 @@ impl<'a> Entry<'a> {
             [0, 8, 16, 24].map(|at| u64::from_be_bytes(field(fields, at)));
         let [position, len] = [32, 36].map(|at| u32::from_be_bytes(field(fields, at)));
         let (topic_id, segment) = (TopicId([high, low]), Offset(segment));
+        if segment > Offset::LIMIT || u64::from(position) + u64::from(len) > MAX_RELATIVE {
+            return None;
+        }
         Some(Self {
             partition,
             destination: Destination { topic_id, epoch, segment },

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-/// A wait lasts no longer than the commit before it, since taking turns would then be as fast.
+/// A wait is also shorter than the commit before it, since taking turns would otherwise be as fast.
 const LONGEST_WAIT: Duration = Duration::from_millis(1);
 /// When waiting never helps, one commit in this many is held.
 const LONGEST_PAUSE: u32 = 256;
@@ -27,7 +27,7 @@ impl Linger {
         if self.left_of_pause > 0 {
             self.left_of_pause -= 1;
         } else if appends > 1 || queued > 0 {
-            self.awaited = Some((queued + appends, now + LONGEST_WAIT.min(took)));
+            self.awaited = Some((queued + appends, now + LONGEST_WAIT.min(took * 3 / 4)));
         }
     }
 

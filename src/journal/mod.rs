@@ -7,8 +7,8 @@
 //! ```
 //!
 //! - A frame is written only after every earlier frame of its file is durable.
-//! - A member *pins* each file that holds its entries, until they are synced in its segment and
-//!   behind its durable mark. A pinned file is neither reused nor removed.
+//! - A member *pins* each file that holds its entries, until they are synced in its segment.
+//!   A pinned file is neither reused nor removed.
 //! - No frame follows a failed write in the same use of a file.
 //!
 //! After a crash, `replay` writes the entries into their segments. Read-only access has a

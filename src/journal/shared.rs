@@ -213,7 +213,7 @@ impl Journal {
         }
     }
 
-    /// For entries that are synced in their segment, and behind its durable mark.
+    /// For entries that are synced in their segment.
     pub fn release(&self, pins: Pins) {
         if pins.release() {
             self.state().wake_file_keeper();

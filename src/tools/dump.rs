@@ -1,4 +1,6 @@
-//! Decodes one file of a segment by itself, believing nothing that it has not checked.
+//! Decodes one file of a segment or of the journal by itself, believing nothing that it has not checked.
+
+mod journal;
 
 use std::fmt;
 use std::io::{self, BufRead, BufReader, Read};
@@ -19,7 +21,7 @@ use crate::units::{FilePosition, Offset};
 /// A length cannot be checked until that much has been read.
 const LARGEST_BATCH: usize = 128 << 20;
 
-/// A batch, an index entry, or the zeros that end a file. It displays as one line, for people.
+/// A batch, an index or journal entry, or the zeros that end a file. It displays as one line, for people.
 #[derive(Clone, Debug)]
 pub struct Dumped {
     line: String,
@@ -39,7 +41,7 @@ impl fmt::Display for Dumped {
     }
 }
 
-/// Decodes the `contents` of the `.log`, `.index` or `.timeindex` file at `path`, piece by piece.
+/// Decodes the `contents` of the `.log`, `.index`, `.timeindex` or `.journal` file at `path`, piece by piece.
 /// The name says which it is and gives its base offset, and may have a suffix such as `.deleted`.
 ///
 /// # Errors
@@ -47,6 +49,19 @@ impl fmt::Display for Dumped {
 /// items go on after it if the batch's length can be believed.
 pub fn dump(path: &Path, contents: impl Read) -> Result<impl Iterator<Item = Result<Dumped>>> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_journal = name.split('.').skip(1).any(|extension| extension == "journal");
+    let (journal, segment) = match is_journal {
+        true => (Some(journal::dump(path, contents)?), None),
+        false => (None, Some(dump_segment_file(path, &name, contents)?)),
+    };
+    Ok(journal.into_iter().flatten().chain(segment.into_iter().flatten()))
+}
+
+fn dump_segment_file<Input: Read>(
+    path: &Path,
+    name: &str,
+    contents: Input,
+) -> Result<impl Iterator<Item = Result<Dumped>> + use<Input>> {
     let kind = name.split('.').skip(1).find_map(|extension| match extension {
         "log" => Some(SegmentFile::Log),
         "index" => Some(SegmentFile::OffsetIndex),
@@ -54,9 +69,11 @@ pub fn dump(path: &Path, contents: impl Read) -> Result<impl Iterator<Item = Res
         _ => None,
     });
     // A log that has been renamed still has its offsets, but an index has lost them.
-    let base_offset = names::parse_numbered(&name).map(|(base_offset, _)| base_offset);
+    let base_offset = names::parse_numbered(name).map(|(base_offset, _)| base_offset);
     let base_offset = base_offset.or((kind == Some(SegmentFile::Log)).then_some(Offset::ZERO));
-    let what = "a file that is not a .log, or an .index or .timeindex named for its offset,".into();
+    let what =
+        "a file that is not a .log or .journal, or an .index or .timeindex named for its offset,"
+            .into();
     let (kind, base_offset) =
         kind.zip(base_offset).ok_or(Error::Unsupported { path: path.into(), what })?;
     let input = BufReader::new(contents);

@@ -11,7 +11,8 @@ use crate::failure::refuse;
 use crate::host;
 
 /// What opening an engine leaves in its directory.
-const ENGINE_FILES: [&str; 4] = ["uringlog.format", "uringlog.reserve", "uringlog.maintained", ".lock"];
+const ENGINE_FILES: [&str; 4] =
+    ["uringlog.format", "uringlog.reserve", "uringlog.maintained", ".lock"];
 /// A run that was killed leaves this directory.
 const JOURNAL_DIR: &str = "uringlog.journal";
 
@@ -63,7 +64,9 @@ impl DataDir {
             let name = entry.file_name().to_string_lossy().into_owned();
             // Opening the engine recovers every partition it finds, but leaves stray files alone.
             let harmless = manifest.as_ref().is_some_and(|manifest| {
-                !entry.path().is_dir() || name == JOURNAL_DIR || is_partition(&name, manifest.partitions())
+                !entry.path().is_dir()
+                    || name == JOURNAL_DIR
+                    || is_partition(&name, manifest.partitions())
             });
             if !harmless && name != "lost+found" {
                 refuse!(

@@ -1,8 +1,8 @@
 //! The `Writer` while the partition's appends go through the journal: joining, the file work behind
 //! the appends, and leaving.
 //!
-//! Leaving ends with a checkpoint. So at all other times, every entry that the partition has in the
-//! journal is behind its durable mark, and nothing else need know of the journal.
+//! Leaving syncs the segment. So a pipeline finds the segment whole, and a command, which first moves
+//! the durable mark, finds every entry that the partition has in the journal behind that mark.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -103,6 +103,7 @@ impl Writer {
 
     /// `None` if the partition cannot join.
     async fn join(&mut self, journal: &Arc<Journal>) -> Result<Option<WriteBehind>> {
+        self.trim_can_wait = false;
         self.prepare_to_write(false).await?;
         let (now, store, active) =
             (self.disk.host().now(), &self.log.store, &mut self.state.active);
@@ -175,6 +176,20 @@ impl Writer {
         Ok(())
     }
 
+    /// Makes durable in the segment whatever the partition has left in the journal alone.
+    pub(super) async fn sync_journalled(&mut self) -> Result<()> {
+        let Some(behind) = &mut self.behind else { return Ok(()) };
+        behind.sync().await.map(drop)
+    }
+
+    /// Only after `sync_journalled`.
+    pub(super) fn release_journalled(&mut self) {
+        if let Some(mut behind) = self.behind.take() {
+            behind.release();
+            *behind.tail.live.write_cache() = None;
+        }
+    }
+
     async fn leave(&mut self, behind: WriteBehind, has_failed: bool) {
         let tail = Arc::clone(&behind.tail);
         let settled = |state: &mut State| {
@@ -197,6 +212,11 @@ impl Writer {
         self.behind = Some(Box::new(behind));
 
         let trimmed = match self.log.health().check_unfenced() {
+            // Appends are waiting, and the pipeline moves the mark and trims behind them.
+            Ok(()) if needs_pipeline => self.sync_journalled().await.map(|()| {
+                self.release_journalled();
+                self.trim_can_wait = true;
+            }),
             Ok(()) => self.trim_and_advance_mark().await,
             fenced => fenced,
         };

@@ -198,7 +198,9 @@ impl<'a> Pipeline<'a> {
         {
             let is_for_append = self.commits.has_waiter_above(self.reported_synced);
             self.route.note_sync(progress.newly_synced, is_for_append, &journal.limits);
-            self.is_for_journal = self.route.prefers_journal() && journal.invite();
+            // Ending waits for the file work behind the appends, and the next appends would too.
+            self.is_for_journal =
+                self.route.prefers_journal() && journal.invite() && !self.checkpointer.is_running();
         }
         self.reported_synced = progress.synced;
         if self.commits.acknowledge(&self.active_writer.live, progress, &self.settings, now) {

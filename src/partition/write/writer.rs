@@ -39,8 +39,10 @@ pub(crate) struct Writer {
     /// The partition's own handle, which fences the partition if a sync fails.
     pub(super) disk: Disk,
     pub(super) state: WriterState,
-    /// Nothing is appended while this is outstanding.
+    /// Nothing is appended while this is outstanding, unless it can wait.
     pub(super) pending_trim: Option<Trim>,
+    /// Whether that trim would remove only reserved space, so that a pipeline may go ahead of it.
+    pub(super) trim_can_wait: bool,
     /// What the journal alone holds of a partition that has left it. It is written before the trim.
     pub(super) behind: Option<Box<WriteBehind>>,
     /// Segments whose indexes are to be rebuilt before the mark passes them.
@@ -80,6 +82,7 @@ impl Writer {
                 route: Route::default(),
             },
             pending_trim: Some(trim),
+            trim_can_wait: false,
             behind: None,
             unindexed,
         };
@@ -258,14 +261,16 @@ impl Writer {
         if !frees_space {
             self.log.health().check_not_held_back()?;
         }
-        self.trim_and_advance_mark().await?;
+        if !self.trim_can_wait {
+            self.trim_and_advance_mark().await?;
+        }
         self.disk.watch(&self.log.store.log_path(self.state.active.end.segment)).await?;
         // The idle timer starts first: opening may load the indexes and then fail, and only going idle
         // frees them.
         if self.state.active.live.is_none() {
             self.state.timers.note_activity(self.disk.host().now());
         }
-        debug_assert!(self.pending_trim.is_none() && self.log.store.recovery_is_durable());
+        debug_assert!(self.behind.is_none() && self.log.store.recovery_is_durable());
         Ok(())
     }
 
@@ -277,6 +282,7 @@ impl Writer {
         let abandoned =
             abandoned_segment.map(|base| Excess::discard_from(base, FilePosition::ZERO));
         self.pending_trim = Some(Trim { remove: Vec::from_iter(abandoned), ..Trim::back_to(end) });
+        self.trim_can_wait = false;
         self.state.commits.reset();
 
         let trimmed = match self.log.health().check_unfenced() {
@@ -306,20 +312,16 @@ impl Writer {
     async fn trim_reporting_to(&mut self, events: &mut Vec<RecoveryEvent>) -> Result<()> {
         // A new epoch is stored first, since the torn tail is the only evidence that one is needed.
         self.log.store.mark.store_identity(&self.disk).await?;
+        self.trim_can_wait = false;
+        self.sync_journalled().await?;
         let Some(trim) = &mut self.pending_trim else { return Ok(()) };
-        if let Some(behind) = &mut self.behind {
-            behind.sync().await?;
-        }
         trim.apply(&self.disk, &self.log.store.dir, events).await?;
         self.rebuild_indexes(events).await?;
         let (store, active) = (&self.log.store, &self.state.active);
         store.mark.advance(&self.disk, active.end, active.lifetime.created).await?;
         self.pending_trim = None;
-        if let Some(mut behind) = self.behind.take() {
-            behind.release();
-            *behind.tail.live.write_cache() = None;
-        }
         store.set_recovery_is_durable();
+        self.release_journalled();
         Ok(())
     }
 

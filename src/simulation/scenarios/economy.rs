@@ -1,23 +1,18 @@
 //! How much of the disk's work an append or a seek takes.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::rig::{Rig, append, is_on_segment, rigs, send, value};
+use super::rig::{Rig, append, is_on_journal, rigs, send, value};
 use crate::io::Op;
 use crate::io::sim::Fault;
 use crate::{AckLevel, Record, WriteMode};
 
 const LATENCY: Duration = Duration::from_micros(200);
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Seen {
-    Write { len: usize },
-    Sync,
-}
 
 fn roomy_rigs() -> impl Iterator<Item = Rig> {
     rigs(0..3).map(|mut rig| {
@@ -26,47 +21,42 @@ fn roomy_rigs() -> impl Iterator<Item = Rig> {
     })
 }
 
-/// Gives every operation the same latency, and notes the segment's writes and syncs.
-fn watch(rig: &Rig) -> Arc<Mutex<Vec<Seen>>> {
-    let seen = Arc::new(Mutex::new(Vec::new()));
-    let notes = Arc::clone(&seen);
+/// Gives every operation the same latency, and counts those on the journal.
+fn watch(rig: &Rig) -> Arc<AtomicU32> {
+    let seen = Arc::new(AtomicU32::new(0));
+    let count = Arc::clone(&seen);
     rig.plan(move |op| {
-        notes.lock().unwrap().extend(match op {
-            _ if !is_on_segment(op) => None,
-            Op::Write { range, .. } => Some(Seen::Write { len: range.len() }),
-            Op::SyncData { .. } => Some(Seen::Sync),
-            _ => None,
-        });
+        count.fetch_add(is_on_journal(op).into(), Ordering::Relaxed);
         Some(Fault::Delay(LATENCY))
     });
     seen
 }
 
 #[test]
-fn a_lone_append_is_seldom_more_than_one_durable_write_and_is_never_held_back() {
+fn a_lone_append_is_one_durable_write_and_is_never_held_back() {
     for rig in roomy_rigs() {
         let (engine, partition) = rig.open();
-        rig.run(append(&partition, 0..1)).unwrap();
+        let first = rig.start_journal(&partition);
         let (seen, started) = (watch(&rig), rig.machine().now);
-        rig.run(append(&partition, 1..101)).unwrap();
-        let operations = seen.lock().unwrap().len() as u32;
-        assert_eq!(rig.machine().now - started, operations * LATENCY);
-        assert!(operations < 105 || engine.report().write_mode == WriteMode::Buffered);
-        assert_eq!(rig.survivors(), 101);
+        rig.run(append(&partition, first..first + 60)).unwrap();
+        let each = if engine.report().write_mode == WriteMode::Direct { 1 } else { 2 };
+        assert_eq!(seen.load(Ordering::Relaxed), 60 * each);
+        assert_eq!(rig.machine().now - started, 60 * each * LATENCY);
+        assert_eq!(rig.survivors(), first + 60);
     }
 }
 
 #[test]
-fn a_durable_write_never_stands_in_for_a_sync_of_earlier_writes() {
-    for rig in roomy_rigs() {
+fn a_synced_append_makes_the_written_ones_before_it_durable_on_either_route() {
+    for (written, rig) in [1, 30].into_iter().flat_map(|n| roomy_rigs().map(move |rig| (n, rig))) {
         let (_engine, partition) = rig.open();
-        rig.run(append(&partition, 0..40)).unwrap();
-        let seen = watch(&rig);
+        let first = rig.start_journal(&partition);
         let mut unsynced = partition.producer().ack_level(AckLevel::Written);
-        rig.run(send(&mut unsynced, 40..70).pop().unwrap()).unwrap();
-        rig.run(append(&partition, 70..71)).unwrap();
-        assert_eq!(seen.lock().unwrap().last(), Some(&Seen::Sync));
-        assert_eq!(rig.survivors(), 71);
+        for n in first..first + written {
+            rig.run(send(&mut unsynced, n..n + 1).remove(0)).unwrap();
+        }
+        rig.run(append(&partition, first + written..first + written + 1)).unwrap();
+        assert_eq!(rig.survivors(), first + written + 1);
     }
 }
 
@@ -89,58 +79,56 @@ fn durable_writes_are_given_up_while_they_are_slow_and_taken_up_again() {
 }
 
 #[test]
-fn a_few_small_commits_carry_zeros_for_the_rest() {
-    for mut rig in roomy_rigs() {
-        rig.config = rig.config.write_mode(WriteMode::Direct);
-        let (_engine, partition) = rig.open();
-        let seen = watch(&rig);
-        rig.run(append(&partition, 0..2000)).unwrap();
-        let lens = seen.lock().unwrap().clone().into_iter().filter_map(|op| match op {
-            Seen::Write { len } => Some(len).filter(|&len| len > 8192),
-            Seen::Sync => None,
-        });
-        let padded: Vec<_> = lens.collect();
-        assert!(
-            padded.len() < 10 && padded.iter().sum::<usize>() > 2000 * 390 - 20_000,
-            "{padded:?}"
-        );
-        rig.cut_power();
-        assert!(rig.open().0.report().recovery.is_empty(), "zeros are no torn tail");
-    }
-}
-
-#[test]
-fn callers_that_come_straight_back_share_one_commit_however_they_started() {
-    for rig in roomy_rigs() {
+fn callers_that_come_straight_back_share_one_commit_on_any_partitions_however_they_started() {
+    for (count, mut rig) in [1, 16].into_iter().flat_map(|n| roomy_rigs().map(move |rig| (n, rig)))
+    {
+        rig.topic = rig.topic.partitions(count);
         let (engine, partition) = rig.open();
-        rig.run(append(&partition, 0..1)).unwrap();
+        let partitions = partition.topic().partitions();
+        partitions.iter().for_each(|partition| _ = rig.start_journal(partition));
         watch(&rig);
         let caller = async |n: u32| {
             rig.sleep(n * LATENCY / 7).await;
             for _ in 0..50 {
-                partition.append(Record::new("x")).await.unwrap();
+                partitions[(n % count) as usize].append(Record::new("x")).await.unwrap();
                 rig.sleep(n * LATENCY / 50).await;
             }
         };
+        let before = engine.stats().syncs;
         rig.run(join_all((0..16).map(caller)));
-        assert!(engine.stats().syncs < 56, "{}", engine.stats().syncs);
+        assert!(engine.stats().syncs - before < 56, "{}", engine.stats().syncs - before);
     }
 }
 
 #[test]
 fn commits_soon_stop_waiting_for_callers_that_do_not_come_back() {
-    for rig in roomy_rigs() {
+    for mut rig in roomy_rigs() {
+        rig.config = rig.config.journal_bytes(64 << 20);
         let (_engine, partition) = rig.open();
-        rig.run(append(&partition, 0..1)).unwrap();
-        let seen = watch(&rig);
-        let mut producer = partition.producer();
-        for n in 1..=4000 {
+        let first = rig.start_journal(&partition);
+        let (seen, mut producer) = (watch(&rig), partition.producer());
+        for n in first..first + 4000 {
             drop(send(&mut producer, n..n + 1));
             rig.run(rig.sleep(LATENCY / 10));
         }
         // Back to back, there is time for 400.
-        let operations = seen.lock().unwrap().len();
-        assert!(operations > 390, "{operations}");
+        assert!(seen.load(Ordering::Relaxed) > 390, "{seen:?}");
+    }
+}
+
+#[test]
+fn a_stream_of_large_appends_is_written_once_and_small_ones_then_return_to_the_journal() {
+    for rig in roomy_rigs() {
+        let (_engine, partition) = rig.open();
+        let (first, seen) = (rig.start_journal(&partition), watch(&rig));
+        let mut producer = partition.producer();
+        for n in (first..).step_by(2000).take(5) {
+            rig.run(send(&mut producer, n..n + 2000).pop().unwrap()).unwrap();
+        }
+        assert_eq!(seen.load(Ordering::Relaxed), 0);
+        rig.run(append(&partition, first + 10_000..first + 10_040)).unwrap();
+        assert!(seen.load(Ordering::Relaxed) >= 20, "{seen:?}");
+        assert_eq!(rig.survivors(), first + 10_040);
     }
 }
 

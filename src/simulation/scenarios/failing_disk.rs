@@ -24,10 +24,9 @@ fn is_data_write(op: &Op) -> bool {
 
 #[test]
 fn a_failed_sync_fails_every_waiter_fences_only_its_partition_and_is_never_retried() {
-    // After a record that is only written, the sync is a separate one. Otherwise a write carries it.
     let levels = [AckLevel::Synced, AckLevel::Written].into_iter();
     for (level, mut rig) in levels.flat_map(|level| rigs(0..30).map(move |rig| (level, rig))) {
-        rig.topic = rig.topic.partitions(2);
+        (rig.config, rig.topic) = (rig.config.journal_bytes(0), rig.topic.partitions(2));
         let (engine, partition) = rig.open();
         rig.run(append(&partition, 0..2)).unwrap();
         rig.run(send(&mut partition.producer().ack_level(level), 2..3).pop().unwrap()).unwrap();

@@ -1,5 +1,6 @@
 //! Particular faults at particular moments, which random work would reach only by luck.
 
+mod blocking_callers;
 mod changes;
 mod compaction;
 mod displacement;
@@ -7,6 +8,8 @@ mod economy;
 mod failing_disk;
 mod fencing;
 mod format_versions;
+mod journal_faults;
+mod journal_replay;
 mod limits;
 mod operations;
 mod power_cuts;

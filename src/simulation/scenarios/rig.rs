@@ -4,7 +4,7 @@ use std::ops::{Deref, Range};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::format::names::SegmentFile;
+use crate::format::names::{JOURNAL_DIR, SegmentFile};
 use crate::io::Op;
 use crate::io::sim::Fault;
 use crate::simulation::world::{DATA_DIR, World};
@@ -13,6 +13,7 @@ use crate::{
     Ack, Engine, EngineConfig, Partition, Producer, Record, Result, Seek, TopicConfig, WriteMode,
 };
 
+pub const SMALL_JOURNAL: u64 = 64 << 10;
 pub const HOUR: Duration = Duration::from_secs(3600);
 
 pub struct Rig {
@@ -37,6 +38,21 @@ pub fn rigs(seeds: Range<u64>) -> impl Iterator<Item = Rig> {
         topic: TopicConfig::default().segment_bytes(4000).index_interval_bytes(500),
     };
     seeds.flat_map(move |seed| [WriteMode::Direct, WriteMode::Buffered].map(|mode| rig(seed, mode)))
+}
+
+/// Like `rigs`, with large segments, and a journal whose files hold about eight commits each.
+pub fn journal_rigs(seeds: Range<u64>, partitions: u32) -> impl Iterator<Item = Rig> {
+    rigs(seeds).map(move |mut rig| {
+        rig.config = rig.config.journal_bytes(SMALL_JOURNAL);
+        rig.topic = rig.topic.segment_bytes(1 << 20).partitions(partitions);
+        rig
+    })
+}
+
+/// Empty if there is no journal.
+pub fn journal_files(rig: &Rig) -> Vec<PathBuf> {
+    let dir = Path::new(DATA_DIR).join(JOURNAL_DIR);
+    rig.machine().list(&dir).into_iter().flatten().map(|entry| dir.join(entry.name)).collect()
 }
 
 /// The value of record number `n`.
@@ -114,6 +130,23 @@ impl Rig {
         let (engine, partition) = self.open();
         self.run(append(&partition, 0..count)).unwrap();
         self.run(engine.close()).unwrap();
+    }
+
+    /// Appends numbered records until one goes through the journal. Gives the next number.
+    pub fn start_journal(&self, partition: &Partition) -> u64 {
+        let first = partition.offsets().unwrap().end;
+        for n in first..first + 500 {
+            self.run(append(partition, n..n + 1)).unwrap();
+            let mut machine = self.machine();
+            let mut entries = machine.list(partition.path()).unwrap().into_iter();
+            let last =
+                partition.path().join(entries.rfind(|it| it.name.ends_with(".log")).unwrap().name);
+            let wanted = value(n);
+            if !machine.contents(&last).unwrap().windows(wanted.len()).any(|it| it == wanted) {
+                return n + 1;
+            }
+        }
+        panic!("the journal is not used");
     }
 
     pub fn plan(&self, mut plan: impl FnMut(&Op) -> Option<Fault> + Send + 'static) {

@@ -100,9 +100,11 @@ fn a_timed_sync_holds_up_no_append_that_asks_only_to_be_written() {
 fn a_slow_seal_holds_up_no_append() {
     for rig in rigs(0..5) {
         let (engine, partition) = rig.open();
+        rig.run(append(&partition, 0..10)).unwrap();
+        rig.run(rig.sleep(MEANWHILE / 10));
         rig.once(HELD, |op| matches!(op, Op::Truncate { .. }));
         let started = rig.machine().now;
-        rig.run(append(&partition, 0..18)).unwrap();
+        rig.run(append(&partition, 10..20)).unwrap();
         assert!(engine.stats().rolls == 1 && rig.machine().now - started < MEANWHILE);
     }
 }
@@ -149,7 +151,6 @@ fn a_stalled_sync_ends_in_back_pressure() {
             (rig.config.memory_budget(1 << 20), rig.topic.segment_bytes(1 << 30));
         let (_engine, partition) = rig.open();
         rig.once(Fault::Delay(Duration::from_secs(3600)), is_data_sync);
-        // After a record that is only written, the sync is a separate one, and writes go on beside it.
         drop(send(&mut partition.producer().ack_level(level), 0..1));
         let mut producer = partition.producer();
         let is_refused = (0..10_000).any(|_| {

@@ -1,0 +1,188 @@
+//! What a crash leaves in the journal: what comes back, what must not, and what is damage.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::rig::{Rig, append, journal_files, journal_rigs, log_dir, read_all, segment_file};
+use crate::format::journal::{FIRST_FRAME, FileHeader, Frame};
+use crate::format::names::{MARK_FILE, SegmentFile};
+use crate::io::sim::Fault;
+use crate::{Engine, Finding, Partition, RecoveryEvent};
+
+/// Kills a process whose last records, three at least, are in the journal alone. Gives their end.
+fn crash_with_entries(rig: &Rig) -> u64 {
+    let (_engine, partition) = rig.open();
+    let next = rig.start_journal(&partition);
+    rig.run(append(&partition, next..next + 2)).unwrap();
+    rig.kill();
+    next + 2
+}
+
+fn open_read_only(rig: &Rig) -> (Engine, Partition) {
+    let engine = rig.run(rig.launch(&rig.config, 2).open_read_only()).unwrap();
+    let partition = engine.topic("events").unwrap().partition(0).unwrap();
+    (engine, partition)
+}
+
+/// The file that has frames, and its bytes.
+fn file_in_use(rig: &Rig) -> (PathBuf, Vec<u8>) {
+    let files = journal_files(rig).into_iter().map(|it| (rig.machine().contents(&it).unwrap(), it));
+    let has_frame = |(bytes, _): &(Vec<u8>, _)| {
+        let header = FileHeader::decode(bytes);
+        header.is_ok_and(|it| {
+            Frame::parse(&bytes[FIRST_FRAME.index()..], it.salt, FIRST_FRAME).is_ok()
+        })
+    };
+    Vec::from_iter(files).into_iter().find(has_frame).map(|(bytes, path)| (path, bytes)).unwrap()
+}
+
+#[test]
+fn read_only_access_and_verify_see_the_journals_records_before_any_replay() {
+    for rig in journal_rigs(0..5, 1) {
+        let end = crash_with_entries(&rig);
+        rig.cut_power();
+        assert!(rig.numbers(&open_read_only(&rig).1).into_iter().eq(0..end));
+        let verified = rig.run(rig.launch(&rig.config, 1).verify()).unwrap();
+        assert!(verified.is_sound() && verified.records == end, "{verified:?}");
+        assert_eq!(rig.run(rig.launch(&rig.config, 1).repair()).unwrap().records, end);
+        assert_eq!((journal_files(&rig).len(), rig.survivors()), (0, end));
+    }
+}
+
+#[test]
+fn a_follower_has_each_record_as_soon_as_it_is_acknowledged_across_reuse_and_a_truncation() {
+    for rig in journal_rigs(0..3, 1) {
+        let (_engine, partition) = rig.open();
+        let (_follower, followed) = open_read_only(&rig);
+        for n in 0..120 {
+            if n == 80 {
+                rig.run(partition.truncate_from(70)).unwrap();
+            }
+            rig.run(append(&partition, n..n + 1)).unwrap();
+            assert_eq!(
+                rig.run(read_all(&followed)).unwrap(),
+                rig.run(read_all(&partition)).unwrap()
+            );
+        }
+    }
+}
+
+#[test]
+fn replay_brings_back_no_truncated_record() {
+    for rig in journal_rigs(0..10, 1) {
+        let (_engine, partition) = rig.open();
+        let next = rig.start_journal(&partition);
+        rig.run(append(&partition, next..next + 2)).unwrap();
+        rig.run(partition.truncate_from(next - 1)).unwrap();
+        rig.cut_power();
+        assert_eq!(rig.numbers(&open_read_only(&rig).1).len() as u64, next - 1);
+        assert_eq!(rig.survivors(), next - 1);
+    }
+}
+
+#[test]
+fn replay_puts_no_record_of_a_deleted_topic_in_the_next_topic_of_its_name() {
+    for operations in 0..60 {
+        for rig in journal_rigs(operations..operations + 1, 2) {
+            let (engine, partition) = rig.open();
+            rig.start_journal(&partition.topic().partition(1).unwrap());
+            assert_eq!(rig.start_journal(&partition), 1, "an entry starts at the segment's start");
+            rig.run(engine.delete_topic("events")).unwrap();
+            rig.run_for(operations, engine.create_topic("events", rig.topic.clone()));
+            assert_eq!(rig.survivors(), 0);
+        }
+    }
+}
+
+#[test]
+fn no_failure_or_power_cut_at_any_step_of_replay_loses_a_record() {
+    for step in 0..70 {
+        for (fails, rig) in [true, false]
+            .into_iter()
+            .flat_map(|it| journal_rigs(step..step + 1, 1).map(move |rig| (it, rig)))
+        {
+            let end = crash_with_entries(&rig);
+            let mut seen = 0;
+            rig.plan(move |_| {
+                seen += 1;
+                (fails && seen == step + 1).then_some(Fault::Fail(libc::EIO))
+            });
+            let opened = rig.run_for(if fails { u64::MAX } else { step }, rig.start());
+            let appended = opened.and_then(Result::ok).is_some_and(|(_engine, partition)| {
+                rig.heal();
+                rig.run(append(&partition, end..end + 1)).is_ok()
+            });
+            assert!((end + u64::from(appended)..=end + 1).contains(&rig.survivors()));
+        }
+    }
+}
+
+#[test]
+fn a_lost_mark_loses_no_record_and_a_missing_segment_keeps_its_entries_for_its_return() {
+    for rig in journal_rigs(0..3, 1) {
+        let end = crash_with_entries(&rig);
+        let path = segment_file(SegmentFile::Log, 0);
+        let segment = rig.machine().contents(&path);
+        rig.machine().tamper(&path, None);
+        assert!(!rig.open().1.health().takes_appends());
+        rig.kill();
+        rig.machine().tamper(&path, segment);
+        rig.machine().tamper(&log_dir().join(MARK_FILE), None);
+        assert_eq!(rig.survivors(), end);
+    }
+}
+
+#[test]
+fn a_bad_last_frame_is_a_torn_write_and_any_earlier_one_is_damage() {
+    for (frame, rig) in
+        [0, 2].into_iter().flat_map(|it| journal_rigs(0..2, 1).map(move |rig| (it, rig)))
+    {
+        let end = crash_with_entries(&rig);
+        let ((path, mut bytes), position) = (file_in_use(&rig), FIRST_FRAME.get() + 512 * frame);
+        bytes[position as usize + 100] ^= 1;
+        rig.machine().tamper(&path, Some(bytes.clone()));
+
+        let verified = rig.run(rig.launch(&rig.config, 1).verify()).unwrap();
+        let is_it = |it: &Finding| matches!(it, Finding::BadJournal { position: at, .. } if *at == position);
+        assert_eq!(verified.findings.iter().any(is_it), frame == 0, "{verified:?}");
+        let (engine, partition) = rig.open();
+        assert_eq!(rig.numbers(&partition).len() as u64, end - 3 + frame);
+        let kept = engine.report().recovery.iter().find_map(|event| match event {
+            RecoveryEvent::JournalDamaged { kept_in, .. } => {
+                rig.machine().contents(kept_in.as_ref()?)
+            }
+            _ => None,
+        });
+        assert_eq!(kept, (frame == 0).then_some(bytes));
+    }
+}
+
+#[test]
+fn the_loss_of_a_files_last_frames_is_damage_if_the_journal_went_on_in_another_file() {
+    for rig in journal_rigs(0..3, 1) {
+        let (_engine, partition) = rig.open();
+        let next = rig.start_journal(&partition);
+        let (path, _) = file_in_use(&rig);
+        rig.run(append(&partition, next..next + 9)).unwrap();
+        rig.kill();
+        let mut bytes = rig.machine().contents(&path).unwrap();
+        bytes[FIRST_FRAME.index() + 512..].fill(0);
+        rig.machine().tamper(&path, Some(bytes));
+        let is_it = |it: &RecoveryEvent| matches!(it, RecoveryEvent::JournalDamaged { .. });
+        assert!(rig.open().0.report().recovery.iter().any(is_it));
+    }
+}
+
+#[test]
+fn the_stale_frames_of_a_reused_file_are_neither_replayed_nor_taken_for_damage() {
+    for rig in journal_rigs(0..10, 1) {
+        let (_engine, partition) = rig.open();
+        let count = rig.machine().rng.u64(100..120);
+        rig.run(append(&partition, 0..count)).unwrap();
+        rig.run(rig.sleep(Duration::from_millis(100)));
+        rig.kill();
+        let (engine, partition) = rig.open();
+        assert!(engine.report().recovery.is_empty(), "{:?}", engine.report());
+        assert!(rig.numbers(&partition).into_iter().eq(0..count));
+    }
+}
