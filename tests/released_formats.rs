@@ -11,8 +11,8 @@ use std::time::Duration;
 use std::{env, fs};
 
 use support::disk::{base_offsets, copy_tree, fingerprint};
-use support::entry::{EPOCH, Entry, append_each, drain, reader, send_batch};
-use support::site::{Site, close, on_every_setup};
+use support::entry::{EPOCH, Entry, append_each, drain, numbered, reader, replay, send_batch};
+use support::site::{Site, TOPIC, close, on_every_setup};
 use uringlog::{
     CleanupPolicy, Commit, Compression, ConsumerConfig, Engine, Record, Seek, TopicConfig, Wait,
     verify,
@@ -217,6 +217,35 @@ fn release_1s_topics_and_commits_gain_an_identity_when_they_are_first_opened() {
         };
         assert_eq!(lowered_after_taking(&original), (0, 20));
         assert_eq!(lowered_after_taking(&other.dir), (1, 16));
+    });
+}
+
+/// The fixture was copied while the newest records of both partitions were in the journal alone.
+#[test]
+fn format_2_opens_whole_and_is_format_1_once_it_is_closed() {
+    on_every_setup(|site| {
+        let original = version_1().with_file_name("format-2").join("killed");
+        let assert_whole = |engine: &Engine| {
+            for partition in engine.topic(TOPIC).unwrap().partitions() {
+                assert_eq!(replay(&partition), numbered(0..40));
+            }
+        };
+        assert_whole(&Engine::open_read_only(&original, site.config()).unwrap());
+        copy_tree(&original, &site.dir);
+        let engine = site.open();
+        assert_whole(&engine);
+        close(&engine);
+        assert!(
+            fs::read_to_string(site.dir.join("uringlog.format"))
+                .unwrap()
+                .starts_with("version=1\n")
+        );
+        assert!(verify(&site.dir, site.config()).unwrap().findings.is_empty());
+
+        let without = site.beside("without its journal");
+        copy_tree(&original, &without.dir);
+        fs::remove_dir_all(without.dir.join("uringlog.journal")).unwrap();
+        assert!(replay(&without.reopen_log().1).len() < 40, "the fixture needs no replay");
     });
 }
 

@@ -62,8 +62,9 @@ pub(crate) struct Buffer {
 }
 
 impl Buffer {
-    /// Zeros that are fit for direct I/O, and belong to no pool.
+    /// At least `len` zeros that are fit for direct I/O, and belong to no pool.
     pub fn aligned(len: usize) -> io::Result<Self> {
+        let len = if len > LARGEST_PLAIN_LEN { len.next_multiple_of(HUGE_LEN) } else { len };
         Ok(Self { storage: Storage::new(Memory::Aligned, len)?, home: None })
     }
 }

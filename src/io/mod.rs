@@ -61,13 +61,14 @@ pub(crate) trait Host: Send + Sync {
     /// Appends to `buffer` as many of the `len` bytes at `position` as are in memory already.
     fn read_cached(&self, file: &File, position: FilePosition, len: usize, buffer: &mut Vec<u8>);
 
-    /// Like a durable `Op::Write`, for a caller whose thread may block. Only the simulation's takes
-    /// more than one poll.
+    /// A durable `Op::Write`, or else a plain one and a sync, for a caller whose thread may block. Only
+    /// the simulation's takes more than one poll.
     fn write_durably<'a>(
         &'a self,
         file: &'a File,
         position: FilePosition,
         bytes: &'a [u8],
+        is_one_write: bool,
     ) -> LocalBoxFuture<'a, std::io::Result<usize>>;
 
     /// Finds out how `read_cached` can work on the file system of `file`, and has it work so.

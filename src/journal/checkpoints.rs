@@ -22,7 +22,9 @@ pub(super) struct Checkpoints {
     running: usize,
     not_before: Duration,
     /// The bytes of all frames so far.
-    written: u64,
+    pub written: u64,
+    /// How many of the waiting members have entries in a file that is lost.
+    hurried: usize,
     /// Whether the next file waits for a checkpoint.
     pub is_short_of_files: bool,
 }
@@ -68,9 +70,14 @@ impl Checkpoints {
 
     /// When the next checkpoint starts, unless one has to end first.
     pub fn deadline(&self, limits: &Limits) -> Option<Duration> {
-        let urgency = if self.is_short_of_files { 2 } else { usize::from(self.is_filling(limits)) };
+        let is_pressing = self.is_short_of_files || self.hurried > 0;
+        let urgency = if is_pressing { 2 } else { usize::from(self.is_filling(limits)) };
         let oldest = self.waiting.front().filter(|_| self.running < AT_ONCE[urgency])?;
         Some(if urgency > 0 { Duration::ZERO } else { self.not_before.max(oldest.since + DELAY) })
+    }
+
+    pub fn hurry_all(&mut self) {
+        self.hurried = self.waiting.len();
     }
 
     pub fn clear(&mut self) {
@@ -87,6 +94,7 @@ impl Checkpoints {
                     return Some(deadline);
                 }
                 this.running += 1;
+                this.hurried = this.hurried.saturating_sub(1);
                 this.waiting.pop_front()?.member
             };
             let turn = CheckpointTurn(Arc::clone(journal));

@@ -4,7 +4,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
@@ -12,6 +11,7 @@ use futures_util::future::LocalBoxFuture;
 use super::head::{Head, Sealed};
 use super::shared::{Committed, Journal, Member, State};
 use crate::error::{Error, Result};
+use crate::io::Disk;
 use crate::sync::CallerWork;
 
 /// However it ends, its members are told and the journal goes on.
@@ -23,6 +23,8 @@ pub(super) struct Commit<'a> {
     members: VecDeque<Arc<dyn Member>>,
     appends: u64,
     started: Duration,
+    /// Whether the frame goes as one durable write, and not as a write and a sync.
+    is_one_write: bool,
     /// When the frame became durable, or why it may not be.
     outcome: Result<Duration>,
     /// The appends that were admitted before any sender was woken.
@@ -42,7 +44,10 @@ impl<'a> Commit<'a> {
         }
         let Some(head) = state.head.take().or_else(|| {
             let mut next = state.next.take()?;
-            next.previous_end = state.previous_end;
+            let (salt, end) = state.last_filled;
+            if next.header.previous_salt == salt {
+                next.previous_end = end;
+            }
             Some(next)
         }) else {
             state.ask_for_file();
@@ -56,6 +61,8 @@ impl<'a> Commit<'a> {
             members: std::mem::replace(&mut state.ready, room),
             appends: std::mem::take(&mut state.admitted),
             started: now,
+            // A buffered durable write can block the shard's thread.
+            is_one_write: journal.direct && state.durable_writes.are_worthwhile(),
             outcome: Err(Error::ShardFailed),
             queued_behind: 0,
             frame_len: 0,
@@ -63,18 +70,19 @@ impl<'a> Commit<'a> {
         })
     }
 
-    /// `write` makes the frame durable. Gives how long that took, if there was a frame and it did.
-    pub async fn run(
-        mut self,
-        write: impl AsyncFnOnce(&mut Head, &Sealed) -> Result<()>,
-    ) -> Option<Duration> {
+    /// Through the shard's `disk`, or else on the calling thread.
+    pub async fn run(mut self, disk: Option<&Disk>) {
         let (frame, host) = (self.gather(), &self.journal.host);
         let (Some(frame), Some(head)) = (frame, &mut self.head) else {
             (self.outcome, self.appends) = (Ok(self.started), 0);
-            return None;
+            return;
         };
         self.started = host.now();
-        self.outcome = write(head, &frame).await.map(|()| host.now());
+        let written = match disk {
+            Some(disk) => head.write(disk, &frame, self.is_one_write).await,
+            None => head.write_here(&**host, &frame, self.is_one_write).await,
+        };
+        self.outcome = written.map(|()| host.now());
         match &self.outcome {
             Ok(_) => {
                 let start = head.position;
@@ -85,7 +93,6 @@ impl<'a> Commit<'a> {
         }
         self.queued_behind = self.journal.state().admitted;
         self.tell_members();
-        self.took()
     }
 
     fn took(&self) -> Option<Duration> {
@@ -137,7 +144,15 @@ impl Drop for Commit<'_> {
         if let Some(took) = self.took().filter(|_| self.appends > 0) {
             state.linger.released(self.appends, self.queued_behind, took, now);
         }
-        let is_full = self.outcome.is_err() || head.room() < journal.limits.least_room();
+        match self.took().filter(|_| self.frame_len > 0) {
+            Some(took) if self.is_one_write => state.durable_writes.note_durable_write(took),
+            Some(_) => state.durable_writes.note_separate_sync(),
+            None => {}
+        }
+        if self.outcome.is_err() {
+            head.usage.set_faulty();
+        }
+        let is_full = head.usage.is_faulty() || head.room() < journal.limits.least_room();
         if (is_full || head.is_half_full()) && state.next.is_none() {
             state.ask_for_file();
         }
@@ -145,8 +160,7 @@ impl Drop for Commit<'_> {
             state.wake_file_keeper();
         }
         if is_full {
-            head.usage.is_faulty.fetch_or(self.outcome.is_err(), Ordering::AcqRel);
-            state.previous_end = head.position;
+            state.last_filled = (head.header.salt, head.position);
             head.pin.release();
         } else {
             state.head = Some(head);
@@ -167,7 +181,7 @@ impl CallerWork for Journal {
             let (now, _rest) = (self.host.now(), HandOverRest(&self));
             let commit = Commit::begin(&self, &mut self.state(), now);
             if let Some(commit) = commit {
-                commit.run(async |head, frame| head.write_here(&*self.host, frame).await).await;
+                commit.run(None).await;
             }
         })
     }

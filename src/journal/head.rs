@@ -13,7 +13,7 @@ use crate::units::FilePosition;
 /// Its blocks have all been written and synced before, so that a durable write changes no metadata.
 pub(super) struct Head {
     file: File,
-    header: FileHeader,
+    pub header: FileHeader,
     pub usage: Arc<FileUse>,
     pub pin: Pins,
     /// Where the next frame starts.
@@ -97,13 +97,21 @@ impl Head {
     }
 
     /// On the calling thread, which it blocks.
-    pub async fn write_here(&self, host: &dyn Host, frame: &Sealed) -> Result<()> {
+    pub async fn write_here(
+        &self,
+        host: &dyn Host,
+        frame: &Sealed,
+        is_one_write: bool,
+    ) -> Result<()> {
         let failed = |cause| Error::io(Operation::Sync, self.file.path(), cause);
         let mut done = 0;
         while done < frame.len() {
             let (position, rest) =
                 (frame.blocks.start + done as u64, &self.buffer[done..frame.len()]);
-            let count = host.write_durably(&self.file, position, rest).await.map_err(failed)?;
+            let count = host
+                .write_durably(&self.file, position, rest, is_one_write)
+                .await
+                .map_err(failed)?;
             if count < BLOCK_LEN {
                 return Err(failed(io::ErrorKind::WriteZero.into()));
             }

@@ -9,11 +9,19 @@ pub(crate) struct FileUse {
     pins: AtomicUsize,
     /// Those of `pins` that no checkpoint is about to release.
     stuck_pins: AtomicUsize,
-    /// A write to the file has failed.
-    pub(super) is_faulty: AtomicBool,
+    /// A write to the file has failed, or the file has been removed from outside.
+    is_faulty: AtomicBool,
 }
 
 impl FileUse {
+    pub(super) fn is_faulty(&self) -> bool {
+        self.is_faulty.load(Ordering::Acquire)
+    }
+
+    pub(super) fn set_faulty(&self) {
+        self.is_faulty.store(true, Ordering::Release);
+    }
+
     pub(super) fn is_free(&self) -> bool {
         self.pins.load(Ordering::Acquire) == 0
     }

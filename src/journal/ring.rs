@@ -3,9 +3,9 @@
 //! Files start small, and grow only when none is free. Files that a failed partition pins are passed
 //! over, and as many again may be made in their place.
 
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::directory::JournalDir;
@@ -15,7 +15,7 @@ use super::shared::Limits;
 use crate::error::{Error, Operation, Result};
 use crate::format::journal::{FIRST_FRAME, FileHeader};
 use crate::format::names;
-use crate::io::{BLOCK_LEN, Buffer, Disk, File, OpenMode};
+use crate::io::{BLOCK_LEN, Buffer, DISPLACED, Disk, File, OpenMode};
 use crate::units::FilePosition;
 
 const FIRST_FILE_LEN: u64 = 1 << 20;
@@ -66,8 +66,7 @@ impl Ring {
     }
 
     fn usable(&self) -> impl Iterator<Item = &RingFile> {
-        let is_faulty = |file: &RingFile| file.usage.is_faulty.load(Ordering::Acquire);
-        self.files.iter().filter(move |file| !file.usage.is_stuck() && !is_faulty(file))
+        self.files.iter().filter(|file| !file.usage.is_stuck() && !file.usage.is_faulty())
     }
 
     pub fn source(&self, now: Duration) -> Option<Source> {
@@ -100,16 +99,16 @@ impl Ring {
             }
         };
         let end = if now < self.grows_from { file.end } else { FilePosition(self.file_len) };
-        self.remove_free(disk, |file| file.usage.is_faulty.load(Ordering::Acquire)).await;
+        self.remove_free(disk, |file| file.usage.is_faulty()).await;
         let prepared = self.start_use(disk, &mut file, end).await;
         if let Err(error) = &prepared {
             tracing::warn!(%error, "cannot prepare a journal file");
-            file.usage.is_faulty.store(true, Ordering::Release);
+            file.usage.set_faulty();
             self.grows_from = now + PAUSE_AFTER_FAILURE;
         }
         self.files.push(file);
         if prepared.is_err() {
-            self.remove_free(disk, |file| file.usage.is_faulty.load(Ordering::Acquire)).await;
+            self.remove_free(disk, |file| file.usage.is_faulty()).await;
         }
         prepared.ok()
     }
@@ -144,6 +143,21 @@ impl Ring {
         }
         self.last_salt = salt;
         Ok(Head::new(file, header, &it.usage, buffer))
+    }
+
+    /// Writes to a removed file succeed. Says whether a pinned file has been removed since the last look.
+    pub async fn find_removed(&self, disk: &Disk) -> bool {
+        let mut has_found = false;
+        for file in self.usable().filter(|file| !file.usage.is_free()) {
+            let is_gone =
+                |error: &Error| error.is_io(ErrorKind::NotFound) || error.is_io(DISPLACED);
+            if let Some(error) = disk.stat(&file.path).await.err().filter(is_gone) {
+                tracing::error!(%error, "a journal file has been removed");
+                file.usage.set_faulty();
+                has_found = true;
+            }
+        }
+        has_found
     }
 
     /// A file that cannot be removed does no harm, since replay passes over its entries.

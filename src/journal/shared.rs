@@ -8,6 +8,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::checkpoints::{CheckpointTurn, Checkpoints};
+use super::durable_writes::DurableWrites;
 use super::head::{FrameBuilder, Head};
 use super::linger::Linger;
 use super::pins::{FileUse, Pins};
@@ -80,6 +81,8 @@ impl Limits {
 pub(crate) struct Journal {
     pub(super) host: Arc<dyn Host>,
     pub limits: Limits,
+    /// Whether the files are written directly.
+    pub(super) direct: bool,
     members: AtomicUsize,
     state: Mutex<State>,
 }
@@ -91,12 +94,13 @@ pub(super) struct State {
     /// The appends that have been admitted since the last commit began.
     pub admitted: u64,
     pub linger: Linger,
+    pub durable_writes: DurableWrites,
     /// A commit takes the head for as long as it runs.
     pub head: Option<Head>,
     pub is_committing: bool,
     pub next: Option<Head>,
-    /// Where the frames of the last file that was given up ended.
-    pub previous_end: FilePosition,
+    /// The salt of the last file to fill, and where its frames ended.
+    pub last_filled: (u64, FilePosition),
     /// Whether `next` is to be prepared.
     pub needs_file: bool,
     pub invitations: u32,
@@ -135,9 +139,9 @@ impl Journal {
     /// The file in use, and the next.
     pub const DESCRIPTORS: usize = 2;
 
-    pub fn new(host: &Arc<dyn Host>, limits: Limits) -> Arc<Self> {
+    pub fn new(host: &Arc<dyn Host>, limits: Limits, direct: bool) -> Arc<Self> {
         let (members, state) = Default::default();
-        Arc::new(Self { host: Arc::clone(host), limits, members, state })
+        Arc::new(Self { host: Arc::clone(host), limits, direct, members, state })
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {

@@ -12,17 +12,24 @@ use futures_util::FutureExt;
 use super::checkpoints::Checkpoints;
 use super::commit::Commit;
 use super::directory::JournalDir;
-use super::durable_writes::DurableWrites;
 use super::ring::{Ring, Source};
 use super::shared::{Journal, State};
 use crate::io::{Disk, Remote};
-use crate::units::FilePosition;
 
 /// A blocking caller's future may block or loop before it lets the caller commit. While there are such
 /// callers, the shard looks this often for appends that they have left waiting.
 const BACKSTOP: Duration = Duration::from_millis(20);
 /// A journal that has had no member for this long closes its descriptors.
 const IDLE_AFTER: Duration = Duration::from_secs(1);
+
+/// How often a journal that is being written looks whether its files are still there.
+const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+
+enum FileWork {
+    Prepare(Source),
+    Look,
+    Close,
+}
 
 /// Members and the journal refer to each other, so the journal lets go however its task ends.
 struct CloseOnDrop<'a>(&'a Journal);
@@ -33,7 +40,6 @@ impl Drop for CloseOnDrop<'_> {
         state.is_closed = true;
         state.checkpoints.clear();
         state.give_up_files();
-        state.wake_committer();
         let ready = std::mem::take(&mut state.ready);
         drop(state);
         drop(ready);
@@ -45,17 +51,18 @@ impl State {
         for head in [self.head.take(), self.next.take()].into_iter().flatten() {
             head.pin.release();
         }
-        (self.previous_end, self.needs_file, self.invitations) = (FilePosition::ZERO, false, 0);
+        (self.needs_file, self.invitations) = (false, 0);
+        self.wake_committer();
     }
 }
 
 impl Journal {
     /// The tasks end once the shard has been asked to stop and every member has left.
-    pub fn start(self: &Arc<Self>, shard: &Arc<Remote>, dir: &Arc<JournalDir>, direct: bool) {
+    pub fn start(self: &Arc<Self>, shard: &Arc<Remote>, dir: &Arc<JournalDir>) {
         let journal = Arc::clone(self);
-        shard.spawn(async move |disk| journal.make_commits(&disk, direct).await);
+        shard.spawn(async move |disk| journal.make_commits(&disk).await);
         let (journal, remote) = (Arc::clone(self), Arc::clone(shard));
-        let mut ring = Ring::new(Arc::clone(dir), self.limits, direct);
+        let mut ring = Ring::new(Arc::clone(dir), self.limits, self.direct);
         shard.spawn(async move |disk| {
             let closing = CloseOnDrop(&journal);
             or(journal.keep_files(&disk, &remote, &mut ring), journal.pace_checkpoints(&disk))
@@ -65,9 +72,8 @@ impl Journal {
         });
     }
 
-    async fn make_commits(&self, disk: &Disk, direct: bool) {
-        let (mut timer, mut durable_writes) = (disk.timer(), DurableWrites::default());
-        let mut backstop_at = Duration::ZERO;
+    async fn make_commits(&self, disk: &Disk) {
+        let (mut timer, mut backstop_at) = (disk.timer(), Duration::ZERO);
         let mut next_commit = |cx: &mut Context<'_>| {
             let (now, mut state) = (self.host.now(), self.state());
             state.committer.get_or_insert_with(|| cx.waker().clone());
@@ -86,14 +92,7 @@ impl Journal {
             Poll::Pending
         };
         while let Some(commit) = poll_fn(&mut next_commit).await {
-            // A buffered durable write can block the shard's thread.
-            let is_one_write = direct && durable_writes.are_worthwhile();
-            match commit.run(async |head, frame| head.write(disk, frame, is_one_write).await).await
-            {
-                Some(took) if is_one_write => durable_writes.note_durable_write(took),
-                Some(_) => durable_writes.note_separate_sync(),
-                None => {}
-            }
+            commit.run(Some(disk)).await;
         }
     }
 
@@ -110,9 +109,10 @@ impl Journal {
 
     async fn keep_files(&self, disk: &Disk, shard: &Remote, ring: &mut Ring) {
         let (mut timer, mut stopping) = (disk.timer(), pin!(shard.stopping().fuse()));
+        let (mut looked_at, mut written_then) = (Duration::ZERO, 0);
         loop {
             let mut idle_at = None;
-            let next_source = poll_fn(|cx| {
+            let next_work = poll_fn(|cx| {
                 let (now, _) = (self.host.now(), stopping.as_mut().poll(cx));
                 let mut state = self.state();
                 state.file_keeper.get_or_insert_with(|| cx.waker().clone());
@@ -123,16 +123,33 @@ impl Journal {
                     timer.wake_by(now + Duration::from_millis(1), cx);
                 } else if shard.is_stopping() {
                     state.is_closed = true;
-                    return Poll::Ready(None);
+                    return Poll::Ready(FileWork::Close);
                 } else if state.has_file() && *idle_at.get_or_insert(now + IDLE_AFTER) <= now {
                     state.give_up_files();
                     idle_at = None;
                 }
                 idle_at.into_iter().for_each(|deadline| timer.wake_by(deadline, cx));
+                // Every write leads to a checkpoint, which wakes this task.
+                let written = state.checkpoints.written;
+                if written > written_then && now >= looked_at + LOOK_INTERVAL {
+                    (looked_at, written_then) = (now, written);
+                    return Poll::Ready(FileWork::Look);
+                }
                 drop(state);
-                self.find_source(ring, now).map_or(Poll::Pending, |it| Poll::Ready(Some(it)))
+                self.find_source(ring, now)
+                    .map_or(Poll::Pending, |it| Poll::Ready(FileWork::Prepare(it)))
             });
-            let Some(source) = next_source.await else { return };
+            let source = match next_work.await {
+                FileWork::Prepare(source) => source,
+                FileWork::Look if ring.find_removed(disk).await => {
+                    let mut state = self.state();
+                    state.checkpoints.hurry_all();
+                    state.give_up_files();
+                    continue;
+                }
+                FileWork::Look => continue,
+                FileWork::Close => return,
+            };
             if let Some(next) = ring.prepare(disk, source).await {
                 let mut state = self.state();
                 (state.next, state.needs_file) = (Some(next), false);

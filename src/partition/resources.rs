@@ -108,7 +108,7 @@ impl Resources {
                 writers: WriterSlots::new(slots),
                 all_writers: Arc::clone(&all_writers),
                 held_segments: Semaphore::new(held_segments),
-                journal: options.journal.map(|limits| Journal::new(host, limits)),
+                journal: options.journal.map(|limits| Journal::new(host, limits, options.direct)),
                 journal_view: journal_view.clone(),
                 loads: Semaphore::new(CONCURRENT_LOADS),
                 starts: Semaphore::new(CONCURRENT_STARTS),

@@ -222,7 +222,7 @@ impl Launch {
         let shards = Resources::of_shards(&host, shards, options, view);
         for shard in &shards {
             if let (Some(own), JournalAccess::Write(dir)) = (&shard.journal, &journal) {
-                own.start(&shard.remote, dir, direct);
+                own.start(&shard.remote, dir);
             }
         }
         let segment_cache = SegmentCache::new(shares.cached_segments);

@@ -2,10 +2,10 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::command::Cli;
-use crate::support::disk::{damage, file_names, fingerprint, segment_file};
+use crate::support::disk::{copy_tree, damage, file_names, fingerprint, segment_file};
 
 /// Three batches of one record and 70 bytes.
 fn three_batches() -> (Cli, PathBuf) {
@@ -33,6 +33,27 @@ fn dump_decodes_each_kind_of_file_and_goes_on_past_damage() {
     fs::write(&log, [fs::read(&log).unwrap(), vec![0; 100]].concat()).unwrap();
     let rest = dump("log").fails(1, &["byte 70", "checksum"]);
     assert!(rest.ends_with(&format!("{last}zeros position=210 bytes=100\n")));
+}
+
+#[test]
+fn a_crashed_directorys_journal_is_dumped_read_and_verified_with_nothing_changed() {
+    let cli = Cli::new();
+    copy_tree(
+        &Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-2/killed"),
+        &cli.dir,
+    );
+    let before = fingerprint(&cli.dir);
+    let files = file_names(&cli.dir.join("uringlog.journal"));
+    let dump = |name| cli.run(&format!("dump data/uringlog.journal/{name}")).ok();
+    let dumped = String::from_iter(files.iter().map(dump));
+    for part in
+        ["frame position=8192 ", "entry partition=events-1 epoch=0 segment=0\n", "  offset=39 "]
+    {
+        assert!(dumped.contains(part), "{part}: {dumped}");
+    }
+    assert_eq!(cli.run("consume events").ok().lines().count(), 80);
+    assert_eq!(cli.run("verify").ok(), "sound: 80 intact records in 2 segments\n");
+    assert_eq!(fingerprint(&cli.dir), before);
 }
 
 #[test]

@@ -15,6 +15,7 @@ mod executors;
 mod files;
 mod indexes;
 mod inspection;
+mod journal;
 mod kill;
 mod lock;
 mod mapping;

@@ -7,7 +7,8 @@ use tempfile::TempDir;
 use uringlog::{Backend, Engine, EngineConfig, Partition, Topic, TopicConfig, Wait, WriteMode};
 
 use super::disk::{self, Segment};
-use super::waiting::HANG;
+use super::entry::{Entry, append};
+use super::waiting::{HANG, eventually};
 
 /// `Auto` stands for the ring, so that the suite also passes where io_uring is forbidden.
 pub const BACKENDS: [Backend; 2] = [Backend::Auto, Backend::Syscall];
@@ -94,6 +95,23 @@ impl Site {
         fs::create_dir(&dir).unwrap();
         dir
     }
+}
+
+/// Appends `entry(offset)` until one is acknowledged that its segment does not have yet, and `more` after
+/// it. Gives the log's end.
+pub fn append_into_journal(partition: &Partition, more: u64, entry: impl Fn(u64) -> Entry) -> u64 {
+    let append_next = || {
+        let entry = entry(partition.offsets().unwrap().end);
+        append(partition, &entry);
+        entry.value.unwrap()
+    };
+    eventually("the journal is used", || {
+        let (value, dir) = (append_next(), partition.path());
+        let last = disk::segment_file(dir, *disk::base_offsets(dir).last().unwrap(), "log");
+        !fs::read(last).unwrap().windows(value.len()).any(|stored| stored == value)
+    });
+    (0..more).for_each(|_| drop(append_next()));
+    partition.offsets().unwrap().end
 }
 
 #[track_caller]

@@ -6,7 +6,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{self, AtFlags, FallocateFlags, OFlags, StatxFlags};
-use rustix::io::{Errno, ReadWriteFlags, pwrite, pwritev2};
+use rustix::io::{Errno, ReadWriteFlags, pwrite, pwritev2, retry_on_intr};
 
 use super::lock::DirectoryLock;
 use super::root::{Intent, Root};
@@ -124,13 +124,19 @@ pub(super) fn write_durably(
 ) -> io::Result<usize> {
     match pwritev2(file, &[io::IoSlice::new(bytes)], position, ReadWriteFlags::DSYNC) {
         // A sandbox that forbids io_uring may forbid this too.
-        Err(Errno::NOSYS | Errno::OPNOTSUPP | Errno::PERM) => {
-            let count = pwrite(file, bytes, position)?;
-            // The error's kind is hidden, so that even `ENOSPC` counts as a failed sync.
-            fs::fdatasync(file).map(|()| count).map_err(io::Error::other)
-        }
+        Err(Errno::NOSYS | Errno::OPNOTSUPP | Errno::PERM) => write_and_sync(file, bytes, position),
         other => Ok(other?),
     }
+}
+
+pub(super) fn write_and_sync(
+    file: BorrowedFd<'_>,
+    bytes: &[u8],
+    position: u64,
+) -> io::Result<usize> {
+    let count = pwrite(file, bytes, position)?;
+    // The error's kind is hidden, so that even `ENOSPC` counts as a failed sync, and none is retried.
+    retry_on_intr(|| fs::fdatasync(file)).map(|()| count).map_err(io::Error::other)
 }
 
 fn stat(root: &Root, path: &Path) -> io::Result<fs::Stat> {

@@ -10,7 +10,7 @@ use futures_util::future::LocalBoxFuture;
 use rustix::io::{Errno, ReadWriteFlags, preadv2};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::blocking::write_durably;
+use super::blocking::{write_and_sync, write_durably};
 use super::file_system::FileSystem;
 use super::{descriptor, limits, mapping, retry};
 use crate::io::{CachedReads, File, Host};
@@ -70,11 +70,13 @@ impl Host for OsHost {
         file: &'a File,
         position: FilePosition,
         bytes: &'a [u8],
+        is_one_write: bool,
     ) -> LocalBoxFuture<'a, io::Result<usize>> {
         Box::pin(async move {
             limits::check_file_size(position.get() + bytes.len() as u64)?;
             let is_passing = |error: &io::Error| retry::is_passing(false, error, false);
-            retry::blocking(is_passing, || write_durably(descriptor(file)?, bytes, position.get()))
+            let write = if is_one_write { write_durably } else { write_and_sync };
+            retry::blocking(is_passing, || write(descriptor(file)?, bytes, position.get()))
         })
     }
 

@@ -501,12 +501,13 @@ impl Host for SimHost {
         let _ = machine.read(file, position.get(), len, buffer);
     }
 
-    /// Other threads get a few turns before the write and after it.
+    /// Other threads get a few turns around each system call.
     fn write_durably<'a>(
         &'a self,
         file: &'a File,
         position: FilePosition,
         bytes: &'a [u8],
+        is_one_write: bool,
     ) -> LocalBoxFuture<'a, io::Result<usize>> {
         let give_turns = async || {
             let turns = self.machine().rng.u8(..6);
@@ -516,18 +517,22 @@ impl Host for SimHost {
         };
         Box::pin(async move {
             let mut buffer = Buffer::aligned(bytes.len())?;
-            buffer.copy_from_slice(bytes);
-            let (file, position, range) = (file.clone(), position.get(), 0..bytes.len());
-            let mut op = Op::Write { file, position, buffer, range, durable: true };
-            give_turns().await;
-            let reply = {
+            buffer[..bytes.len()].copy_from_slice(bytes);
+            let call = async |mut op: Op| {
+                give_turns().await;
                 let machine = &mut *self.machine();
                 let fault = machine.plan.as_mut().and_then(|plan| plan(&op, &mut machine.rng));
-                machine.callers_writes += 1;
                 machine.execute(&mut op, machine.changes, fault)
             };
+            let (position, range, durable) = (position.get(), 0..bytes.len(), is_one_write);
+            self.machine().callers_writes += 1;
+            let reply =
+                call(Op::Write { file: file.clone(), position, buffer, range, durable }).await?;
+            if !is_one_write {
+                call(Op::SyncData { file: file.clone() }).await?;
+            }
             give_turns().await;
-            reply.map(|reply| if let Reply::Count(count) = reply { count } else { 0 })
+            Ok(if let Reply::Count(count) = reply { count } else { 0 })
         })
     }
 

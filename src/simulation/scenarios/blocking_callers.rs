@@ -6,8 +6,7 @@ use std::time::Duration;
 use futures_lite::future::poll_once;
 use futures_util::future::join_all;
 
-use super::rig::{Rig, append, rigs};
-use crate::io::Op;
+use super::rig::{Rig, append, is_on_journal, rigs};
 use crate::io::sim::Fault;
 use crate::sync::as_blocking_caller;
 use crate::{Engine, Error, Partition, Record};
@@ -64,7 +63,7 @@ fn an_append_that_a_blocking_caller_gives_up_on_is_still_stored() {
 #[test]
 fn a_callers_failed_write_leaves_its_append_in_doubt() {
     for (rig, _engine, partition, first) in in_journal() {
-        rig.once(Fault::Fail(libc::EIO), |op| matches!(op, Op::Write { durable: true, .. }));
+        rig.once(Fault::Fail(libc::EIO), |op| op.is_sync() && is_on_journal(op));
         let outcome = block_on(&rig, append(&partition, first..first + 1));
         assert!(matches!(outcome, Err(Error::OutcomeUnknown { .. })), "{outcome:?}");
         assert!((first..=first + 1).contains(&rig.survivors()));

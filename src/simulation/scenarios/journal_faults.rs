@@ -6,9 +6,10 @@ use std::time::Duration;
 use libc::{EIO, ENOSPC};
 
 use super::rig::{
-    Rig, SMALL_JOURNAL, append, is_on_journal, is_on_segment, journal_files, journal_rigs, send,
+    Rig, SMALL_JOURNAL, append, is_on_journal, is_on_segment, journal_files, journal_rigs,
+    segment_file, send,
 };
-use crate::format::names::FORMAT_FILE;
+use crate::format::names::{FORMAT_FILE, SegmentFile};
 use crate::format::text_file;
 use crate::format::version::FormatVersion;
 use crate::io::Op;
@@ -114,7 +115,7 @@ fn no_append_is_acknowledged_beyond_the_space_that_its_segment_has_reserved() {
     for rig in journal_rigs(0..3, 1) {
         let (_engine, partition) = rig.open();
         let first = rig.start_journal(&partition);
-        let path = super::rig::segment_file(crate::format::names::SegmentFile::Log, 0);
+        let path = segment_file(SegmentFile::Log, 0);
         let room = rig.machine().contents(&path).unwrap().len();
         rig.plan(move |op| {
             let grows = match op {
@@ -168,6 +169,22 @@ fn the_directory_has_format_2_for_as_long_as_it_has_a_journal_whenever_the_power
         versions.contains(&(FormatVersion::V2, false))
             && versions.contains(&(FormatVersion::V1, true))
     );
+}
+
+#[test]
+fn a_journal_that_is_removed_from_outside_is_replaced_within_about_a_second() {
+    for mut rig in journal_rigs(0..5, 1) {
+        rig.config = rig.config.journal_bytes(4 << 20);
+        let (_engine, partition) = rig.open();
+        let first = rig.start_journal(&partition);
+        journal_files(&rig).iter().for_each(|path| rig.machine().tamper(path, None));
+        for n in first..first + 25 {
+            rig.run(append(&partition, n..n + 1)).unwrap();
+            rig.run(rig.sleep(SECOND / 20));
+        }
+        rig.run(append(&partition, first + 25..first + 26)).unwrap();
+        assert_eq!(rig.survivors(), first + 26);
+    }
 }
 
 #[test]

@@ -58,12 +58,13 @@ pub fn run_and_crash(site: &Site, crash: Crash<'_>, ledger: &mut Ledger) {
 
 /// Runs one set-up's share of the crashes.
 pub fn crash_repeatedly(site: &Site, crash: Crash<'_>) {
-    let (mut crashes, mut records, mut rolls, mut torn_tails) = (0, 0, 0, 0);
+    let (mut crashes, mut records, mut rolls, mut torn_tails, mut journals) = (0, 0, 0, 0, 0);
     while crashes < CRASHES / EVERY_SETUP.len() {
         let mut ledger = Ledger::new();
         for round in 1..=CRASHES_PER_DIRECTORY {
             run_and_crash(site, crash, &mut ledger);
             crashes += 1;
+            journals += usize::from(site.dir.join("uringlog.journal").exists());
             // In the other rounds the next child recovers, with no clean close between crashes.
             if round % 2 == 1 || round == CRASHES_PER_DIRECTORY {
                 let engine = open_after_crash(site);
@@ -78,10 +79,11 @@ pub fn crash_repeatedly(site: &Site, crash: Crash<'_>) {
         fs::remove_dir_all(&site.dir).unwrap();
     }
     assert!(rolls >= crashes, "the load caused only {rolls} rolls");
+    assert!(journals >= crashes / 3, "only {journals} crashes left a journal");
     let (test, setup) = (&site.test, label(site));
     println!(
         "{test} ({setup}): {crashes} crashes, {records} records, {rolls} rolls, \
-         {torn_tails} torn tails"
+         {torn_tails} torn tails, {journals} journals"
     );
 }
 

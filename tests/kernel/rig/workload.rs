@@ -25,6 +25,7 @@ pub struct Stream {
     pub topic: &'static str,
     /// The levels that appends take in turn.
     levels: &'static [AckLevel],
+    /// With none, each append is one blocking call.
     in_flight: usize,
     appends_per_flush: Option<usize>,
     largest_value: u64,
@@ -40,7 +41,7 @@ const BASE: Stream = Stream {
     segment_bytes: 128 << 10,
 };
 
-pub static STREAMS: [Stream; 5] = [
+pub static STREAMS: [Stream; 7] = [
     Stream { topic: "one-by-one", in_flight: 1, segment_bytes: 16 << 10, ..BASE },
     Stream { topic: "pipelined", ..BASE },
     Stream { topic: "flushed", levels: &[AckLevel::Written], appends_per_flush: Some(37), ..BASE },
@@ -50,6 +51,9 @@ pub static STREAMS: [Stream; 5] = [
         in_flight: 2,
         ..BASE
     },
+    // These two seldom roll, so they stay in the journal.
+    Stream { topic: "steady", in_flight: 2, largest_value: 300, segment_bytes: 1 << 20, ..BASE },
+    Stream { topic: "blocking", in_flight: 0, largest_value: 300, segment_bytes: 1 << 20, ..BASE },
     // Enough in flight for writes to overlap.
     Stream { topic: "bulk", largest_value: 64 << 10, segment_bytes: 2 << 20, ..BASE },
 ];
@@ -76,6 +80,14 @@ impl Stream {
         for sent in 1.. {
             let count = if (next - start) % CYCLE < SINGLES { 1 } else { CYCLE - SINGLES };
             let entries = Vec::from_iter((next..next + count).map(|at| self.entry(run, at)));
+            if self.in_flight == 0 {
+                let appended =
+                    with_records(&entries, |records| partition.append_batch(records).wait())?;
+                assert_eq!(appended.offset, next);
+                next += count;
+                self.tell(Event::Synced { end: next });
+                continue;
+            }
             let turn = sent % producers.len();
             let producer = &mut producers[turn];
             let ack = with_records(&entries, |records| match records {
@@ -155,9 +167,10 @@ impl Message {
     }
 }
 
-/// Opens a directory that has suffered nothing worse than a crash.
+/// Opens a directory that has suffered nothing worse than a crash. Its journal soon reuses its files.
 pub fn open_after_crash(site: &Site) -> Engine {
-    let engine = open_exactly(site, site.config().shards(2));
+    let engine =
+        open_exactly(site, site.config().shards(fastrand::usize(1..=3)).journal_bytes(256 << 10));
     for event in &engine.report().recovery {
         use RecoveryEvent::{IndexesRebuilt, TornTailCut};
         assert!(matches!(event, TornTailCut { .. } | IndexesRebuilt { .. }), "{event}");
