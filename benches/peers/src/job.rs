@@ -10,13 +10,27 @@ use crate::settings::Setting;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
     pub subject: Subject,
-    /// Overrides of uringlog's defaults, or of fio's environment. Other subjects have none.
+    /// Overrides of uringlog's defaults or of fio's environment, or a choice that a driver offers.
     pub settings: Vec<Setting>,
     /// Empty in a plan. The runner fills it in.
     pub dir: PathBuf,
     pub partitions: usize,
     pub value_len: usize,
     pub work: Work,
+}
+
+impl Job {
+    pub fn neighbour(&self) -> Option<Neighbour> {
+        match self.work {
+            Work::Beside { neighbour, .. } => Some(neighbour),
+            _ => None,
+        }
+    }
+
+    /// Peers have no topics, so a neighbour gets the partitions that follow the job's own.
+    pub fn all_partitions(&self) -> usize {
+        self.partitions + self.neighbour().map_or(0, |neighbour| neighbour.partitions)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +85,38 @@ impl Shape {
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Rolling {
+    AsConfigured,
+    Never,
+    EverySeconds(f64),
+}
+
+/// Another topic, and what is done to it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Neighbour {
+    pub partitions: usize,
+    pub value_len: usize,
+    pub activity: Activity,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Activity {
+    /// One thread appends as fast as it can.
+    Bulk { batch: u64 },
+    /// Random seeks in evicted data, with one in flight for each partition.
+    ColdReads { shape: Shape },
+}
+
+/// Durable appends by tasks, which SIGKILL ends.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Crash {
+    /// What is written in bulk before them.
+    pub earlier: Option<Shape>,
+    pub writers: usize,
+    pub seconds: f64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Work {
     /// Appends without waiting for the disk, then syncs.
     Write {
@@ -87,8 +133,16 @@ pub enum Work {
     Paced {
         rate: f64,
         seconds: f64,
-        roll_every_seconds: Option<f64>,
+        rolling: Rolling,
     },
+    /// One blocking durable writer, while the same store does other work.
+    Beside {
+        neighbour: Neighbour,
+        seconds: f64,
+    },
+    /// Times opening what `UntilKilled` leaves.
+    OpenAfterKill(Crash),
+    UntilKilled(Crash),
     /// Does nothing, after a burst of writes.
     Idle {
         seconds: f64,

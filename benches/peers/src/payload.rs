@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
 
+use crate::job::Job;
+
 pub const KEY_LEN: usize = 8;
 const POOL_LEN: usize = 4 << 20;
 const STRIDE: u64 = 4099;
@@ -58,6 +60,30 @@ impl Payload {
     pub fn check_joined(self, index: u64, joined: &[u8]) -> Result<()> {
         let (key, value) = joined.split_at(KEY_LEN.min(joined.len()));
         self.check(index, key, value)
+    }
+}
+
+/// The values of a peer's lanes, of which the last may be a neighbour's.
+#[derive(Clone, Copy, Debug)]
+pub struct Payloads {
+    own: Payload,
+    neighbours: Payload,
+    first_neighbour: usize,
+}
+
+impl Payloads {
+    pub fn new(job: &Job) -> Self {
+        let (first_neighbour, value_len) = match job.neighbour() {
+            Some(neighbour) => (job.partitions, neighbour.value_len),
+            None => (usize::MAX, job.value_len),
+        };
+        let (own, neighbours) = (Payload::new(job.value_len), Payload::new(value_len));
+        Self { own, neighbours, first_neighbour }
+    }
+
+    #[inline]
+    pub fn of(&self, lane: usize) -> Payload {
+        if lane < self.first_neighbour { self.own } else { self.neighbours }
     }
 }
 

@@ -29,7 +29,7 @@ pub fn run(options: &Options) -> Result<Results> {
                     .measure(&contender.job)
                     .with_context(|| format!("{} failed at {}", contender.name, row.name))?;
                 eprintln!(
-                    "[{:4}s] round {}/{}  {:<13} {:<19} {}",
+                    "[{:4}s] round {}/{}  {:<17} {:<20} {}",
                     started.elapsed().as_secs(),
                     round + 1,
                     options.rounds,

@@ -13,8 +13,10 @@ use commitlog::message::{HEADER_SIZE, MessageBuf, MessageSet};
 use commitlog::{CommitLog, LogOptions, ReadLimit};
 
 use super::blocking::BlockingLog;
+use super::stored::StoredLog;
 use crate::job::Job;
-use crate::payload::{KEY_LEN, Payload, key};
+use crate::measure::page_cache::Files;
+use crate::payload::{KEY_LEN, Payload, Payloads, key};
 
 /// Its default.
 const SEGMENT_BYTES: u64 = 1_000_000_000;
@@ -25,7 +27,7 @@ const REPLAY_BYTES: usize = 128 << 10;
 
 pub struct Commitlog {
     partitions: Vec<Partition>,
-    payload: Payload,
+    payloads: Payloads,
 }
 
 struct Partition {
@@ -101,8 +103,8 @@ impl BlockingLog for Commitlog {
 
     fn open(job: &Job) -> Result<Self> {
         let open = |index| Partition::open(job.dir.join(format!("partition-{index}")));
-        let partitions = (0..job.partitions).map(open).collect::<Result<_>>()?;
-        Ok(Self { partitions, payload: Payload::new(job.value_len) })
+        let partitions = (0..job.all_partitions()).map(open).collect::<Result<_>>()?;
+        Ok(Self { partitions, payloads: Payloads::new(job) })
     }
 
     fn append(
@@ -113,8 +115,9 @@ impl BlockingLog for Commitlog {
         durable: bool,
     ) -> Result<()> {
         messages.clear();
+        let payload = self.payloads.of(lane);
         for index in indexes {
-            let pushed = messages.push_with_metadata(key(index), self.payload.value(index));
+            let pushed = messages.push_with_metadata(key(index), payload.value(index));
             pushed.map_err(|error| anyhow!("cannot encode a message: {error:?}"))?;
         }
         let partition = &self.partitions[lane % self.partitions.len()];
@@ -128,22 +131,38 @@ impl BlockingLog for Commitlog {
         partition.sync_to(end)
     }
 
-    fn records(&self) -> u64 {
-        self.partitions.iter().map(|each| each.state.lock().unwrap().log.next_offset()).sum()
+    fn records(&self) -> Result<u64> {
+        Ok(self.partitions.iter().map(|each| each.state.lock().unwrap().log.next_offset()).sum())
     }
 
-    fn fetch(&mut self, partition: usize, index: u64) -> Result<()> {
-        // Exactly one message is read. A segment's last one needs the extra byte.
-        let limit = ReadLimit::max_bytes(HEADER_SIZE + KEY_LEN + self.payload.value_len + 1);
-        let messages =
-            self.partitions[partition].state.get_mut().unwrap().log.read(index, limit)?;
-        let message = messages.iter().next().context("a record is missing")?;
-        self.payload.check(index, message.metadata(), message.payload())
+    fn fetch(&self, _: &mut MessageBuf, partition: usize, index: u64) -> Result<()> {
+        let state = self.partitions[partition].state.lock().unwrap();
+        read_one(&state.log, self.payloads.of(partition), index)
+    }
+
+    fn settle(&self, dir: &Path) -> Result<Files> {
+        Ok(Files::under(dir)?.split_logs().0)
+    }
+}
+
+fn read_one(log: &CommitLog, payload: Payload, index: u64) -> Result<()> {
+    // Exactly one message is read. A segment's last one needs the extra byte.
+    let limit = ReadLimit::max_bytes(HEADER_SIZE + KEY_LEN + payload.value_len + 1);
+    let messages = log.read(index, limit)?;
+    let message = messages.iter().next().context("a record is missing")?;
+    payload.check(index, message.metadata(), message.payload())
+}
+
+impl StoredLog for Commitlog {
+    fn fetch_alone(&mut self, _: &mut MessageBuf, partition: usize, index: u64) -> Result<()> {
+        let state = self.partitions[partition].state.get_mut().unwrap();
+        read_one(&state.log, self.payloads.of(partition), index)
     }
 
     fn replay(&mut self) -> Result<u64> {
         let mut records = 0;
-        for partition in &mut self.partitions {
+        for (lane, partition) in self.partitions.iter_mut().enumerate() {
+            let payload = self.payloads.of(lane);
             let log = &partition.state.get_mut().unwrap().log;
             let mut index = 0;
             loop {
@@ -152,7 +171,7 @@ impl BlockingLog for Commitlog {
                     break;
                 }
                 for message in messages.iter() {
-                    self.payload.check(index, message.metadata(), message.payload())?;
+                    payload.check(index, message.metadata(), message.payload())?;
                     index += 1;
                 }
             }

@@ -4,29 +4,28 @@ mod blocking;
 mod commitlog;
 mod fio;
 mod kafka;
+mod neighbour;
 mod okaywal;
 mod phases;
 mod raft_engine;
+mod schedule;
+mod stored;
 mod uringlog;
+mod writer;
 
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::job::{Job, Subject};
-use crate::measure::Sample;
+use crate::measure::{Figure, Sample, resident};
 
 /// Does the job in a fresh process.
 pub fn run_in_child(job: &Job) -> Result<Sample> {
     let mut command = match job.subject {
         Subject::Fio => return fio::parse(&stdout_of(&mut fio::command(job)?)?),
         Subject::Kafka => kafka::command(job)?,
-        _ => {
-            // This name still works if the program is rebuilt during a run.
-            let mut command = Command::new("/proc/self/exe");
-            command.arg("child").arg(serde_json::to_string(job)?);
-            command
-        }
+        _ => this_program_doing(job)?,
     };
     let stdout = stdout_of(&mut command)?;
     serde_json::from_str(stdout.lines().last().unwrap_or_default())
@@ -35,13 +34,21 @@ pub fn run_in_child(job: &Job) -> Result<Sample> {
 
 /// The child's side of [`run_in_child`].
 pub fn run_here(job: &Job) -> Result<Sample> {
-    match job.subject {
+    let sample = match job.subject {
         Subject::Uringlog => uringlog::run(job),
-        Subject::Commitlog => blocking::run::<commitlog::Commitlog>(job),
-        Subject::Okaywal => blocking::run::<okaywal::Okaywal>(job),
-        Subject::RaftEngine => blocking::run::<raft_engine::RaftEngine>(job),
+        Subject::Commitlog => stored::run::<commitlog::Commitlog>(job),
+        Subject::Okaywal => stored::run::<okaywal::Okaywal>(job),
+        Subject::RaftEngine => stored::run::<raft_engine::RaftEngine>(job),
         Subject::Kafka | Subject::Fio => bail!("{} is a program of its own", job.subject.name()),
-    }
+    }?;
+    Ok(sample.with(Figure::PeakMebibytes, resident::peak_mebibytes()?))
+}
+
+fn this_program_doing(job: &Job) -> Result<Command> {
+    // This name still works if the program is rebuilt during a run.
+    let mut command = Command::new("/proc/self/exe");
+    command.arg("child").arg(serde_json::to_string(job)?);
+    Ok(command)
 }
 
 fn stdout_of(command: &mut Command) -> Result<String> {

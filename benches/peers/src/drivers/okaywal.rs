@@ -6,6 +6,7 @@
 
 use std::io::{self, Read, Write};
 use std::ops::Range;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, bail, ensure};
@@ -14,14 +15,15 @@ use okaywal::{
     WriteAheadLog,
 };
 
-use super::blocking::BlockingLog;
-use crate::job::{Job, Work};
-use crate::payload::{KEY_LEN, Payload, key};
+use super::blocking::{BlockingLog, room_for};
+use super::stored::StoredLog;
+use super::writer::Place;
+use crate::job::Job;
+use crate::measure::page_cache::Files;
+use crate::payload::{KEY_LEN, Payload, Payloads, key};
 
-/// More than a durable row writes.
-const DURABLE_BYTES: u64 = 64 << 20;
-/// A little more than is stored beside each value.
-const OVERHEAD_BYTES: u64 = 24;
+/// A partition's number, at the start of a chunk.
+const PARTITION_LEN: usize = 2;
 /// A call of 100 records goes out in one write.
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -33,12 +35,17 @@ pub struct Okaywal {
     configuration: Configuration,
     positions: Positions,
     partitions: usize,
-    payload: Payload,
+    payloads: Payloads,
+}
+
+#[derive(Default)]
+pub struct Scratch {
+    written: Vec<LogPosition>,
     chunk: Vec<u8>,
 }
 
 fn chunk_len(payload: Payload) -> usize {
-    1 + KEY_LEN + payload.value_len
+    PARTITION_LEN + KEY_LEN + payload.value_len
 }
 
 /// Checks every record at recovery, and notes where it is.
@@ -65,8 +72,9 @@ impl Recoverer {
             };
             chunk.read_exact(&mut self.chunk)?;
             ensure!(chunk.check_crc()?, "a chunk fails its checksum");
-            let positions = &mut partitions[usize::from(self.chunk[0])];
-            self.payload.check_joined(positions.len() as u64, &self.chunk[1..])?;
+            let partition = u16::from_be_bytes([self.chunk[0], self.chunk[1]]);
+            let positions = &mut partitions[usize::from(partition)];
+            self.payload.check_joined(positions.len() as u64, &self.chunk[PARTITION_LEN..])?;
             positions.push(chunk.log_position());
         }
     }
@@ -87,8 +95,31 @@ impl LogManager for Recoverer {
     }
 }
 
+impl Okaywal {
+    /// Writes one entry, and adds its chunks' positions to `written`.
+    fn commit(
+        &self,
+        written: &mut Vec<LogPosition>,
+        places: impl Iterator<Item = Place>,
+    ) -> Result<()> {
+        let mut entry = self.wal.begin_entry()?;
+        for (lane, index) in places {
+            let (partition, payload) = ((lane % self.partitions) as u16, self.payloads.of(lane));
+            let mut prefix = [0; PARTITION_LEN + KEY_LEN];
+            prefix[..PARTITION_LEN].copy_from_slice(&partition.to_be_bytes());
+            prefix[PARTITION_LEN..].copy_from_slice(&key(index));
+            let mut chunk = entry.begin_chunk(chunk_len(payload) as u32)?;
+            chunk.write_all(&prefix)?;
+            chunk.write_all(payload.value(index))?;
+            written.push(chunk.finish()?.position);
+        }
+        entry.commit()?;
+        Ok(())
+    }
+}
+
 impl BlockingLog for Okaywal {
-    type Scratch = Vec<LogPosition>;
+    type Scratch = Scratch;
 
     fn open(job: &Job) -> Result<Self> {
         // A checkpoint would discard the records.
@@ -96,40 +127,35 @@ impl BlockingLog for Okaywal {
             .checkpoint_after_bytes(u64::MAX)
             .buffer_bytes(BUFFER_BYTES);
         // In service it overwrites recycled files, so timed writes get space zeroed beforehand.
-        let zeroed = match job.work {
-            Work::Write { shape, .. } => shape.records * (job.value_len as u64 + OVERHEAD_BYTES),
-            Work::Durable { .. } => DURABLE_BYTES,
-            _ => configuration.preallocate_bytes.into(),
-        };
-        configuration.preallocate_bytes = zeroed.try_into()?;
+        if let Some(bytes) = room_for(job) {
+            configuration.preallocate_bytes = bytes.try_into().unwrap_or(u32::MAX);
+        }
 
-        let payload = Payload::new(job.value_len);
-        let positions = Arc::new(Mutex::new(vec![Vec::new(); job.partitions]));
-        let wal = configuration.clone().open(Recoverer::new(&positions, payload))?;
-        let chunk = vec![0; chunk_len(payload)];
-        Ok(Self { wal, configuration, positions, partitions: job.partitions, payload, chunk })
+        let (payloads, partitions) = (Payloads::new(job), job.all_partitions());
+        let positions = Arc::new(Mutex::new(vec![Vec::new(); partitions]));
+        let wal = configuration.clone().open(Recoverer::new(&positions, payloads.of(0)))?;
+        Ok(Self { wal, configuration, positions, partitions, payloads })
     }
 
     /// Every commit syncs, whether or not that was asked for.
     fn append(
         &self,
-        written: &mut Vec<LogPosition>,
+        Scratch { written, .. }: &mut Scratch,
         lane: usize,
         indexes: Range<u64>,
         _durable: bool,
     ) -> Result<()> {
-        let partition = lane % self.partitions;
-        let mut entry = self.wal.begin_entry()?;
-        for index in indexes {
-            let mut prefix = [partition as u8; 1 + KEY_LEN];
-            prefix[1..].copy_from_slice(&key(index));
-            let mut chunk = entry.begin_chunk(chunk_len(self.payload) as u32)?;
-            chunk.write_all(&prefix)?;
-            chunk.write_all(self.payload.value(index))?;
-            written.push(chunk.finish()?.position);
+        self.commit(written, indexes.map(|index| (lane, index)))?;
+        self.positions.lock().unwrap()[lane % self.partitions].append(written);
+        Ok(())
+    }
+
+    fn commit_group(&self, Scratch { written, .. }: &mut Scratch, places: &[Place]) -> Result<()> {
+        self.commit(written, places.iter().copied())?;
+        let mut positions = self.positions.lock().unwrap();
+        for ((lane, _), position) in places.iter().zip(written.drain(..)) {
+            positions[lane % self.partitions].push(position);
         }
-        entry.commit()?;
-        self.positions.lock().unwrap()[partition].append(written);
         Ok(())
     }
 
@@ -137,22 +163,35 @@ impl BlockingLog for Okaywal {
         Ok(())
     }
 
-    fn records(&self) -> u64 {
-        self.positions.lock().unwrap().iter().map(|positions| positions.len() as u64).sum()
+    fn records(&self) -> Result<u64> {
+        Ok(self.positions.lock().unwrap().iter().map(|positions| positions.len() as u64).sum())
     }
 
-    fn fetch(&mut self, partition: usize, index: u64) -> Result<()> {
+    fn fetch(
+        &self,
+        Scratch { chunk, .. }: &mut Scratch,
+        partition: usize,
+        index: u64,
+    ) -> Result<()> {
         let position = self.positions.lock().unwrap()[partition][index as usize];
+        let payload = self.payloads.of(partition);
+        chunk.resize(chunk_len(payload), 0);
         let mut reader = self.wal.read_at(position)?;
-        reader.read_exact(&mut self.chunk)?;
+        reader.read_exact(chunk)?;
         ensure!(reader.crc_is_valid()?, "a chunk fails its checksum");
-        self.payload.check_joined(index, &self.chunk[1..])
+        payload.check_joined(index, &chunk[PARTITION_LEN..])
     }
 
+    fn settle(&self, dir: &Path) -> Result<Files> {
+        Files::under(dir)
+    }
+}
+
+impl StoredLog for Okaywal {
     fn replay(&mut self) -> Result<u64> {
         self.wal.clone().shutdown()?;
-        let recoverer = Recoverer::new(&self.positions, self.payload);
+        let recoverer = Recoverer::new(&self.positions, self.payloads.of(0));
         self.wal = self.configuration.clone().open(recoverer)?;
-        Ok(self.records())
+        self.records()
     }
 }

@@ -1,7 +1,11 @@
 //! The timed loops that uringlog and the Rust peers share, so that all are measured alike.
 
 use anyhow::{Result, ensure};
+use futures_executor::block_on;
+use futures_util::TryStreamExt;
+use futures_util::stream::FuturesUnordered;
 
+use super::writer::{Place, Writer};
 use crate::job::{Job, Shape};
 use crate::measure::{Laps, Latencies, Sample, Stopwatch, on_threads};
 
@@ -15,11 +19,11 @@ pub fn warmed(seconds: f64, mut phase: impl FnMut(f64) -> Result<Sample>) -> Res
 }
 
 /// A thread for each writer, calling `append` back to back.
-pub fn durable_on_threads<Writer: Send>(
+pub fn durable_on_threads<State: Send>(
     job: &Job,
-    writers: &mut [Writer],
+    writers: &mut [State],
     seconds: f64,
-    append: impl Fn(&mut Writer) -> Result<()> + Sync,
+    append: impl Fn(&mut State) -> Result<()> + Sync,
 ) -> Result<Sample> {
     let (timed, latencies) = on_threads(writers, |writer| {
         let mut laps = Laps::lasting(seconds);
@@ -30,6 +34,42 @@ pub fn durable_on_threads<Writer: Send>(
         Ok(laps.latencies)
     })?;
     Ok(Latencies::merged(latencies).into_sample(timed, job.value_len))
+}
+
+/// A task for each writer, calling `append` back to back.
+pub async fn durable_in_tasks(
+    job: &Job,
+    writers: &mut [Writer],
+    seconds: f64,
+    append: impl AsyncFn(Place) -> Result<()>,
+) -> Result<Sample> {
+    let (stopwatch, append) = (Stopwatch::start(), &append);
+    let latencies = all_of(writers.iter_mut().map(|writer| async move {
+        let mut laps = Laps::lasting(seconds);
+        while laps.running() {
+            append(writer.next_place()).await?;
+            laps.lap();
+        }
+        Ok(laps.latencies)
+    }))
+    .await?;
+    let timed = stopwatch.stop();
+    Ok(Latencies::merged(latencies).into_sample(timed, job.value_len))
+}
+
+/// Runs the tasks on this thread, under an executor. uringlog's `wait` would not do: it lets a
+/// future block the thread, which a task must never do.
+pub fn as_tasks<Output>(
+    tasks: impl Iterator<Item = impl Future<Output = Result<Output>>>,
+) -> Result<Vec<Output>> {
+    block_on(all_of(tasks))
+}
+
+/// Polls only the tasks that were woken.
+async fn all_of<Output>(
+    tasks: impl Iterator<Item = impl Future<Output = Result<Output>>>,
+) -> Result<Vec<Output>> {
+    tasks.collect::<FuturesUnordered<_>>().try_collect().await
 }
 
 /// Uniformly random records: the same series for every contender.

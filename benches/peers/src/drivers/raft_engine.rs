@@ -5,18 +5,24 @@
 //! asked for, which is never.
 
 use std::ops::Range;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use protobuf::well_known_types::BytesValue;
 use raft_engine::{Config, Engine, LogBatch, MessageExt, ReadableSize};
 
-use super::blocking::BlockingLog;
-use crate::job::{Job, Work};
-use crate::payload::{Payload, key};
+use super::blocking::{BlockingLog, room_for};
+use super::stored::StoredLog;
+use super::writer::Place;
+use crate::job::{Activity, Job, Work};
+use crate::measure::page_cache::Files;
+use crate::payload::{Payloads, key};
 
 /// Holds what is not a record. Lanes' regions come after it.
 const SPARE_REGION: u64 = 1;
 const RECYCLED_FILE: ReadableSize = ReadableSize::mb(32);
+/// Small, so that filling a file adds little to the peak memory.
+const FILLER_BYTES: u64 = 1 << 20;
 const REPLAY_ENTRIES: u64 = 100;
 
 /// An entry is the key and then the value. Raft's indexes start at 1.
@@ -36,8 +42,9 @@ fn region(lane: usize) -> u64 {
 
 pub struct RaftEngine {
     engine: Engine,
+    file_bytes: u64,
     partitions: usize,
-    payload: Payload,
+    payloads: Payloads,
 }
 
 fn write_filler(engine: &Engine, len: usize) -> Result<()> {
@@ -45,6 +52,30 @@ fn write_filler(engine: &Engine, len: usize) -> Result<()> {
     batch.put(SPARE_REGION, b"filler".into(), vec![0; len])?;
     engine.write(&mut batch, true)?;
     Ok(())
+}
+
+impl RaftEngine {
+    fn add(
+        &self,
+        (batch, entries): &mut (LogBatch, Vec<BytesValue>),
+        lane: usize,
+        indexes: Range<u64>,
+    ) -> Result<()> {
+        let payload = self.payloads.of(lane);
+        entries.resize_with((indexes.end - indexes.start) as usize, BytesValue::new);
+        for (entry, index) in entries.iter_mut().zip(indexes) {
+            entry.value.clear();
+            entry.value.extend_from_slice(&key(index));
+            entry.value.extend_from_slice(payload.value(index));
+        }
+        Ok(batch.add_entries::<Keyed>(region(lane), entries)?)
+    }
+
+    /// Writes enough that what follows goes to another file.
+    fn leave_file(&self) -> Result<()> {
+        (0..self.file_bytes / FILLER_BYTES)
+            .try_for_each(|_| write_filler(&self.engine, FILLER_BYTES as usize))
+    }
 }
 
 impl BlockingLog for RaftEngine {
@@ -58,35 +89,43 @@ impl BlockingLog for RaftEngine {
             ..Config::default()
         };
         // In service it overwrites recycled files, which makes small syncs cheaper.
-        let recycle = matches!(job.work, Work::Durable { .. });
-        if recycle {
-            config.target_file_size = RECYCLED_FILE;
+        let room = room_for(job).filter(|_| !matches!(job.work, Work::Write { .. }));
+        if let Some(bytes) = room {
+            // A bulk stream keeps the larger default, which rotates less often.
+            if !job.neighbour().is_some_and(|it| matches!(it.activity, Activity::Bulk { .. })) {
+                config.target_file_size = RECYCLED_FILE;
+            }
             config.prefill_for_recycle = true;
-            config.prefill_limit = Some(ReadableSize(2 * RECYCLED_FILE.0));
+            // One more, for `settle` to fill.
+            config.prefill_limit = Some(ReadableSize(bytes + config.target_file_size.0));
         }
+        let (file_bytes, payloads) = (config.target_file_size.0, Payloads::new(job));
         let engine = Engine::open(config)?;
-        if recycle {
-            // The first file is never a recycled one, so fill it.
-            write_filler(&engine, RECYCLED_FILE.0 as usize)?;
+        let log = Self { engine, file_bytes, partitions: job.partitions, payloads };
+        if room.is_some() {
+            // The first file is never a recycled one.
+            log.leave_file()?;
         }
-        Ok(Self { engine, partitions: job.partitions, payload: Payload::new(job.value_len) })
+        Ok(log)
     }
 
     fn append(
         &self,
-        (batch, entries): &mut Self::Scratch,
+        scratch: &mut Self::Scratch,
         lane: usize,
         indexes: Range<u64>,
         durable: bool,
     ) -> Result<()> {
-        entries.resize_with((indexes.end - indexes.start) as usize, BytesValue::new);
-        for (entry, index) in entries.iter_mut().zip(indexes) {
-            entry.value.clear();
-            entry.value.extend_from_slice(&key(index));
-            entry.value.extend_from_slice(self.payload.value(index));
+        self.add(scratch, lane, indexes)?;
+        self.engine.write(&mut scratch.0, durable)?;
+        Ok(())
+    }
+
+    fn commit_group(&self, scratch: &mut Self::Scratch, places: &[Place]) -> Result<()> {
+        for &(lane, index) in places {
+            self.add(scratch, lane, index..index + 1)?;
         }
-        batch.add_entries::<Keyed>(region(lane), entries)?;
-        self.engine.write(batch, durable)?;
+        self.engine.write(&mut scratch.0, true)?;
         Ok(())
     }
 
@@ -95,20 +134,30 @@ impl BlockingLog for RaftEngine {
         write_filler(&self.engine, 1)
     }
 
-    fn records(&self) -> u64 {
+    fn records(&self) -> Result<u64> {
         let regions = self.engine.raft_groups().into_iter();
-        regions.filter_map(|region| self.engine.last_index(region)).sum()
+        Ok(regions.filter_map(|region| self.engine.last_index(region)).sum())
     }
 
-    fn fetch(&mut self, partition: usize, index: u64) -> Result<()> {
+    fn fetch(&self, _: &mut Self::Scratch, partition: usize, index: u64) -> Result<()> {
         let entry = self.engine.get_entry::<Keyed>(region(partition), index + 1)?;
-        self.payload.check_joined(index, &entry.context("a record is missing")?.value)
+        let entry = entry.context("a record is missing")?;
+        self.payloads.of(partition).check_joined(index, &entry.value)
     }
 
+    fn settle(&self, dir: &Path) -> Result<Files> {
+        self.leave_file()?;
+        let is_log = |path: &Path| path.extension().is_some_and(|ending| ending == "raftlog");
+        Ok(Files::under(dir)?.only(is_log).but_the_last_by_name())
+    }
+}
+
+impl StoredLog for RaftEngine {
     fn replay(&mut self) -> Result<u64> {
         let mut entries = Vec::new();
         let mut records = 0;
-        for region in (0..self.partitions).map(region) {
+        for lane in 0..self.partitions {
+            let (region, payload) = (region(lane), self.payloads.of(lane));
             let end = self.engine.last_index(region).unwrap_or(0);
             for first in (0..end).step_by(REPLAY_ENTRIES as usize) {
                 let last = end.min(first + REPLAY_ENTRIES);
@@ -120,7 +169,7 @@ impl BlockingLog for RaftEngine {
                     &mut entries,
                 )?;
                 for (index, entry) in (first..).zip(entries.drain(..)) {
-                    self.payload.check_joined(index, &entry.value)?;
+                    payload.check_joined(index, &entry.value)?;
                     records += 1;
                 }
             }

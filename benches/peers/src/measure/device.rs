@@ -1,4 +1,4 @@
-//! What the block device has been asked to read, by any process.
+//! What the block device has been asked to read and write, by any process.
 
 use std::fs;
 use std::path::Path;
@@ -9,12 +9,13 @@ use rustix::fs::{major, minor, stat};
 const SECTOR_BYTES: u64 = 512;
 
 #[derive(Clone, Copy, Default)]
-pub struct DeviceReads {
-    pub requests: u64,
-    pub bytes: u64,
+pub struct DeviceCounters {
+    pub reads: u64,
+    pub bytes_read: u64,
+    pub bytes_written: u64,
 }
 
-impl DeviceReads {
+impl DeviceCounters {
     /// The totals so far of the device that holds `dir`.
     pub fn under(dir: &Path) -> Result<Self> {
         let device = stat(dir)?.st_dev;
@@ -25,6 +26,10 @@ impl DeviceReads {
             let field = text.split_whitespace().nth(index).and_then(|field| field.parse().ok());
             field.with_context(|| format!("cannot parse {path}"))
         };
-        Ok(Self { requests: field(0)?, bytes: field(2)? * SECTOR_BYTES })
+        Ok(Self {
+            reads: field(0)?,
+            bytes_read: field(2)? * SECTOR_BYTES,
+            bytes_written: field(6)? * SECTOR_BYTES,
+        })
     }
 }

@@ -3,6 +3,7 @@
 pub mod device;
 pub mod heap;
 pub mod page_cache;
+pub mod resident;
 mod sample;
 mod timing;
 

@@ -2,9 +2,10 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use memmap2::MmapOptions;
 use rustix::fs::{Advice, fadvise};
 
@@ -34,6 +35,29 @@ impl Files {
         let is_log = |path: &PathBuf| path.extension().is_some_and(|ending| ending == "log");
         let (logs, rest) = self.0.into_iter().partition(is_log);
         (Self(logs), Self(rest))
+    }
+
+    pub fn only(mut self, is_wanted: impl Fn(&Path) -> bool) -> Self {
+        self.0.retain(|path| is_wanted(path));
+        self
+    }
+
+    pub fn but_the_last_by_name(mut self) -> Self {
+        self.0.sort();
+        self.0.pop();
+        self
+    }
+
+    /// The whole pages that each file now has within its first `most_bytes`.
+    pub fn heads(&self, most_bytes: u64) -> Result<Heads> {
+        let (mut heads, page) = (Vec::new(), rustix::param::page_size() as u64);
+        self.for_each(|file| {
+            let len = file.metadata()?.len().min(most_bytes) / page * page;
+            heads.extend(NonZero::new(len).map(|len| (file, len)));
+            Ok(())
+        })?;
+        ensure!(!heads.is_empty(), "no file holds data to evict");
+        Ok(Heads(heads))
     }
 
     /// The share of pages that `mincore` finds cached, from 0 to 1.
@@ -79,6 +103,17 @@ impl Files {
         self.0.iter().try_for_each(|path| {
             File::open(path).and_then(&mut action).with_context(|| path.display().to_string())
         })
+    }
+}
+
+/// The starts of files, which can be evicted without touching the pages that appends go to.
+pub struct Heads(Vec<(File, NonZero<u64>)>);
+
+impl Heads {
+    pub fn evict(&self) -> Result<()> {
+        self.0
+            .iter()
+            .try_for_each(|(file, len)| Ok(fadvise(file, 0, Some(*len), Advice::DontNeed)?))
     }
 }
 

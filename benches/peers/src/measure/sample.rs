@@ -42,6 +42,11 @@ pub enum Figure {
     OpenMillis,
     HeapKibibytes,
     CachedPercent,
+    PeakMebibytes,
+    WrittenPerStored,
+    StoredMegabytes,
+    NeighbourRate,
+    NeighbourMegabytes,
 }
 
 impl Figure {
@@ -64,11 +69,23 @@ impl Figure {
             Self::OpenMillis => "open ms",
             Self::HeapKibibytes => "heap KiB",
             Self::CachedPercent => "% cached after",
+            Self::PeakMebibytes => "peak resident MiB",
+            Self::WrittenPerStored => "device bytes/stored",
+            Self::StoredMegabytes => "MB of values",
+            Self::NeighbourRate => "neighbour's seeks/s",
+            Self::NeighbourMegabytes => "neighbour's MB/s",
         }
     }
 
     pub fn more_is_better(self) -> bool {
-        matches!(self, Self::Rate | Self::Megabytes | Self::RecordsPerSync)
+        matches!(
+            self,
+            Self::Rate
+                | Self::Megabytes
+                | Self::RecordsPerSync
+                | Self::NeighbourRate
+                | Self::NeighbourMegabytes
+        )
     }
 }
 

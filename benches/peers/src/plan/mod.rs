@@ -1,5 +1,9 @@
 //! What a run measures: rows of work, each with its contenders.
 
+mod contenders;
+mod durable;
+mod pipelined;
+mod reads;
 mod rows;
 
 use std::collections::BTreeSet;

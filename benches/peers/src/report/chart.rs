@@ -8,8 +8,8 @@ use super::numbers::number;
 use super::verdict::Verdict;
 use crate::job::Subject;
 
-const WIDTH: u32 = 1040;
-const LABELS_WIDTH: u32 = 430;
+const WIDTH: u32 = 1120;
+const LABELS_WIDTH: u32 = 510;
 const BAR_PITCH: u32 = 22;
 const HEADING_HEIGHT: u32 = 64;
 const AXIS_HEIGHT: u32 = 32;

@@ -59,7 +59,11 @@ fn write_verdicts(out: &mut String, verdicts: &[Verdict]) -> fmt::Result {
     let mut lines = vec![header.map(String::from).to_vec()];
     for Verdict { target, rival, value, met } in verdicts {
         let times = if rival.is_some() { "×" } else { "" };
-        let rank = if matches!(target.against, Against::BestPeer) { " (best peer)" } else { "" };
+        let rank = match target.against {
+            Against::BestPeer | Against::EveryPeer => " (best peer)",
+            Against::BestPeerOnThreads => " (best on threads)",
+            Against::Named(_) | Against::Nothing => "",
+        };
         let goal = target.goal.bound().map(|(sign, bound)| format!("{sign} {bound}{times}"));
         lines.push(vec![
             target.row.into(),

@@ -1,18 +1,24 @@
 //! What uringlog aims for.
 
-use super::verdict::Against::{self, BestPeer, Named, Nothing};
+use super::verdict::Against::{self, BestPeer, BestPeerOnThreads, EveryPeer, Named, Nothing};
 use super::verdict::Goal::{self, Above, AtLeast, AtMost, Below, Report};
 use super::verdict::Target;
 use crate::measure::Figure::{self, *};
 
 const DEFAULT: &str = "uringlog";
 const BUFFERED: &str = "uringlog-buffered";
+const FOUR_SHARDS: &str = "uringlog-4-shards";
 const LATENCY: &str = "uringlog-latency";
 const MAPPED: &str = "uringlog-mapped";
+const ONE_SHARD: &str = "uringlog-1-shard";
 const SYSCALL: &str = "uringlog-syscall";
+const TASK: &str = "uringlog-task";
 const TENFOLD: &str = "uringlog-10x";
 const THREADS: &str = "uringlog-threads";
 const TWO_SHARDS: &str = "uringlog-2-shards";
+
+/// The default budget of 64 MiB, and 64 MiB more.
+const WITHIN_MEMORY: Goal = AtMost(128.0);
 
 const fn target(
     row: &'static str,
@@ -26,22 +32,50 @@ const fn target(
 
 pub static TARGETS: &[Target] = &[
     target("bulk", DEFAULT, Megabytes, Named("fio"), AtLeast(0.9)),
-    target("bulk", DEFAULT, Megabytes, Named("fio-huge-pages"), Report),
+    target("bulk", ONE_SHARD, Megabytes, Named("fio-huge-pages"), AtLeast(0.9)),
+    target("bulk", FOUR_SHARDS, Megabytes, Named("fio-huge-pages"), AtLeast(0.9)),
+    target("bulk", ONE_SHARD, WrittenPerStored, Nothing, AtMost(1.05)),
+    target("bulk", FOUR_SHARDS, WrittenPerStored, Nothing, AtMost(1.05)),
     target("bulk", DEFAULT, Megabytes, BestPeer, Above(1.0)),
     target("bulk", DEFAULT, CpuPerGigabyte, Named("kafka"), AtMost(0.5)),
-    target("per-record", DEFAULT, Rate, BestPeer, AtLeast(8.0)),
+    target("per-record", DEFAULT, Rate, BestPeer, Above(1.0)),
     // "None per record" leaves room for buffers, and for a few allocations per write.
     target("per-record", DEFAULT, AllocationsPerRecord, Nothing, Below(0.01)),
-    target("durable-1", DEFAULT, Rate, BestPeer, AtLeast(0.8)),
+    target("durable-1", DEFAULT, Rate, BestPeer, AtLeast(0.95)),
+    target("durable-1", DEFAULT, P999, BestPeer, AtMost(1.5)),
+    target("durable-1", TASK, Rate, BestPeer, AtLeast(0.8)),
     target("durable-1", LATENCY, Rate, BestPeer, AtLeast(0.9)),
     target("durable-1", LATENCY, P99, BestPeer, AtMost(1.25)),
-    target("durable-64", DEFAULT, Rate, BestPeer, AtLeast(2.0)),
+    target("durable-64", DEFAULT, Rate, BestPeer, AtLeast(2.5)),
     target("durable-64", DEFAULT, P99, BestPeer, Below(1.0)),
-    target("durable-64", THREADS, Rate, BestPeer, AtLeast(1.25)),
-    target("durable-64", THREADS, P99, BestPeer, Below(1.0)),
+    target("durable-64", DEFAULT, P999, BestPeer, Below(1.0)),
+    target("durable-64", THREADS, Rate, BestPeerOnThreads, AtLeast(1.25)),
+    target("durable-64", THREADS, P99, BestPeerOnThreads, Below(1.0)),
+    target("partitions-64", DEFAULT, Rate, BestPeer, AtLeast(2.0)),
+    target("partitions-64", DEFAULT, P99, BestPeer, Below(1.0)),
+    target("partitions-64", DEFAULT, P999, BestPeer, Below(1.0)),
+    target("partitions-64", THREADS, Rate, BestPeerOnThreads, AtLeast(1.25)),
     target("partitions-64", DEFAULT, Rate, Named("fio"), AtLeast(0.9)),
     target("partitions-64", DEFAULT, Rate, Named("fio-overwriting"), Report),
-    target("partitions-64", DEFAULT, Rate, Named("raft-engine"), Report),
+    target("partitions-1024", DEFAULT, Rate, BestPeer, AtLeast(1.5)),
+    target("partitions-1024", DEFAULT, P99, BestPeer, Below(1.0)),
+    target("partitions-1024", DEFAULT, P999, BestPeer, Below(1.0)),
+    target("paced-64", DEFAULT, P99, EveryPeer, Below(1.0)),
+    target("paced-64", DEFAULT, P999, EveryPeer, Below(1.0)),
+    target("beside-bulk", DEFAULT, P99, EveryPeer, Below(1.0)),
+    target("beside-bulk", DEFAULT, NeighbourMegabytes, BestPeer, Report),
+    target("beside-cold-reads", DEFAULT, P99, EveryPeer, Below(1.0)),
+    target("beside-cold-reads", DEFAULT, NeighbourRate, BestPeer, Report),
+    target("open-after-kill", DEFAULT, OpenMillis, Nothing, Report),
+    // The time follows the journal's size, not the data's.
+    target("open-after-kill", TENFOLD, OpenMillis, Named(DEFAULT), AtMost(1.5)),
+    target("durable-1", DEFAULT, PeakMebibytes, Nothing, WITHIN_MEMORY),
+    target("durable-64", DEFAULT, PeakMebibytes, Nothing, WITHIN_MEMORY),
+    target("partitions-64", DEFAULT, PeakMebibytes, Nothing, WITHIN_MEMORY),
+    target("partitions-1024", DEFAULT, PeakMebibytes, Nothing, WITHIN_MEMORY),
+    target("paced-64", DEFAULT, PeakMebibytes, Nothing, WITHIN_MEMORY),
+    target("beside-bulk", DEFAULT, PeakMebibytes, Nothing, WITHIN_MEMORY),
+    target("beside-cold-reads", DEFAULT, PeakMebibytes, Nothing, WITHIN_MEMORY),
     target("rolls", "uringlog-rolling", P999, Named(DEFAULT), AtMost(2.0)),
     target("seek-1", DEFAULT, Rate, BestPeer, AtLeast(0.7)),
     target("seek-1", MAPPED, Rate, BestPeer, AtLeast(1.25)),

@@ -1,7 +1,7 @@
 //! Compares medians with a target.
 
 use super::results::{Measured, MeasuredRow};
-use crate::job::Subject;
+use crate::job::{Subject, Work};
 use crate::measure::Figure;
 
 #[derive(Debug)]
@@ -17,6 +17,10 @@ pub struct Target {
 pub enum Against {
     /// The other log with the best headline figure. fio is not a log.
     BestPeer,
+    /// The same, of those whose writers are threads.
+    BestPeerOnThreads,
+    /// The other log that is best at the target's own figure.
+    EveryPeer,
     Named(&'static str),
     /// The goal is for the figure itself.
     Nothing,
@@ -68,8 +72,13 @@ impl Target {
     pub fn judge<'a>(&'a self, rows: &'a [MeasuredRow]) -> Option<Verdict<'a>> {
         let row = rows.iter().find(|row| row.name == self.row)?;
         let named = |name| row.contenders.iter().find(|contender| contender.name == name);
+        let headline = *row.columns.first()?;
         let rival = match self.against {
-            Against::BestPeer => Some(best_peer(row)?),
+            Against::BestPeer => Some(best_peer(row, headline, |_| true)?),
+            Against::BestPeerOnThreads => Some(best_peer(row, headline, |peer| {
+                matches!(peer.work, Work::Durable { as_tasks: false, .. })
+            })?),
+            Against::EveryPeer => Some(best_peer(row, self.figure, |_| true)?),
             Against::Named(name) => Some(named(name)?),
             Against::Nothing => None,
         };
@@ -79,19 +88,21 @@ impl Target {
     }
 }
 
-fn best_peer(row: &MeasuredRow) -> Option<&Measured> {
-    let headline = *row.columns.first()?;
-    let sign = if headline.more_is_better() { 1.0 } else { -1.0 };
+fn best_peer(
+    row: &MeasuredRow,
+    figure: Figure,
+    counts: fn(&Measured) -> bool,
+) -> Option<&Measured> {
+    let sign = if figure.more_is_better() { 1.0 } else { -1.0 };
     let is_peer = |each: &&Measured| !matches!(each.subject, Subject::Uringlog | Subject::Fio);
-    let peers = row.contenders.iter().filter(is_peer);
-    let scored = peers.filter_map(|peer| Some((peer, sign * peer.median(headline)?)));
+    let peers = row.contenders.iter().filter(is_peer).filter(|peer| counts(peer));
+    let scored = peers.filter_map(|peer| Some((peer, sign * peer.median(figure)?)));
     scored.max_by(|(_, a), (_, b)| a.total_cmp(b)).map(|(peer, _)| peer)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::job::Work;
     use crate::measure::Sample;
 
     fn judge(figure: Figure, against: Against, goal: Goal) -> Option<(f64, Option<bool>)> {
@@ -99,7 +110,7 @@ mod tests {
             name: subject.name().into(),
             subject,
             settings: String::new(),
-            work: Work::Idle { seconds: 1.0 },
+            work: Work::Durable { writers: 1, as_tasks: subject == Subject::Okaywal, seconds: 1.0 },
             samples: vec![Sample {
                 operations,
                 seconds: 1.0,
@@ -128,6 +139,18 @@ mod tests {
         assert_eq!(judge(Figure::Rate, Against::BestPeer, Goal::Report), Some((2.0, None)));
         let p99 = judge(Figure::P99, Against::BestPeer, Goal::Below(1.0));
         assert_eq!(p99, Some((0.5, Some(true))));
+    }
+
+    #[test]
+    fn the_lowest_latency_must_beat_a_slower_peer_too() {
+        let p99 = judge(Figure::P99, Against::EveryPeer, Goal::Below(1.0));
+        assert_eq!(p99, Some((2.0, Some(false))));
+    }
+
+    #[test]
+    fn threads_are_compared_with_threads() {
+        let rate = judge(Figure::Rate, Against::BestPeerOnThreads, Goal::Report);
+        assert_eq!(rate, Some((4.0, None)));
     }
 
     #[test]

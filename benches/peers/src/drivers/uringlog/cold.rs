@@ -5,10 +5,10 @@ use std::time::Instant;
 use anyhow::Result;
 use uringlog::Wait;
 
-use super::{Log, on_this_thread};
-use crate::drivers::phases::RandomRecords;
+use super::Log;
+use crate::drivers::phases::{RandomRecords, as_tasks};
 use crate::job::Shape;
-use crate::measure::device::DeviceReads;
+use crate::measure::device::DeviceCounters;
 use crate::measure::page_cache::Files;
 use crate::measure::{Figure, Latencies, Sample, Stopwatch};
 
@@ -30,12 +30,12 @@ impl Log<'_> {
         let mut tasks: Vec<_> = (0..depth as u64)
             .map(|seed| (RandomRecords::new(self.job, shape, seed), Latencies::default()))
             .collect();
-        let (mut timed, mut reads) = (Sample::default(), DeviceReads::default());
+        let (mut timed, mut device) = (Sample::default(), DeviceCounters::default());
         while timed.seconds < seconds {
             logs.evict()?;
-            let before = DeviceReads::under(&self.job.dir)?;
+            let before = DeviceCounters::under(&self.job.dir)?;
             let stopwatch = Stopwatch::start();
-            on_this_thread(tasks.iter_mut().map(|(records, latencies)| async move {
+            as_tasks(tasks.iter_mut().map(|(records, latencies)| async move {
                 for _ in 0..seeks_per_task {
                     let ((partition, index), started) = (records.pick(), Instant::now());
                     self.fetch(partition, index).await?;
@@ -43,19 +43,19 @@ impl Log<'_> {
                 }
                 Ok(())
             }))?;
-            let (pass, after) = (stopwatch.stop(), DeviceReads::under(&self.job.dir)?);
+            let (pass, after) = (stopwatch.stop(), DeviceCounters::under(&self.job.dir)?);
             timed.seconds += pass.seconds;
             timed.cpu_seconds += pass.cpu_seconds;
-            reads.requests += after.requests - before.requests;
-            reads.bytes += after.bytes - before.bytes;
+            device.reads += after.reads - before.reads;
+            device.bytes_read += after.bytes_read - before.bytes_read;
         }
 
         let latencies = Latencies::merged(tasks.into_iter().map(|(_, latencies)| latencies));
         let sample = latencies.into_sample(timed, self.job.value_len);
         let seeks = sample.operations as f64;
         Ok(sample
-            .with(Figure::ReadsPerSeek, reads.requests as f64 / seeks)
-            .with(Figure::BytesPerSeek, reads.bytes as f64 / seeks)
+            .with(Figure::ReadsPerSeek, device.reads as f64 / seeks)
+            .with(Figure::BytesPerSeek, device.bytes_read as f64 / seeks)
             .with(Figure::CachedPercent, 100.0 * logs.residency()?))
     }
 }

@@ -1,13 +1,14 @@
 //! uringlog, through its public API. Every batch that it reads has its CRC checked.
 
+mod beside;
 mod cold;
+mod crash;
+mod durable;
 mod paced;
 mod read;
 mod write;
 
 use anyhow::{Result, ensure};
-use futures_util::TryStreamExt;
-use futures_util::stream::FuturesUnordered;
 use uringlog::{Engine, Partition, Topic, Wait};
 
 use super::phases::{RandomRecords, expect_records, replays, seeks, warmed};
@@ -25,18 +26,28 @@ struct Log<'a> {
 }
 
 pub fn run(job: &Job) -> Result<Sample> {
-    let payload = Payload::new(job.value_len);
+    // The first use makes the values, which is no part of opening.
+    Payload::new(job.value_len);
+    let acknowledged = match job.work {
+        Work::OpenAfterKill(crash) => crash::run_until_killed(job, crash)?,
+        _ => Vec::new(),
+    };
     if matches!(job.work, Work::OpenAndSeek { .. }) {
         heap::start_counting();
     }
     let opening = Stopwatch::start();
-    let log = Log::open(job, payload)?;
+    let log = Log::open(job)?;
     let open_millis = 1e3 * opening.seconds();
 
     let sample = match job.work {
-        Work::Write { shape, threads } => log.write(shape, threads)?,
+        Work::Write { shape, threads } => log.write_and_close(shape, threads)?,
         Work::Durable { writers, as_tasks, seconds } => log.durable(writers, as_tasks, seconds)?,
         Work::Paced { rate, seconds, .. } => log.paced(rate, seconds)?,
+        Work::Beside { neighbour, seconds } => log.beside(neighbour, seconds)?,
+        Work::UntilKilled(crash) => log.append_until_killed(crash)?,
+        Work::OpenAfterKill(crash) => {
+            log.check_survivors(crash, &acknowledged)?.with(Figure::OpenMillis, open_millis)
+        }
         Work::Idle { seconds } => log.idle(seconds)?,
         Work::Load { shape } => log.load(shape)?,
         Work::Seek { shape, seconds } => log.warm_seeks(shape, seconds, Log::fetch)?,
@@ -66,18 +77,21 @@ pub fn run(job: &Job) -> Result<Sample> {
 }
 
 impl<'a> Log<'a> {
-    fn open(job: &'a Job, payload: Payload) -> Result<Self> {
-        let (engine_config, mut topic_config) = configure(&job.settings)?;
-        if let Work::Paced { rate, roll_every_seconds, .. } = job.work {
-            let bytes = paced::segment_bytes(job, rate, roll_every_seconds);
-            topic_config = topic_config.segment_bytes(bytes);
-        }
-        let engine = Engine::open(&job.dir, engine_config)?;
+    fn open(job: &'a Job) -> Result<Self> {
+        let engine = Engine::open(&job.dir, configure(&job.settings)?.0)?;
         // The figures would be those of other settings than the table names.
         let fallbacks = &engine.report().fallbacks;
         ensure!(fallbacks.is_empty(), "the engine fell back: {fallbacks:?}");
-        let topic_config = topic_config.partitions(job.partitions as u32);
-        let topic = engine.topic_or_create("peers", topic_config).wait()?;
+        Self::in_topic(engine, "peers", job)
+    }
+
+    fn in_topic(engine: Engine, name: &str, job: &'a Job) -> Result<Self> {
+        let mut config = configure(&job.settings)?.1.partitions(job.partitions as u32);
+        if let Some(bytes) = paced::segment_bytes(job) {
+            config = config.segment_bytes(bytes);
+        }
+        let topic = engine.topic_or_create(name, config).wait()?;
+        let payload = Payload::new(job.value_len);
         Ok(Self { job, engine, partitions: topic.partitions(), topic, payload })
     }
 
@@ -99,11 +113,4 @@ impl<'a> Log<'a> {
         let ends = self.partitions.iter().map(|partition| Ok(partition.offsets()?.end));
         expect_records(ends.sum::<Result<_>>()?, expected)
     }
-}
-
-/// Runs the tasks on this thread, polling only those that were woken, as an executor does.
-fn on_this_thread<Output>(
-    tasks: impl Iterator<Item = impl Future<Output = Result<Output>>>,
-) -> Result<Vec<Output>> {
-    tasks.collect::<FuturesUnordered<_>>().try_collect().wait()
 }

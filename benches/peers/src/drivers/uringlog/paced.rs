@@ -1,8 +1,6 @@
-//! Pipelined durable records at a fixed rate. Latency runs from when a record was due, so a stall
-//! counts against every record that queues behind it.
+//! Pipelined durable records at a fixed rate.
 
 use std::collections::VecDeque;
-use std::num::NonZero;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -10,8 +8,8 @@ use anyhow::Result;
 use uringlog::{Ack, Partition, Record, Wait};
 
 use super::Log;
-use crate::drivers::phases::WARM_UP;
-use crate::job::Job;
+use crate::drivers::schedule::Schedule;
+use crate::job::{Job, Rolling, Work};
 use crate::measure::{Figure, Latencies, Sample, Stopwatch};
 use crate::payload::key;
 
@@ -20,45 +18,47 @@ const TICK: Duration = Duration::from_micros(25);
 const LARGEST_SEGMENT: u64 = i32::MAX as u64;
 /// Room for a few merged batches.
 const SMALLEST_SEGMENT: u64 = 64 << 10;
+/// The queues of acknowledgements start with room for a stall this long.
+const STALL_SECONDS: f64 = 0.5;
 
-pub fn segment_bytes(job: &Job, rate: f64, roll_every_seconds: Option<f64>) -> u64 {
+/// The size that gives the job the rolls that it asks for.
+pub fn segment_bytes(job: &Job) -> Option<u64> {
+    let Work::Paced { rate, rolling, .. } = job.work else { return None };
     let bytes_per_second = rate * job.value_len as f64 / job.partitions as f64;
-    roll_every_seconds.map_or(LARGEST_SEGMENT, |seconds| {
-        ((bytes_per_second * seconds) as u64).clamp(SMALLEST_SEGMENT, LARGEST_SEGMENT)
-    })
+    match rolling {
+        Rolling::AsConfigured => None,
+        Rolling::Never => Some(LARGEST_SEGMENT),
+        Rolling::EverySeconds(seconds) => {
+            Some(((bytes_per_second * seconds) as u64).clamp(SMALLEST_SEGMENT, LARGEST_SEGMENT))
+        }
+    }
 }
 
 impl Log<'_> {
     pub fn paced(&self, rate: f64, seconds: f64) -> Result<Sample> {
-        rustix::thread::set_current_timer_slack(NonZero::new(1))?;
-        // At most half a second, so that it ends before the first roll.
-        let warm_up = self.send_at_rate(rate, (seconds * WARM_UP).min(0.5), 0)?;
+        let mut schedule = Schedule::new(self.job, rate)?;
+        let room = (rate * STALL_SECONDS) as usize / self.job.partitions;
+        self.send_when_due(&mut schedule, room, Schedule::warm_up_seconds(seconds))?;
         let rolls_before = self.engine.stats().rolls;
-        let sample = self.send_at_rate(rate, seconds, warm_up.operations)?;
-        self.expect_records(warm_up.operations + sample.operations)?;
+        let sample = self.send_when_due(&mut schedule, room, seconds)?;
+        self.expect_records(schedule.writer.sent)?;
         Ok(sample.with(Figure::Rolls, (self.engine.stats().rolls - rolls_before) as f64))
     }
 
-    fn send_at_rate(&self, rate: f64, seconds: f64, sent_before: u64) -> Result<Sample> {
+    fn send_when_due(&self, schedule: &mut Schedule, room: usize, seconds: f64) -> Result<Sample> {
         let mut producers: Vec<_> = self.partitions.iter().map(Partition::producer).collect();
         let mut in_flight: Vec<VecDeque<(Instant, Ack)>> =
-            producers.iter().map(|_| VecDeque::with_capacity(1 << 16)).collect();
+            producers.iter().map(|_| VecDeque::with_capacity(room)).collect();
         let mut latencies = Latencies::default();
-        let (partitions, total) = (producers.len() as u64, (rate * seconds) as u64);
 
-        let (stopwatch, started) = (Stopwatch::start(), Instant::now());
-        let due = |record: u64| started + Duration::from_secs_f64(record as f64 / rate);
-        let mut sent = 0;
-        while sent < total || in_flight.iter().any(|acks| !acks.is_empty()) {
+        let stopwatch = Stopwatch::start();
+        schedule.start_phase(seconds);
+        while schedule.next_due().is_some() || in_flight.iter().any(|acks| !acks.is_empty()) {
             let now = Instant::now();
-            while sent < total && due(sent) <= now {
-                let number = sent_before + sent;
-                let (partition, index) = ((number % partitions) as usize, number / partitions);
+            while let Some((due, (partition, index))) = schedule.take_due_by(now) {
                 let key = key(index);
                 let record = Record::new(self.payload.value(index)).key(&key);
-                let ack = producers[partition].send(record).wait()?;
-                in_flight[partition].push_back((due(sent), ack));
-                sent += 1;
+                in_flight[partition].push_back((due, producers[partition].send(record).wait()?));
             }
             for acks in &mut in_flight {
                 while let Some((due, ack)) = acks.pop_front_if(|(_, ack)| ack.is_finished()) {

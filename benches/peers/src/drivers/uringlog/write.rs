@@ -1,15 +1,16 @@
-//! Writes, all at the default acknowledgement level, `Synced`.
+//! Pipelined writes, all at the default acknowledgement level, `Synced`.
 
+use std::ops::Range;
 use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::Result;
 use uringlog::{Partition, Producer, Record, Wait};
 
-use super::{Log, on_this_thread};
-use crate::drivers::phases::{durable_on_threads, warmed};
+use super::Log;
 use crate::job::Shape;
-use crate::measure::{Figure, Laps, Latencies, Sample, Stopwatch, heap, on_threads};
+use crate::measure::device::DeviceCounters;
+use crate::measure::{Figure, Sample, Stopwatch, heap, on_threads};
 use crate::payload::{KEY_LEN, key, timestamp};
 
 const BURST: Shape = Shape { records: 100_000, batch: 1 };
@@ -18,13 +19,27 @@ const SETTLING: Duration = Duration::from_secs(1);
 /// The most records in a call. It lets a call be built on the stack.
 const LARGEST_CALL: usize = 100;
 
-struct Writer {
-    partition: Partition,
-    sent: u64,
-}
-
 impl Log<'_> {
-    pub fn write(&self, shape: Shape, threads: usize) -> Result<Sample> {
+    /// Counts the device's writes until the engine has closed, so that none can be put off.
+    pub fn write_and_close(&self, shape: Shape, threads: usize) -> Result<Sample> {
+        let bytes_written = || {
+            rustix::fs::sync();
+            // A file system that is not on one block device loses only this figure.
+            DeviceCounters::under(&self.job.dir).ok().map(|device| device.bytes_written)
+        };
+        let before = bytes_written();
+        let sample = self.write(shape, threads)?;
+        self.engine.close().wait()?;
+        let stored = self.engine.stats().bytes as f64;
+        Ok(match before.zip(bytes_written()) {
+            Some((before, after)) => {
+                sample.with(Figure::WrittenPerStored, (after - before) as f64 / stored)
+            }
+            None => sample,
+        })
+    }
+
+    fn write(&self, shape: Shape, threads: usize) -> Result<Sample> {
         let producers_of = |thread| -> Vec<_> {
             self.partitions.iter().skip(thread).step_by(threads).map(Partition::producer).collect()
         };
@@ -33,7 +48,9 @@ impl Log<'_> {
         let (timed, _) = on_threads(&mut shares, |producers| {
             match shape.batch {
                 1 => self.send_records(producers, shape).wait()?,
-                _ => self.send_batches(producers, shape, false).wait()?,
+                _ => {
+                    self.send_batches(producers, shape.calls(self.job.partitions), false).wait()?
+                }
             }
             Ok(self.topic.flush().wait()?)
         })?;
@@ -48,7 +65,7 @@ impl Log<'_> {
     pub fn load(&self, shape: Shape) -> Result<Sample> {
         let mut producers: Vec<_> = self.partitions.iter().map(Partition::producer).collect();
         let stopwatch = Stopwatch::start();
-        self.send_batches(&mut producers, shape, true).wait()?;
+        self.send_batches(&mut producers, shape.calls(self.job.partitions), true).wait()?;
         self.topic.flush().wait()?;
         self.expect_records(shape.records)?;
         Ok(stopwatch.stop().counting(shape.records, self.job.value_len))
@@ -63,14 +80,14 @@ impl Log<'_> {
         Ok(())
     }
 
-    async fn send_batches(
+    pub async fn send_batches(
         &self,
         producers: &mut [Producer],
-        shape: Shape,
+        calls: impl Iterator<Item = Range<u64>>,
         stamped: bool,
     ) -> Result<()> {
-        let mut keys = vec![[0; KEY_LEN]; shape.batch as usize];
-        for indexes in shape.calls(self.job.partitions) {
+        let mut keys = [[0; KEY_LEN]; LARGEST_CALL];
+        for indexes in calls {
             // Each call is built anew, as it is for the peers.
             for producer in &mut *producers {
                 let mut records = [Record::null(); LARGEST_CALL];
@@ -83,44 +100,9 @@ impl Log<'_> {
                         *record = record.timestamp(timestamp(index));
                     }
                 }
-                producer.send_batch(&records[..shape.batch as usize]).await?;
+                producer.send_batch(&records[..(indexes.end - indexes.start) as usize]).await?;
             }
         }
-        Ok(())
-    }
-
-    pub fn durable(&self, writers: usize, as_tasks: bool, seconds: f64) -> Result<Sample> {
-        let partitions = self.partitions.iter().cloned().cycle().take(writers);
-        let mut writers: Vec<_> =
-            partitions.map(|partition| Writer { partition, sent: 0 }).collect();
-        let sample = warmed(seconds, |seconds| match as_tasks {
-            true => self.durable_as_tasks(&mut writers, seconds),
-            false => durable_on_threads(self.job, &mut writers, seconds, |writer| {
-                self.append(writer).wait()
-            }),
-        })?;
-        self.expect_records(writers.iter().map(|writer| writer.sent).sum())?;
-        Ok(sample.with(Figure::RecordsPerSync, self.engine.stats().records_per_sync()))
-    }
-
-    fn durable_as_tasks(&self, writers: &mut [Writer], seconds: f64) -> Result<Sample> {
-        let stopwatch = Stopwatch::start();
-        let latencies = on_this_thread(writers.iter_mut().map(|writer| async move {
-            let mut laps = Laps::lasting(seconds);
-            while laps.running() {
-                self.append(writer).await?;
-                laps.lap();
-            }
-            Ok(laps.latencies)
-        }))?;
-        let timed = stopwatch.stop();
-        Ok(Latencies::merged(latencies).into_sample(timed, self.job.value_len))
-    }
-
-    async fn append(&self, writer: &mut Writer) -> Result<()> {
-        let index = writer.sent;
-        writer.partition.append(Record::new(self.payload.value(index)).key(&key(index))).await?;
-        writer.sent += 1;
         Ok(())
     }
 
