@@ -7,7 +7,7 @@ use clap::{Args, Parser, Subcommand, value_parser};
 use crate::in_repository;
 use crate::settings::{Setting, parse_setting};
 
-/// Measures uringlog side by side with commitlog, okaywal, raft-engine, Kafka and fio.
+/// Measures uringlog side by side with other logs and with fio.
 #[derive(Parser)]
 #[command(args_conflicts_with_subcommands = true)]
 pub struct Cli {

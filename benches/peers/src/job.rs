@@ -20,6 +20,10 @@ pub struct Job {
 }
 
 impl Job {
+    pub fn has_setting(&self, name: &str, value: &str) -> bool {
+        self.settings.iter().any(|setting| setting.0 == name && setting.1 == value)
+    }
+
     pub fn neighbour(&self) -> Option<Neighbour> {
         match self.work {
             Work::Beside { neighbour, .. } => Some(neighbour),
@@ -37,8 +41,11 @@ impl Job {
 pub enum Subject {
     Uringlog,
     Commitlog,
+    Commonware,
+    Fjall,
     Okaywal,
     RaftEngine,
+    WalDb,
     Kafka,
     Fio,
 }
@@ -48,8 +55,11 @@ impl Subject {
         match self {
             Self::Uringlog => "uringlog",
             Self::Commitlog => "commitlog",
+            Self::Commonware => "commonware",
+            Self::Fjall => "fjall",
             Self::Okaywal => "okaywal",
             Self::RaftEngine => "raft-engine",
+            Self::WalDb => "wal-db",
             Self::Kafka => "kafka",
             Self::Fio => "fio",
         }
@@ -70,11 +80,13 @@ impl Shape {
         (0..calls).map(move |call| call * self.batch..(call + 1) * self.batch)
     }
 
-    /// commitlog and okaywal read a record at a time however it was written. So they load in large
-    /// calls, which is quicker, and one dataset serves every row.
+    /// Some peers read a record at a time however it was written. So they load in large calls,
+    /// which is quicker, and one dataset serves every row.
     pub fn as_stored_by(self, subject: Subject) -> Self {
         match subject {
-            Subject::Commitlog | Subject::Okaywal => Self { batch: 100, ..self },
+            Subject::Commitlog | Subject::Commonware | Subject::Fjall | Subject::Okaywal => {
+                Self { batch: 100, ..self }
+            }
             _ => self,
         }
     }

@@ -2,7 +2,10 @@
 
 mod blocking;
 mod commitlog;
+#[cfg(feature = "commonware")]
+mod commonware;
 mod fio;
+mod fjall;
 mod kafka;
 mod neighbour;
 mod okaywal;
@@ -11,6 +14,8 @@ mod raft_engine;
 mod schedule;
 mod stored;
 mod uringlog;
+mod wal_db;
+mod write_queue;
 mod writer;
 
 use std::process::Command;
@@ -37,6 +42,12 @@ pub fn run_here(job: &Job) -> Result<Sample> {
     let sample = match job.subject {
         Subject::Uringlog => uringlog::run(job),
         Subject::Commitlog => stored::run::<commitlog::Commitlog>(job),
+        #[cfg(feature = "commonware")]
+        Subject::Commonware => commonware::run(job),
+        #[cfg(not(feature = "commonware"))]
+        Subject::Commonware => bail!("this build lacks the feature `commonware`"),
+        Subject::Fjall => blocking::run::<fjall::Fjall>(job),
+        Subject::WalDb => blocking::run::<wal_db::WalDb>(job),
         Subject::Okaywal => stored::run::<okaywal::Okaywal>(job),
         Subject::RaftEngine => stored::run::<raft_engine::RaftEngine>(job),
         Subject::Kafka | Subject::Fio => bail!("{} is a program of its own", job.subject.name()),

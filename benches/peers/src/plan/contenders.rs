@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::{Contender, Row};
-use crate::job::Subject::{self, Uringlog};
+use crate::job::Subject::{self, Commonware, Uringlog};
 use crate::job::{Job, Work};
 use crate::measure::Figure;
 use crate::settings::Setting;
@@ -98,12 +98,25 @@ impl Row {
         self
     }
 
+    /// On each of its runtimes.
+    pub fn commonware_doing(self, work: Work) -> Self {
+        let tokio = variant("tokio", "runtime", "tokio");
+        self.peers_doing(&[Commonware], work).peer_variant(Commonware, tokio, work)
+    }
+
     /// The last contender again, with these variables in its environment.
     pub fn fio_with(mut self, suffix: &str, variables: &[(&str, &str)]) -> Self {
         let settings = variables.iter().map(|&(name, value)| (name.into(), value.into())).collect();
         let job = Job { settings, ..self.contenders[self.contenders.len() - 1].job.clone() };
         self.contenders.push(Contender { name: format!("fio-{suffix}"), job });
         self
+    }
+
+    pub fn leave_out(&mut self, peer: Subject, reason: &'static str) {
+        if self.contenders.iter().any(|contender| contender.job.subject == peer) {
+            self.contenders.retain(|contender| contender.job.subject != peer);
+            self.absent.push((peer, reason));
+        }
     }
 
     pub fn without(mut self, peers: &[Subject], reason: &'static str) -> Self {

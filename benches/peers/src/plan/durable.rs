@@ -9,7 +9,7 @@ use crate::measure::Figure::{self, *};
 
 const COLUMNS: &[Figure] = &[Rate, P50, P99, P999, RecordsPerSync, Cores, PeakMebibytes];
 /// The blocking peers whose partitions all share one log and its syncs.
-const SHARED_LOGS: &[Subject] = &[Okaywal, RaftEngine];
+const SHARED_LOGS: &[Subject] = &[Okaywal, RaftEngine, Fjall, WalDb];
 const SEPARATE_LOGS: &[Subject] = &[Commitlog, Kafka];
 const SYNC_FOR_EACH: &str = "not run; they need a sync for each partition";
 const MANY_PARTITIONS: usize = 1024;
@@ -30,6 +30,7 @@ impl Plan {
             .variants([self.latency(), buffered(), syscall(), two_shards()])
             .peers(SHARED_LOGS)
             .peers(SEPARATE_LOGS)
+            .commonware_doing(self.tasks(1))
     }
 
     pub fn durable_64(&self) -> Row {
@@ -38,6 +39,8 @@ impl Plan {
             .ours_doing("threads", self.threads(64))
             .variants([self.latency(), syscall(), two_shards()])
             .peers_doing(SHARED_LOGS, self.threads(64))
+            .commonware_doing(self.tasks(64))
+            .peer_variant(Commonware, ("threads", Vec::new()), self.threads(64))
             .peers_doing(SEPARATE_LOGS, self.threads(64))
     }
 
@@ -47,6 +50,8 @@ impl Plan {
             .ours_doing("threads", self.threads(64))
             .variants([syscall(), two_shards()])
             .peers_doing(SHARED_LOGS, self.threads(64))
+            .commonware_doing(self.tasks(64))
+            .peer_variant(Commonware, ("threads", Vec::new()), self.threads(64))
             .peers_doing(&[Fio], self.threads(64))
             .fio_with("overwriting", &[("OVERWRITE", "1"), ("SIZE", "2m")])
             .without(SEPARATE_LOGS, "not run; fio stands for a sync on each of 64 files")
@@ -57,6 +62,7 @@ impl Plan {
         Row::new("partitions-1024", title, COLUMNS, job(MANY_PARTITIONS, SMALL, self.tasks(64)))
             .variants([syscall(), two_shards()])
             .peers_doing(SHARED_LOGS, self.threads(64))
+            .commonware_doing(self.tasks(64))
             .without(SEPARATE_LOGS, SYNC_FOR_EACH)
     }
 
@@ -67,6 +73,7 @@ impl Plan {
         let columns = &[P99, P999, P50, Rate, Cores, PeakMebibytes];
         Row::new("paced-64", title, columns, job(64, SMALL, work))
             .peers(SHARED_LOGS)
+            .commonware_doing(work)
             .without(SEPARATE_LOGS, SYNC_FOR_EACH)
     }
 
@@ -96,6 +103,7 @@ impl Plan {
         Row::new(name, title, columns, job(1, SMALL, work))
             .peers(SHARED_LOGS)
             .peers(&[Commitlog])
+            .commonware_doing(work)
             .without(&[Kafka], "not run; its driver does one kind of work at a time")
     }
 

@@ -43,6 +43,9 @@ pub struct Calibration {
 /// The rows and contenders that the options select, with `--set` applied.
 pub fn select(options: &Options) -> Result<Vec<Row>> {
     let mut rows = rows::all(options.scale)?;
+    if !cfg!(feature = "commonware") {
+        rows.iter_mut().for_each(|row| row.leave_out(Subject::Commonware, "not in this build"));
+    }
     check_names("row", &options.rows, rows.iter().map(|row| row.name))?;
     let contenders = rows.iter().flat_map(|row| &row.contenders).map(|each| each.name.as_str());
     check_names("contender", &options.contenders, contenders.chain([OURS]))?;

@@ -1,7 +1,7 @@
 //! The rows that write without waiting, and sync at the end.
 
 use super::Row;
-use super::contenders::{buffered, job, syscall, two_shards, variant};
+use super::contenders::{Variant, buffered, job, syscall, two_shards, variant};
 use super::rows::{GIBIBYTE, LARGE, PARTITIONS, Plan, SMALL};
 use crate::job::Subject::*;
 use crate::job::{Shape, Work};
@@ -18,6 +18,10 @@ fn in_long_calls(shape: Shape, calls: u64, threads: usize) -> Work {
     }
 }
 
+fn ingestion() -> Variant {
+    variant("ingestion", "write", "ingestion")
+}
+
 impl Plan {
     pub fn bulk(&self) -> Row {
         let shape = self.shape(GIBIBYTE, 100);
@@ -31,7 +35,9 @@ impl Plan {
                 two_shards(),
                 variant("4-shards", "shards", "4"),
             ])
-            .peers_doing(&[Commitlog, Okaywal, RaftEngine, Kafka], write(PARTITIONS))
+            .peers_doing(&[Commitlog, Okaywal, RaftEngine, Kafka, Fjall, WalDb], write(PARTITIONS))
+            .commonware_doing(write(PARTITIONS))
+            .peer_variant(Fjall, ingestion(), in_long_calls(shape, 1, PARTITIONS))
             .peer_variant(
                 Okaywal,
                 ("long-entries", Vec::new()),
@@ -56,7 +62,11 @@ impl Plan {
             job(PARTITIONS, SMALL, Work::Write { shape, threads: 1 }),
         )
         .variants([self.throughput(), buffered(), syscall(), two_shards()])
-        .peers_doing(&[Commitlog, RaftEngine, Kafka], merged(shape))
+        .peers_doing(&[Commitlog, RaftEngine, Kafka, WalDb], merged(shape))
+        .commonware_doing(merged(shape))
+        // Fewer, so that it runs for about as long.
+        .peers_doing(&[Fjall], merged(self.shape(2_000_000, 1)))
+        .peer_variant(Fjall, ingestion(), in_long_calls(shape, 1, 1))
         .peers_doing(&[Okaywal], in_long_calls(shape, 1, 1))
     }
 }

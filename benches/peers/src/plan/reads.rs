@@ -10,6 +10,8 @@ use crate::measure::Figure::{self, *};
 /// A count of `LARGE` records.
 const GIGABYTE: u64 = 1_000_000_000 / LARGE as u64;
 const PEERS: [Subject; 4] = [Commitlog, Okaywal, RaftEngine, Kafka];
+const WRITERS: [Subject; 3] = [Commonware, Fjall, WalDb];
+const FOR_WRITING: &str = "not run; their drivers neither reopen nor replay a log";
 const SEEK_COLUMNS: &[Figure] = &[Rate, P50, P99, P999, Cores, CachedPercent];
 
 impl Plan {
@@ -18,6 +20,7 @@ impl Plan {
         Row::new(name, title, SEEK_COLUMNS, job(PARTITIONS, LARGE, work))
             .variants([mapped()])
             .peers(&PEERS)
+            .without(&WRITERS, FOR_WRITING)
     }
 
     pub fn seek_time(&self) -> Row {
@@ -27,6 +30,7 @@ impl Plan {
             .variants([mapped()])
             .peers(&[Kafka])
             .without(&[Commitlog, Okaywal, RaftEngine], "they store no timestamps")
+            .without(&WRITERS, "they store no timestamps")
     }
 
     pub fn replay(&self, name: &'static str, title: &'static str, batch: u64) -> Row {
@@ -34,6 +38,7 @@ impl Plan {
         Row::new(name, title, &[Megabytes, Cores, CachedPercent], job(PARTITIONS, LARGE, work))
             .variants([mapped()])
             .peers(&PEERS)
+            .without(&WRITERS, FOR_WRITING)
     }
 
     pub fn cold_seek(&self) -> Row {
@@ -44,7 +49,8 @@ impl Plan {
         let row = Row::new("cold-seek", title, columns, job(PARTITIONS, LARGE, work))
             .variants([syscall()])
             .peers(&[Fio])
-            .without(&PEERS, "their reads block, so one thread cannot keep 32 in flight");
+            .without(&PEERS, "their reads block, so one thread cannot keep 32 in flight")
+            .without(&WRITERS, FOR_WRITING);
         let calibration = Calibration {
             job: row.base(),
             apply: |ours, work| {
@@ -63,6 +69,7 @@ impl Plan {
         Row::new("fresh-seek", title, &[Rate, P50, P99, P999, Cores], job)
             .variants([buffered()])
             .peers(&PEERS)
+            .without(&WRITERS, FOR_WRITING)
     }
 
     pub fn fresh_replay(&self) -> Row {
@@ -71,6 +78,7 @@ impl Plan {
         Row::new("fresh-replay", title, &[Megabytes, Cores], job)
             .variants([buffered()])
             .peers(&PEERS)
+            .without(&WRITERS, FOR_WRITING)
     }
 
     pub fn growth(&self) -> Row {
