@@ -108,7 +108,8 @@ impl Plan {
     }
 
     pub fn open_after_kill(&self) -> Row {
-        let seconds = self.seconds(3.0);
+        // At any scale, long enough that some appends are acknowledged.
+        let seconds = self.seconds(3.0).max(0.5);
         let work = |earlier| Work::OpenAfterKill(Crash { earlier, writers: 64, seconds });
         let title = "Opening 1,024 partitions after a kill amid durable appends by 64 tasks";
         let columns = &[OpenMillis, StoredMegabytes];
