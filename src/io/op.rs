@@ -70,6 +70,8 @@ pub(crate) enum OpenMode {
 pub(crate) enum Advice {
     /// Start reading this range into the page cache.
     Prefetch(Range<FilePosition>),
+    /// Start writing this range's dirty pages to the disk. It makes nothing durable.
+    WriteBack(Range<FilePosition>),
     /// Drop the file's clean pages from the page cache.
     Evict,
 }

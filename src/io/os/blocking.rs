@@ -2,7 +2,7 @@
 
 use std::io;
 use std::num::NonZeroU64;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{self, AtFlags, FallocateFlags, OFlags, StatxFlags};
@@ -69,6 +69,14 @@ fn attempt(root: &Root, op: &mut Op) -> io::Result<Reply> {
         Op::Advise { file, advice: Advice::Prefetch(range) } => {
             let len = NonZeroU64::new(range.end - range.start);
             fs::fadvise(descriptor(file)?, range.start.get(), len, fs::Advice::WillNeed)?;
+        }
+        Op::Advise { file, advice: Advice::WriteBack(range) } => {
+            let (file, len) = (descriptor(file)?.as_raw_fd(), range.end - range.start);
+            let (start, flags) = (range.start.get() as _, libc::SYNC_FILE_RANGE_WRITE);
+            // SAFETY: the descriptor is open, and the call takes only numbers.
+            if unsafe { libc::sync_file_range(file, start, len as _, flags) } < 0 {
+                return Err(io::Error::last_os_error());
+            }
         }
         Op::Advise { file, advice: Advice::Evict } => {
             fs::fadvise(descriptor(file)?, 0, None, fs::Advice::DontNeed)?;

@@ -246,6 +246,12 @@ fn entry_for(op: &mut Op) -> io::Result<squeue::Entry> {
                 .offset(range.start.get())
                 .build()
         }
+        Op::Advise { file, advice: Advice::WriteBack(range) } => {
+            opcode::SyncFileRange::new(fd(file)?, transfer((range.end - range.start) as usize))
+                .offset(range.start.get())
+                .flags(libc::SYNC_FILE_RANGE_WRITE)
+                .build()
+        }
         _ => return Err(io::ErrorKind::Unsupported.into()),
     })
 }
@@ -259,7 +265,7 @@ impl Driver for UringDriver {
             | Op::SyncData { .. }
             | Op::SyncDir { .. }
             | Op::Allocate { .. }
-            | Op::Advise { advice: Advice::Prefetch(_), .. }
+            | Op::Advise { advice: Advice::Prefetch(_) | Advice::WriteBack(_), .. }
                 if self.rests_until.is_none() =>
             {
                 self.backlog.push_back(Request { token, op, retries: 0 })

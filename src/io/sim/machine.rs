@@ -437,7 +437,7 @@ impl Machine {
             }
             Op::SetModified { file, modified } => self.file(inode_of(file))?.modified = *modified,
             Op::MakeDir { path } => drop(self.create(path, Inode::Dir(Journal::new()))?),
-            Op::Advise { advice: Advice::Prefetch(_), .. }
+            Op::Advise { advice: Advice::Prefetch(_) | Advice::WriteBack(_), .. }
             | Op::Hold { .. }
             | Op::Watch { .. }
             | Op::ShareAccess { .. } => {}

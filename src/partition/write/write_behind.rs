@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::tail::Tail;
 use crate::error::Result;
 use crate::format::extent::Extent;
-use crate::io::{BLOCK_LEN, Disk, File, OpenMode};
+use crate::io::{Advice, BLOCK_LEN, Disk, File, OpenMode};
 use crate::journal::Pins;
 use crate::sync::Permit;
 use crate::units::FilePosition;
@@ -20,6 +20,8 @@ const SMALLEST_RESERVATION: u64 = 32 << 10;
 const LARGEST_RESERVATION: u64 = 64 << 20;
 /// The ratio of space reserved to what has been written so far.
 const GROWTH: u64 = 4;
+/// A piece this large starts for the disk at once. Left to the sync, many would hold up a commit.
+const SMALLEST_WRITE_BACK: u64 = 32 << 10;
 const MODE: OpenMode = OpenMode::Write { direct: false };
 
 pub(super) struct WriteBehind {
@@ -86,6 +88,9 @@ impl WriteBehind {
             if syncs || !stays_open {
                 disk.sync(file).await?;
                 forget(&tail, start..end);
+            } else if end - start >= SMALLEST_WRITE_BACK {
+                let blocks = start.round_down(BLOCK_LEN)..end.round_down(BLOCK_LEN);
+                let _the_sync_reports_it = disk.advise(file, Advice::WriteBack(blocks)).await;
             }
             Ok(syncs || !stays_open)
         };
