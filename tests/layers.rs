@@ -35,6 +35,7 @@ const PARTITION: &[&str] = &[
     "store",
     "events",
     "resources",
+    "bulk_writes",
     "counters",
     "settings",
 ];

@@ -111,7 +111,8 @@ pub(super) async fn append_once(
 /// after it, with [`Error::EarlierAppendFailed`] for new sends. So what the log holds is always an
 /// unbroken prefix of what was sent. A send that is refused changes nothing.
 ///
-/// A send waits only while the memory budget is spent. It does not otherwise yield to the executor.
+/// A send waits only while the memory budget is spent, or its partition has 2 MiB queued behind the
+/// writes in progress. It does not otherwise yield to the executor.
 pub struct Producer {
     topic: Topic,
     layout: Arc<Layout>,

@@ -14,7 +14,7 @@ const DELAY: Duration = Duration::from_millis(500);
 /// The least time between two checkpoints while the journal has room.
 const SPACING: Duration = Duration::from_millis(125);
 /// How many checkpoints run at once: with room, with the journal filling, and with no file free.
-const AT_ONCE: [usize; 3] = [1, 2, 8];
+const AT_ONCE: [usize; 3] = [1, 4, 8];
 
 #[derive(Default)]
 pub(super) struct Checkpoints {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures_channel::oneshot;
 
+use super::bulk_writes::BulkWrites;
 use super::counters::Counters;
 use crate::error::Error;
 use crate::io::{BufferPool, Disk, HUGE_LEN, Host, Memory, Remote};
@@ -61,6 +62,7 @@ pub(crate) struct Resources {
     pub queue_pool: Arc<BufferPool>,
     pub write_pool: Arc<BufferPool>,
     pub write_cache_budget: Arc<Semaphore>,
+    pub(super) bulk_writes: Arc<BulkWrites>,
     pub writers: WriterSlots,
     /// The writer slots of every shard.
     all_writers: Arc<[Arc<Semaphore>]>,
@@ -91,6 +93,7 @@ impl Resources {
         let queue_pool = BufferPool::new(Memory::Heap, options.memory_budget / 2);
         let write_pool = BufferPool::new(Memory::Aligned, options.memory_budget / 4);
         let write_cache_budget = Semaphore::new(options.memory_budget / 4);
+        let bulk_writes = BulkWrites::new();
         let more_descriptors = options.descriptors.saturating_sub(Self::FEWEST_DESCRIPTORS);
         let held_segments =
             if options.journal.is_some() { more_descriptors.div_ceil(2) } else { 0 };
@@ -105,6 +108,7 @@ impl Resources {
                 queue_pool: Arc::clone(&queue_pool),
                 write_pool: Arc::clone(&write_pool),
                 write_cache_budget: Arc::clone(&write_cache_budget),
+                bulk_writes: Arc::clone(&bulk_writes),
                 writers: WriterSlots::new(slots),
                 all_writers: Arc::clone(&all_writers),
                 held_segments: Semaphore::new(held_segments),

@@ -5,10 +5,11 @@
 //! writer is woken only when it has asked to be.
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 
 use futures_util::future::Either;
 
@@ -30,6 +31,9 @@ mod for_journal;
 pub(crate) use for_journal::Backlog;
 
 const SMALLEST_CHUNK: usize = 16 * 1024;
+/// A sender that can wait does so once this much is queued for the partition. It fills the next write,
+/// and more would only lengthen every append's wait.
+const ENOUGH_QUEUED: usize = 2 << 20;
 const PREFETCH_DISTANCE: usize = 512;
 /// A flush reports one failure, but tickets that are still held may yet report any of the others.
 const MOST_FAILURES_KEPT: usize = 64;
@@ -47,12 +51,14 @@ pub(crate) struct ProducerProgress {
 pub(crate) struct WakeOnDrop {
     chunks: VecDeque<Chunk>,
     failed: Arc<Generation>,
+    held_senders: Vec<Waker>,
 }
 
 impl Drop for WakeOnDrop {
     fn drop(&mut self) {
         self.chunks.clear();
         self.failed.wake_failed();
+        self.held_senders.drain(..).for_each(Waker::wake);
     }
 }
 
@@ -74,6 +80,8 @@ pub(crate) struct AppendQueue {
     health: Arc<Health>,
     /// A copy of the state's `size_limit`, to check without the lock.
     largest_batch: AtomicU64,
+    /// Whether `ENOUGH_QUEUED` may have been reached, to check without the lock.
+    has_enough: AtomicBool,
     chunk_len: usize,
     state: Mutex<State>,
 }
@@ -95,6 +103,8 @@ struct State {
     failed: Vec<Arc<Generation>>,
     writer: Option<Waker>,
     wake_when: WakeWhen,
+    /// The senders that wait for the writer to take some of the queue.
+    held_senders: Vec<Waker>,
     /// Present while the journal, and not the writer, takes the chunks.
     member: Option<Arc<dyn Member>>,
     /// Whether the journal or the writer knows that the member has chunks queued.
@@ -188,6 +198,7 @@ impl AppendQueue {
             dir: Arc::clone(&store.dir),
             health: Arc::clone(&store.health),
             largest_batch: AtomicU64::new(0),
+            has_enough: AtomicBool::new(false),
             chunk_len: merge_bytes.max(SMALLEST_CHUNK),
             state: Mutex::new(State {
                 size_limit: (0, ""),
@@ -202,6 +213,7 @@ impl AppendQueue {
                 failed: Vec::new(),
                 writer: None,
                 wake_when: WakeWhen::Never,
+                held_senders: Vec::new(),
                 member: None,
                 is_known_ready: false,
             }),
@@ -234,13 +246,16 @@ impl AppendQueue {
         }
     }
 
-    /// Waits for memory if need be. Dropped before it resolves, it admits nothing.
+    /// Waits for the writer or for memory if need be. Dropped before it resolves, it admits nothing.
     pub async fn admit(
         &self,
         append: &Append<'_>,
         needs_sync: bool,
         producer: &mut ProducerProgress,
     ) -> Result<Ticket> {
+        if self.has_enough.load(Ordering::Relaxed) && self.health.process.is_current() {
+            poll_fn(|cx| self.poll_room(cx)).await;
+        }
         match self.try_admit(append, needs_sync, producer) {
             Err(Error::BudgetFull) => {}
             decided => return decided,
@@ -249,7 +264,20 @@ impl AppendQueue {
         self.admit_using(&mut Some(buffer), append, needs_sync, producer)
     }
 
-    /// Like `admit`, but fails with `BudgetFull` where that would wait.
+    #[cold]
+    fn poll_room(&self, cx: &Context<'_>) -> Poll<()> {
+        let mut state = self.state();
+        if state.full_bytes < ENOUGH_QUEUED {
+            self.has_enough.store(false, Ordering::Relaxed);
+            return Poll::Ready(());
+        }
+        if !state.held_senders.last().is_some_and(|last| last.will_wake(cx.waker())) {
+            state.held_senders.push(cx.waker().clone());
+        }
+        Poll::Pending
+    }
+
+    /// Like `admit`, but never waits. It fails with `BudgetFull` for want of memory.
     #[inline]
     pub fn try_admit(
         &self,
@@ -302,6 +330,9 @@ impl AppendQueue {
                 state.open = Some(chunk);
             }
             state.start_batch(append);
+        }
+        if state.full_bytes >= ENOUGH_QUEUED {
+            self.has_enough.store(true, Ordering::Relaxed);
         }
         Ok(self.issue_ticket(state, append.count, needs_sync, producer))
     }
@@ -463,7 +494,12 @@ impl AppendQueue {
         state.full_bytes -= taken;
         state.wake_when = wake_when;
         state.writer.get_or_insert_with(|| cx.waker().clone());
-        state.flush_to
+        let has_room = state.full_bytes < ENOUGH_QUEUED;
+        let senders = if has_room { std::mem::take(&mut state.held_senders) } else { Vec::new() };
+        let flush_to = state.flush_to;
+        drop(state);
+        senders.into_iter().for_each(Waker::wake);
+        flush_to
     }
 
     /// Fails every append that is not acknowledged, and gives their offsets out again.
@@ -497,7 +533,7 @@ impl AppendQueue {
             state.generation = failed.successor();
             state.next_offset = state.generation.acknowledged();
         }
-        WakeOnDrop { chunks, failed }
+        WakeOnDrop { chunks, failed, held_senders: std::mem::take(&mut state.held_senders) }
     }
 
     /// Gives back the room that a burst made the queue take.

@@ -186,7 +186,7 @@ impl<'a> Pipeline<'a> {
             changed |= self.take_and_stage(now, cx);
             changed |= self.advance_roll(now);
         }
-        changed |= has_lease && self.start_io(cx);
+        changed |= has_lease && self.start_io(now, cx);
         changed | self.checkpointer.start(now, self.active, &self.active_writer)
     }
 
@@ -406,7 +406,7 @@ impl<'a> Pipeline<'a> {
     }
 
     /// Says whether it started any write, sync or preallocation, or failed to.
-    fn start_io(&mut self, cx: &mut Context<'_>) -> bool {
+    fn start_io(&mut self, now: Duration, cx: &mut Context<'_>) -> bool {
         let is_ending = self.is_stopping || self.write_failure.is_some();
         let mut start = |writer: &mut SegmentWriter, syncs_everything: bool| {
             let mut demand = self.commits.demand(writer.staged.end.segment);
@@ -414,7 +414,7 @@ impl<'a> Pipeline<'a> {
                 demand = SyncDemand { flush_to: Offset::MAX, ..demand };
             }
             let started_sync = writer.start_sync(demand);
-            let started_write = writer.start_write(demand, cx).unwrap_or_else(|error| {
+            let started_write = writer.start_write(demand, now, cx).unwrap_or_else(|error| {
                 self.write_failure.get_or_insert(error);
                 true
             });

@@ -23,6 +23,7 @@ use crate::format::extent::{Extent, IndexRule};
 use crate::io::{BLOCK_LEN, Buffer, Disk, File, Pending, Take, WriteAll};
 use crate::partition::queue::{Chunk, WakeWhen};
 use crate::partition::store::{LiveSegment, SegmentStore};
+use crate::sync::{Acquire, Permit};
 use crate::units::FilePosition;
 
 const WRITES_IN_FLIGHT: usize = 4;
@@ -30,6 +31,8 @@ const WRITES_IN_FLIGHT: usize = 4;
 struct Write {
     range: Range<FilePosition>,
     outcome: MaybeDone<WriteAll>,
+    /// A large write has this until it completes.
+    turn: Option<Permit>,
 }
 
 #[derive(Clone, Copy)]
@@ -51,6 +54,7 @@ pub(super) struct SegmentWriter {
     pub staged: Extent,
     /// The bytes between `submitted` and `staged`.
     outbound: VecDeque<(Buffer, Range<usize>)>,
+    awaited_turn: Option<MaybeDone<Acquire>>,
     awaited_buffer: Option<Take>,
     submitted: FilePosition,
     writes: VecDeque<Write>,
@@ -87,6 +91,7 @@ impl SegmentWriter {
             space: Preallocation::new(&settings, extent.end.position, reserved),
             staged: extent,
             outbound: VecDeque::new(),
+            awaited_turn: None,
             awaited_buffer: None,
             submitted: extent.end.position,
             writes: VecDeque::new(),
@@ -176,7 +181,9 @@ impl SegmentWriter {
 
     fn poll_writes(&mut self, cx: &mut Context<'_>) -> Result<()> {
         for write in &mut self.writes {
-            let _ = Pin::new(&mut write.outcome).poll(cx);
+            if Pin::new(&mut write.outcome).poll(cx).is_ready() {
+                write.turn = None;
+            }
         }
         let mut result = Ok(());
         while let Some(write) = self.writes.front_mut()
@@ -245,9 +252,11 @@ impl SegmentWriter {
     ///
     /// Under load, writes are whole blocks and overlap. A part-filled block is written only when
     /// nothing else is in flight, and the next write, which repeats that block, waits for it.
-    fn next_write(&self, demand: SyncDemand) -> Option<Range<FilePosition>> {
+    fn next_write(&self, demand: SyncDemand, now: Duration) -> Option<Range<FilePosition>> {
         let (start, staged) = (self.submitted.round_down(self.alignment), self.staged.end.position);
-        let limit = start + self.store.resources.largest_write() as u64;
+        let resources = &self.store.resources;
+        let largest = resources.largest_write().min(resources.bulk_writes.largest_write(now));
+        let limit = start + largest as u64;
         let end = if self.is_broken || self.unsubmitted() == 0 {
             return None;
         } else if !self.is_busy(demand) {
@@ -265,29 +274,42 @@ impl SegmentWriter {
 
     /// Starts the next write, if it is time and there is a buffer. Says whether it started a write
     /// or a preallocation.
-    pub fn start_write(&mut self, demand: SyncDemand, cx: &mut Context<'_>) -> Result<bool> {
+    pub fn start_write(
+        &mut self,
+        demand: SyncDemand,
+        now: Duration,
+        cx: &mut Context<'_>,
+    ) -> Result<bool> {
         let growing = !self.is_broken
             && self.space.keep_ahead(&self.disk, &self.file, self.staged.end.position);
-        let Some(planned) = self.next_write(demand) else {
-            self.awaited_buffer = None;
+        let Some(planned) = self.next_write(demand, now) else {
+            (self.awaited_turn, self.awaited_buffer) = (None, None);
             return Ok(growing);
         };
         let len = (planned.end.round_up(self.alignment) - planned.start) as usize;
+        if self.awaited_turn.is_none() {
+            self.awaited_turn =
+                self.store.resources.bulk_writes.take_turn(len, now).map(maybe_done);
+        }
+        if self.awaited_turn.as_mut().is_some_and(|turn| Pin::new(turn).poll(cx).is_pending()) {
+            return Ok(growing);
+        }
         let pool = &self.store.resources.write_pool;
         let take = self.awaited_buffer.get_or_insert_with(|| pool.take(len));
         let Poll::Ready(buffer) = Pin::new(take).poll(cx) else { return Ok(growing) };
         self.awaited_buffer = None;
+        let turn = self.awaited_turn.take().and_then(|mut turn| Pin::new(&mut turn).take_output());
         let buffer = buffer.map_err(|cause| {
             self.is_broken = true;
             Error::io(Operation::Allocate, self.file.path(), cause)
         })?;
         // More may have been staged since the buffer was asked for.
         let buffer_end = planned.start + buffer.len() as u64;
-        self.submit(buffer, planned.start..planned.end.min(buffer_end));
+        self.submit(buffer, planned.start..planned.end.min(buffer_end), turn);
         Ok(true)
     }
 
-    fn submit(&mut self, mut buffer: Buffer, range: Range<FilePosition>) {
+    fn submit(&mut self, mut buffer: Buffer, range: Range<FilePosition>, turn: Option<Permit>) {
         debug_assert!(self.writes.iter().all(|other| other.range.end <= range.start));
         let len = (range.end - range.start) as usize;
         let padded_len = len.next_multiple_of(self.alignment);
@@ -296,7 +318,7 @@ impl SegmentWriter {
         let write =
             self.disk.write(&self.file, range.start, buffer, padded_len, self.alignment, false);
         self.submitted = range.end;
-        self.writes.push_back(Write { range, outcome: maybe_done(write) });
+        self.writes.push_back(Write { range, outcome: maybe_done(write), turn });
         self.store.resources.counters().writes += 1;
         self.check_order();
     }

@@ -29,7 +29,8 @@ use crate::units::{FilePosition, Offset};
 /// `Written` appends among synced ones share their commits. After this many commits of nothing else,
 /// they are better off waiting for no sync.
 const MOST_NEEDLESS_COMMITS: u32 = 8;
-const LARGEST_WRITE_BEHIND: usize = 128 << 10;
+/// Larger pieces take less CPU time, but hold up the commit that follows them to the disk.
+const LARGEST_WRITE_BEHIND: usize = 32 << 10;
 /// Beyond this, appends wait for the segment.
 const MOST_UNWRITTEN: u64 = 2 << 20;
 
@@ -271,6 +272,7 @@ impl Tail {
         );
         counters.synced_records += records;
         if let Some(took) = commit.took {
+            self.log.store.resources.bulk_writes.note_small_commit(commit.now);
             counters.writes += 1;
             counters.synced(0, took);
         }

@@ -16,7 +16,7 @@ use crate::journal::Pins;
 use crate::sync::Permit;
 use crate::units::FilePosition;
 
-const SMALLEST_RESERVATION: u64 = 32 << 10;
+const SMALLEST_RESERVATION: u64 = 64 << 10;
 const LARGEST_RESERVATION: u64 = 64 << 20;
 /// The ratio of space reserved to what has been written so far.
 const GROWTH: u64 = 4;
