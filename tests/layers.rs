@@ -35,7 +35,6 @@ const PARTITION: &[&str] = &[
     "store",
     "events",
     "resources",
-    "bulk_writes",
     "counters",
     "settings",
 ];

@@ -14,12 +14,12 @@ use crate::error::{Error, Result};
 use crate::io::Disk;
 use crate::sync::CallerWork;
 
-/// However it ends, its members are told and the journal goes on.
+/// If a waker panics within it, the members are left half told, so the journal fails its shard.
 pub(super) struct Commit<'a> {
     journal: &'a Journal,
     /// Present until the commit is dropped.
     head: Option<Head>,
-    /// Those that are ready, and from `gather` on those that are in the frame and have yet to be told.
+    /// Those that are ready, and from `gather` on those that are in the frame.
     members: VecDeque<Arc<dyn Member>>,
     appends: u64,
     started: Duration,
@@ -30,7 +30,7 @@ pub(super) struct Commit<'a> {
     /// The appends that were admitted before any sender was woken.
     queued_behind: u64,
     frame_len: u64,
-    has_told_any: bool,
+    is_finished: bool,
 }
 
 impl<'a> Commit<'a> {
@@ -54,6 +54,7 @@ impl<'a> Commit<'a> {
             return None;
         };
         state.is_committing = true;
+        journal.bulk_writes.begin_commit(now);
         let room = VecDeque::with_capacity(state.ready.len());
         Some(Self {
             journal,
@@ -66,7 +67,7 @@ impl<'a> Commit<'a> {
             outcome: Err(Error::ShardFailed),
             queued_behind: 0,
             frame_len: 0,
-            has_told_any: false,
+            is_finished: false,
         })
     }
 
@@ -74,7 +75,7 @@ impl<'a> Commit<'a> {
     pub async fn run(mut self, disk: Option<&Disk>) {
         let (frame, host) = (self.gather(), &self.journal.host);
         let (Some(frame), Some(head)) = (frame, &mut self.head) else {
-            (self.outcome, self.appends) = (Ok(self.started), 0);
+            (self.outcome, self.appends, self.is_finished) = (Ok(self.started), 0, true);
             return;
         };
         self.started = host.now();
@@ -93,6 +94,7 @@ impl<'a> Commit<'a> {
         }
         self.queued_behind = self.journal.state().admitted;
         self.tell_members();
+        self.is_finished = true;
     }
 
     fn took(&self) -> Option<Duration> {
@@ -126,9 +128,8 @@ impl<'a> Commit<'a> {
 
     fn tell_members(&mut self) {
         let (took, Some(head)) = (self.took(), &self.head) else { return };
-        while let Some(member) = self.members.pop_front() {
-            let is_first = !std::mem::replace(&mut self.has_told_any, true);
-            let (file, took) = (&head.usage, took.filter(|_| is_first));
+        for (number, member) in self.members.drain(..).enumerate() {
+            let (file, took) = (&head.usage, took.filter(|_| number == 0));
             member.settle(self.outcome.as_ref().map(|&now| Committed { file, now, took }));
         }
     }
@@ -136,10 +137,13 @@ impl<'a> Commit<'a> {
 
 impl Drop for Commit<'_> {
     fn drop(&mut self) {
-        // Members are left only if a waker has panicked, or the shard has died.
-        self.tell_members();
         let (journal, now) = (self.journal, self.journal.host.now());
+        journal.bulk_writes.end_commit();
         let (mut state, Some(head)) = (journal.state(), self.head.take()) else { return };
+        if !self.is_finished {
+            state.is_poisoned = true;
+            return state.wake_committer();
+        }
         state.is_committing = false;
         if let Some(took) = self.took().filter(|_| self.appends > 0) {
             state.linger.released(self.appends, self.queued_behind, took, now);
@@ -170,19 +174,13 @@ impl Drop for Commit<'_> {
 
 impl CallerWork for Journal {
     fn run(self: Arc<Self>) -> LocalBoxFuture<'static, ()> {
-        /// The shard takes on what the caller leaves, even if a waker panics.
-        struct HandOverRest<'a>(&'a Journal);
-        impl Drop for HandOverRest<'_> {
-            fn drop(&mut self) {
-                self.0.hand_over();
-            }
-        }
         Box::pin(async move {
-            let (now, _rest) = (self.host.now(), HandOverRest(&self));
+            let now = self.host.now();
             let commit = Commit::begin(&self, &mut self.state(), now);
             if let Some(commit) = commit {
                 commit.run(None).await;
             }
+            self.hand_over();
         })
     }
 

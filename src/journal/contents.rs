@@ -38,34 +38,44 @@ pub(super) struct Run<Batches = Bytes> {
 }
 
 /// By the name of the partition's directory.
-type Runs<Batches> = BTreeMap<String, Vec<Run<Batches>>>;
+pub(super) type Runs<Batches> = BTreeMap<String, Vec<Run<Batches>>>;
 
 #[derive(Default)]
 pub(super) struct Contents {
-    pub files: BTreeMap<PathBuf, FileProgress>,
+    files: BTreeMap<PathBuf, FileProgress>,
     pub runs: Runs<Bytes>,
 }
 
 /// How far one use of a file has been read.
 #[derive(Clone, Copy)]
-pub(super) struct FileProgress {
+struct FileProgress {
     /// `None` if the file's creation is unfinished, or it is damaged.
-    pub header: Option<FileHeader>,
+    header: Option<FileHeader>,
     end: FilePosition,
     previous_end: FilePosition,
     damage: Option<FilePosition>,
 }
 
+/// How a file is read.
+#[derive(Clone, Copy)]
+struct Reading {
+    /// Whether to look for frames beyond the first bad one, up to the end of the file.
+    passes_damage: bool,
+    keeps_entries: bool,
+}
+
+const EVERYTHING: Reading = Reading { passes_damage: true, keeps_entries: true };
+
 impl Contents {
     /// Reads every file to its end, past any damage.
     pub async fn load(disk: &Disk, data_dir: &Path) -> Result<(Self, Vec<Damage>)> {
         let mut contents = Self::default();
-        contents.read(disk, data_dir, true).await?;
+        contents.read(disk, data_dir, EVERYTHING).await?;
         let mut damage = contents.damage();
         // A live writer fills a file while it is being read, but never leaves the same gap twice.
         if !damage.is_empty() {
             let first = std::mem::take(&mut contents).files;
-            contents.read(disk, data_dir, true).await?;
+            contents.read(disk, data_dir, EVERYTHING).await?;
             let header = |files: &BTreeMap<_, FileProgress>, it: &Damage| {
                 files.get(&it.path).map(|file| file.header)
             };
@@ -77,18 +87,31 @@ impl Contents {
         Ok((contents, damage))
     }
 
-    /// Takes in the frames that have been written since.
-    pub async fn refresh(&mut self, disk: &Disk, data_dir: &Path) -> Result<()> {
-        self.read(disk, data_dir, false).await
+    /// The files of a journal that has no writer, and the damage in them.
+    pub async fn survey(disk: &Disk, data_dir: &Path) -> Result<(Vec<PathBuf>, Vec<Damage>)> {
+        let mut contents = Self::default();
+        contents.read(disk, data_dir, Reading { keeps_entries: false, ..EVERYTHING }).await?;
+        let damage = contents.damage();
+        Ok((contents.files.into_keys().collect(), damage))
     }
 
-    async fn read(&mut self, disk: &Disk, data_dir: &Path, passes_damage: bool) -> Result<()> {
+    pub async fn runs_in(disk: &Disk, path: &Path) -> Result<Runs<Bytes>> {
+        let scan = async |file| scan(disk, &file, None, EVERYTHING).await;
+        Ok(disk.with_file(path, OpenMode::ReadDirect, scan).await?.1)
+    }
+
+    /// Takes in the frames that have been written since.
+    pub async fn refresh(&mut self, disk: &Disk, data_dir: &Path) -> Result<()> {
+        self.read(disk, data_dir, Reading { passes_damage: false, ..EVERYTHING }).await
+    }
+
+    async fn read(&mut self, disk: &Disk, data_dir: &Path, how: Reading) -> Result<()> {
         let dir = data_dir.join(JOURNAL_DIR);
         let entries = if_found(disk.list(&dir).await)?.unwrap_or_default();
         let ours = entries.iter().filter(|it| !it.is_dir && names::is_journal_file(&it.name));
         let read = async |path: PathBuf| {
             let known = self.files.get(&path).copied();
-            let scan = async |file| scan(disk, &file, known, passes_damage).await;
+            let scan = async |file| scan(disk, &file, known, how).await;
             if_found(disk.with_file(&path, OpenMode::ReadDirect, scan).await)
                 .map(|it| Some((path, it?)))
         };
@@ -99,14 +122,7 @@ impl Contents {
         for (path, (progress, runs)) in found.into_iter().flatten() {
             self.files.insert(path, progress);
             for (partition, runs) in runs {
-                let frozen =
-                    runs.into_iter().map(|Run { salt, destination, position, batches }| Run {
-                        salt,
-                        destination,
-                        position,
-                        batches: batches.into_boxed_slice().into(),
-                    });
-                self.runs.entry(partition).or_default().extend(frozen);
+                self.runs.entry(partition).or_default().extend(runs);
             }
         }
         let salts = Vec::from_iter(self.files.values().filter_map(|it| Some(it.header?.salt)));
@@ -141,8 +157,8 @@ async fn scan(
     disk: &Disk,
     file: &File,
     known: Option<FileProgress>,
-    passes_damage: bool,
-) -> Result<(FileProgress, Runs<Vec<u8>>)> {
+    Reading { passes_damage, keeps_entries }: Reading,
+) -> Result<(FileProgress, Runs<Bytes>)> {
     let front =
         disk.read(file, FilePosition::ZERO..FIRST_FRAME + SECTOR_LEN as u64, Vec::new()).await?;
     let header = match FileHeader::decode(&front) {
@@ -159,7 +175,7 @@ async fn scan(
         let has_frames = front.iter().skip(FIRST_FRAME.index()).any(|&byte| byte != 0);
         return Ok((
             FileProgress { damage: has_frames.then_some(FilePosition::ZERO), ..fresh },
-            runs,
+            Runs::new(),
         ));
     };
 
@@ -169,7 +185,10 @@ async fn scan(
         let step = match Frame::parse(window.get(used..).unwrap_or_default(), header.salt, at) {
             Ok(frame) => {
                 progress.damage = progress.damage.or((at > progress.end).then_some(progress.end));
-                frame.entries().for_each(|entry| add(&mut runs, header.salt, &entry));
+                frame
+                    .entries()
+                    .filter(|_| keeps_entries)
+                    .for_each(|entry| add(&mut runs, header.salt, &entry));
                 progress.end = at + frame.padded_len() as u64;
                 progress.previous_end = frame.previous_end;
                 frame.padded_len()
@@ -192,7 +211,14 @@ async fn scan(
         };
         (at, used) = (at + step as u64, used + step);
     }
-    Ok((progress, runs))
+    let freeze = |Run { salt, destination, position, batches }: Run<Vec<u8>>| Run {
+        salt,
+        destination,
+        position,
+        batches: batches.into_boxed_slice().into(),
+    };
+    let runs = runs.into_iter().map(|(name, runs)| (name, runs.into_iter().map(freeze).collect()));
+    Ok((progress, runs.collect()))
 }
 
 fn add(runs: &mut Runs<Vec<u8>>, salt: u64, entry: &Entry<'_>) {

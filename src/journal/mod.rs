@@ -14,6 +14,7 @@
 //! After a crash, `replay` writes the entries into their segments. Read-only access has a
 //! [`JournalView`] instead.
 
+mod bulk_writes;
 mod checkpoints;
 mod commit;
 mod contents;
@@ -29,6 +30,7 @@ mod shared;
 mod tasks;
 mod view;
 
+pub(crate) use bulk_writes::BulkWrites;
 pub(crate) use checkpoints::CheckpointTurn;
 pub(crate) use contents::Damage;
 pub(crate) use directory::JournalDir;

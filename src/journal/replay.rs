@@ -1,7 +1,7 @@
 //! Writes the journal's entries into their segments, before any partition is recovered.
 //!
-//! Every write puts the same bytes in the same place as the first time, so replay can be repeated.
-//! A file is removed only once all that it holds is synced in the segments.
+//! Every write puts the same bytes in the same place as the first time, so replay can be repeated, and
+//! files can go in any order. A file is removed only once all that it holds is synced in the segments.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -13,8 +13,8 @@ use super::contents::{Contents, Damage, Run};
 use super::directory::JournalDir;
 use super::selection::{read_mark, select};
 use crate::error::{Error, Result};
-use crate::format::names;
-use crate::io::{Disk, OpenMode};
+use crate::format::names::{self, SegmentFile};
+use crate::io::{Disk, OpenMode, if_found};
 use crate::units::FilePosition;
 
 #[derive(Default)]
@@ -24,77 +24,107 @@ pub(crate) struct Replayed {
     pub failures: BTreeMap<PathBuf, Error>,
     /// Each with the copy that has been kept of its file, if there was room for one.
     pub damage: Vec<(Damage, Option<PathBuf>)>,
-    /// The copies of the files whose entries had no segment to go to, if those were given up.
-    pub given_up: Vec<PathBuf>,
+    /// By directory, the partitions whose entries had no place in their logs, and the copy of their file.
+    pub dropped: Vec<(PathBuf, Option<PathBuf>)>,
+}
+
+impl Replayed {
+    /// If so, every partition needs a new epoch before its next append.
+    pub fn may_have_lost_records(&self) -> bool {
+        !self.damage.is_empty() || !self.dropped.is_empty()
+    }
+}
+
+/// What has become of one partition's entries in one file.
+enum Outcome {
+    Applied,
+    /// The segment that holds the log's end is missing. Recovery reports that, and refuses appends.
+    SegmentMissing,
+    /// They are for a segment that the log has never had, so it is an older copy.
+    BeyondTheLog,
 }
 
 /// `exists` says whether a topic has the partition with some directory name. The entries of a segment
-/// that is missing are kept for its return, unless `gives_up`.
+/// that is missing are kept for its return, unless this `is_repair`.
 pub(crate) async fn replay(
     disk: &Disk,
     dir: &JournalDir,
     exists: impl Fn(&str) -> bool,
-    gives_up: bool,
+    is_repair: bool,
 ) -> Result<Replayed> {
-    let reading = if gives_up { disk.salvaging() } else { disk.clone() };
-    let (contents, damage) = Contents::load(&reading, &dir.data_dir).await?;
-    let apply = async |(name, runs): (&String, &Vec<Run>)| {
-        let path = dir.data_dir.join(name);
-        let failure = apply(disk, &path, runs).await.err()?;
-        Some((path, failure, Vec::from_iter(runs.iter().map(|run| run.salt))))
-    };
-    let partitions = stream::iter(contents.runs.iter().filter(|(name, _)| exists(name)));
-    let failures =
-        partitions.map(apply).buffered(Disk::BRIEF_DESCRIPTORS).collect::<Vec<_>>().await;
+    let reading = if is_repair { disk.salvaging() } else { disk.clone() };
+    // One file's entries are in memory at a time.
+    let (files, damage) = Contents::survey(&reading, &dir.data_dir).await?;
+    let mut replayed = Replayed::default();
+    for file in files {
+        let runs = Contents::runs_in(&reading, &file).await?;
+        let apply = async |(name, runs): (&String, &Vec<Run>)| {
+            let partition = dir.data_dir.join(name);
+            (apply(disk, &partition, runs).await, partition)
+        };
+        let outcomes = stream::iter(runs.iter().filter(|(name, _)| exists(name))).map(apply);
+        let (mut is_needed, mut dropped) = (false, Vec::new());
+        for (outcome, partition) in
+            outcomes.buffered(Disk::BRIEF_DESCRIPTORS).collect::<Vec<_>>().await
+        {
+            match outcome {
+                Ok(Outcome::Applied) => {}
+                Ok(Outcome::SegmentMissing) if !is_repair => is_needed = true,
+                Ok(_) => dropped.push(partition),
+                Err(failure) => {
+                    replayed.failures.insert(partition, failure);
+                    is_needed = true;
+                }
+            }
+        }
 
-    let (mut replayed, mut needed, mut unplaced) = (Replayed::default(), Vec::new(), Vec::new());
-    for (path, failure, salts) in failures.into_iter().flatten() {
-        // Recovery reports a missing segment, and refuses appends.
-        let is_missing = failure.is_io(ErrorKind::NotFound);
-        if is_missing && gives_up { &mut unplaced } else { &mut needed }.extend(salts);
-        replayed.failures.extend((!is_missing).then_some((path, failure)));
-    }
-    for (path, file) in &contents.files {
-        let is_among = |salts: &[u64]| file.header.is_some_and(|it| salts.contains(&it.salt));
-        let (damage, mut may_go) = (damage.iter().find(|it| it.path == *path), !is_among(&needed));
-        let mut copy = None;
-        if may_go && (damage.is_some() || is_among(&unplaced)) {
-            let copied = keep_copy(disk, &dir.data_dir, path).await;
-            copy = if gives_up { Some(copied?) } else { copied.ok() };
-            may_go = copy.is_some();
+        let (damage, mut copy) = (damage.iter().find(|damage| damage.path == file), None);
+        if !is_needed && (damage.is_some() || !dropped.is_empty()) {
+            copy = check_tidied(keep_copy(disk, &dir.data_dir, &file).await, is_repair)?;
+            is_needed = copy.is_none();
         }
-        match damage {
-            Some(damage) => replayed.damage.push((damage.clone(), copy)),
-            None => replayed.given_up.extend(copy),
-        }
-        if may_go {
-            warn_or_fail(disk.remove(path).await, gives_up)?;
+        replayed.dropped.extend(dropped.into_iter().map(|partition| (partition, copy.clone())));
+        replayed.damage.extend(damage.map(|damage| (damage.clone(), copy)));
+        if !is_needed {
+            check_tidied(disk.remove(&file).await, is_repair)?;
         }
     }
-    warn_or_fail(dir.remove_if_empty(disk).await, gives_up).map(|()| replayed)
+    check_tidied(dir.remove_if_empty(disk).await, is_repair).map(|_| replayed)
 }
 
-/// Entries that have been replayed do no harm, but those that are given up must never come back.
-fn warn_or_fail(removal: Result<()>, must_succeed: bool) -> Result<()> {
-    match removal {
-        Err(error) if !must_succeed => tracing::warn!(%error, "the replayed journal remains"),
-        other => other?,
+/// A file that stays does no harm, except after a repair, which moves batches.
+fn check_tidied<T>(tidying: Result<T>, is_repair: bool) -> Result<Option<T>> {
+    match tidying {
+        Err(error) if !is_repair => tracing::warn!(%error, "the replayed journal remains"),
+        other => return other.map(Some),
     }
-    Ok(())
+    Ok(None)
 }
 
 /// The bytes are written even if the file seems to have them. After a failed sync, the page cache can
 /// hold bytes that the kernel will never write.
-async fn apply(disk: &Disk, dir: &Path, runs: &[Run]) -> Result<()> {
+async fn apply(disk: &Disk, dir: &Path, runs: &[Run]) -> Result<Outcome> {
     let mark = read_mark(disk, dir).await?;
-    let Some(patch) = select(disk, dir, mark.as_ref(), runs).await? else { return Ok(()) };
-    let write = async |file| {
-        for (position, batches) in &patch.pieces {
-            disk.write_bytes(&file, *position, batches.to_vec()).await?;
-        }
-        disk.sync(&file).await
+    let written = async {
+        let Some(patch) = select(disk, dir, mark.as_ref(), runs).await? else { return Ok(()) };
+        let write = async |file| {
+            for (position, batches) in &patch.pieces {
+                disk.write_bytes(&file, *position, batches.to_vec()).await?;
+            }
+            disk.sync(&file).await
+        };
+        disk.with_file(&patch.path, OpenMode::Write { direct: false }, write).await
     };
-    disk.with_file(&patch.path, OpenMode::Write { direct: false }, write).await
+    match (written.await, mark) {
+        (Err(error), Some(mark)) if error.is_io(ErrorKind::NotFound) => {
+            let marked =
+                if_found(disk.stat(&SegmentFile::Log.path(dir, mark.durable.segment)).await)?;
+            Ok(marked.map_or(Outcome::SegmentMissing, |_| Outcome::BeyondTheLog))
+        }
+        (written, _) => {
+            Ok(if_found(written)?.map_or(Outcome::SegmentMissing, |()| Outcome::Applied))
+        }
+    }
 }
 
 async fn keep_copy(disk: &Disk, data_dir: &Path, path: &Path) -> Result<PathBuf> {

@@ -1,12 +1,14 @@
 //! Which of a partition's entries belong in its log as that is now.
 //!
 //! An entry counts if it has the log's topic id and epoch, and lies above the durable mark. So one
-//! from before a truncation, a compaction or a deletion of the topic never comes back.
+//! from before a truncation, a compaction or a deletion of the topic does not come back. Only if the
+//! mark is lost too can a truncated record return, which is the lesser harm.
 
+use std::io::ErrorKind;
 use std::path::Path;
 
 use super::contents::Run;
-use crate::error::Result;
+use crate::error::{Error, Operation, Result};
 use crate::format::journal::Destination;
 use crate::format::mark::Mark;
 use crate::format::names::{MARK_FILE, SegmentFile};
@@ -70,8 +72,10 @@ async fn by_bytes(disk: &Disk, dir: &Path, runs: &[Run]) -> Result<Option<Patch>
     let entries = disk.list(dir).await?;
     let files = entries.iter().filter_map(|entry| SegmentFile::parse(&entry.name));
     let last = files.filter(|(_, kind)| *kind == SegmentFile::Log).map(|(base, _)| base).max();
+    let no_segment = || Error::io(Operation::Open, dir, ErrorKind::NotFound.into());
+    let last = last.ok_or_else(no_segment)?;
     let destinations = runs.iter().map(|run| run.destination);
-    let newest = destinations.filter(|it| Some(it.segment) == last).max_by_key(|it| it.epoch);
+    let newest = destinations.filter(|it| it.segment == last).max_by_key(|it| it.epoch);
     let Some(patch) = newest.map(|it| patch_of(dir, it, FilePosition::ZERO, runs)) else {
         return Ok(None);
     };

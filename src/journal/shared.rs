@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
 use std::time::Duration;
 
+use super::bulk_writes::BulkWrites;
 use super::checkpoints::{CheckpointTurn, Checkpoints};
 use super::durable_writes::DurableWrites;
 use super::head::{FrameBuilder, Head};
@@ -83,6 +84,7 @@ pub(crate) struct Journal {
     pub limits: Limits,
     /// Whether the files are written directly.
     pub(super) direct: bool,
+    pub(super) bulk_writes: Arc<BulkWrites>,
     members: AtomicUsize,
     state: Mutex<State>,
 }
@@ -109,6 +111,8 @@ pub(super) struct State {
     pub has_blocking_callers: bool,
     /// Whether the shard will look again soon by itself, in case such a caller is held up.
     pub has_backstop: bool,
+    /// A commit has been left unfinished.
+    pub is_poisoned: bool,
     pub is_closed: bool,
     pub committer: Option<Waker>,
     pub file_keeper: Option<Waker>,
@@ -139,9 +143,15 @@ impl Journal {
     /// The file in use, and the next.
     pub const DESCRIPTORS: usize = 2;
 
-    pub fn new(host: &Arc<dyn Host>, limits: Limits, direct: bool) -> Arc<Self> {
+    pub fn new(
+        host: &Arc<dyn Host>,
+        limits: Limits,
+        direct: bool,
+        bulk_writes: &Arc<BulkWrites>,
+    ) -> Arc<Self> {
+        let bulk_writes = Arc::clone(bulk_writes);
         let (members, state) = Default::default();
-        Arc::new(Self { host: Arc::clone(host), limits, direct, members, state })
+        Arc::new(Self { host: Arc::clone(host), limits, direct, bulk_writes, members, state })
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -157,6 +167,7 @@ impl Journal {
     /// Like `is_ready`, for a partition that has made a small commit by itself. A few such calls start
     /// the journal, in the background.
     pub fn invite(&self) -> bool {
+        self.bulk_writes.expect_commits(self.host.now());
         let is_ready = self.is_ready();
         if !is_ready {
             let mut state = self.state();

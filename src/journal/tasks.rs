@@ -77,6 +77,11 @@ impl Journal {
         let mut next_commit = |cx: &mut Context<'_>| {
             let (now, mut state) = (self.host.now(), self.state());
             state.committer.get_or_insert_with(|| cx.waker().clone());
+            if state.is_poisoned {
+                // A waker has panicked on a caller's thread. That ends the shard, as it would have there.
+                drop(state);
+                std::panic::resume_unwind(Box::new(()));
+            }
             if !state.has_backstop || backstop_at <= now {
                 state.has_backstop = std::mem::take(&mut state.has_blocking_callers);
                 backstop_at = now + BACKSTOP;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use crate::error::Error;
-use crate::journal::Damage;
+use crate::journal::{Damage, Replayed};
 
 /// Something that opening the engine found or did.
 #[derive(Clone, Debug)]
@@ -77,6 +77,15 @@ pub enum RecoveryEvent {
         /// A copy of the file, unless the engine is read-only or the disk is full.
         kept_in: Option<PathBuf>,
     },
+    /// The journal had records for a segment that this partition has never had, so the partition is
+    /// an older copy. They were not replayed.
+    #[non_exhaustive]
+    JournalEntriesDropped {
+        /// The partition's directory.
+        path: PathBuf,
+        /// A copy of the journal's file, unless the disk is full.
+        kept_in: Option<PathBuf>,
+    },
     /// A partition is not wholly usable. The calls that the problem affects return errors.
     #[non_exhaustive]
     PartitionImpaired {
@@ -88,6 +97,12 @@ pub enum RecoveryEvent {
 }
 
 impl RecoveryEvent {
+    pub(crate) fn of_replay(replayed: &Replayed) -> Vec<Self> {
+        let dropped = |(path, kept_in)| Self::JournalEntriesDropped { path, kept_in };
+        let damage = replayed.damage.iter().cloned().map(Self::journal_damaged);
+        damage.chain(replayed.dropped.iter().cloned().map(dropped)).collect()
+    }
+
     pub(crate) fn journal_damaged((damage, kept_in): (Damage, Option<PathBuf>)) -> Self {
         Self::JournalDamaged { path: damage.path, position: damage.position.get(), kept_in }
     }
@@ -132,6 +147,16 @@ impl fmt::Display for RecoveryEvent {
                 kept_in
                     .iter()
                     .try_for_each(|copy| write!(f, "; the file is kept in {}", copy.display()))
+            }
+            Self::JournalEntriesDropped { path, kept_in } => {
+                write!(
+                    f,
+                    "{}: the journal has records that do not follow this copy of it",
+                    path.display()
+                )?;
+                kept_in
+                    .iter()
+                    .try_for_each(|copy| write!(f, "; they are kept in {}", copy.display()))
             }
             Self::PartitionImpaired { path, cause } => {
                 write!(f, "{} is impaired: {cause}", path.display())

@@ -1,13 +1,14 @@
 //! What callers and a partition's writer share.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::queue::{AppendQueue, Command, CommandSender, Failure};
 use super::store::{Health, SegmentList, SegmentStore};
 use crate::error::{Error, Result};
 use crate::format::identity::{Stamp, TopicId};
-use crate::sync::Watermark;
+use crate::journal::Pins;
+use crate::sync::{Watermark, unpoisoned};
 use crate::units::Offset;
 
 pub(crate) struct Log {
@@ -17,12 +18,20 @@ pub(crate) struct Log {
     /// The offset after the last acknowledged record. Readers see nothing beyond it, and it moves
     /// into a segment only after the store's list has that segment.
     pub end: Arc<Watermark<Offset>>,
+    /// The journal's files that a writer left pinned when its topic was being deleted.
+    pub(super) abandoned_pins: Mutex<Pins>,
 }
 
 impl Log {
     pub(super) fn new(store: Arc<SegmentStore>, end: Offset, commands: CommandSender) -> Arc<Self> {
         let end = Arc::new(Watermark::new(end));
-        Arc::new(Self { queue: AppendQueue::new(&store, &end), store, commands, end })
+        Arc::new(Self {
+            queue: AppendQueue::new(&store, &end),
+            store,
+            commands,
+            end,
+            abandoned_pins: Mutex::default(),
+        })
     }
 
     #[inline]
@@ -42,6 +51,14 @@ impl Log {
     /// What to store beside one of the log's offsets.
     pub fn stamp(&self) -> Option<Stamp> {
         self.store.mark.get().identity.stamp()
+    }
+
+    /// For a log whose deletion is durable.
+    pub fn release_journal(&self) {
+        let pins = std::mem::take(&mut *unpoisoned(self.abandoned_pins.lock()));
+        if let Some(journal) = &self.store.resources.journal {
+            journal.release(pins);
+        }
     }
 
     pub fn out_of_range(&self, offset: Offset) -> Error {

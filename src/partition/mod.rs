@@ -12,9 +12,8 @@
 //! | `recover` | Works out where the log ends after a crash | The shard |
 //! | `edit` | Crash-safe changes to files: trimming, truncation and swaps | |
 //! | `store` | Segments, indexes, the durable mark and health | |
-//! | `events`, `resources`, `bulk_writes`, `counters`, `settings` | Data and limits that all the parts use | |
+//! | `events`, `resources`, `counters`, `settings` | Plain data that all the parts use | |
 
-mod bulk_writes;
 pub(crate) mod counters;
 pub(crate) mod edit;
 pub(crate) mod events;

@@ -30,6 +30,8 @@ pub(crate) struct PartitionSpec {
     pub topic_id: TopicId,
     /// Set if the journal has records that could not be written to the segment.
     pub replay_failure: Option<Error>,
+    /// Whether the journal may have lost some of the partition's records.
+    pub needs_epoch: bool,
     pub shard: Arc<Resources>,
     pub cache: Arc<SegmentCache>,
 }
@@ -82,13 +84,13 @@ async fn serve(log: &Log, owner: Owner, commands: &mut CommandReceiver) {
 }
 
 fn assemble(spec: PartitionSpec, found: &Recovered, commands: CommandSender) -> OpenPartition {
-    let PartitionSpec { number, dir, settings, topic_id, shard, cache, .. } = spec;
+    let PartitionSpec { number, dir, settings, topic_id, needs_epoch, shard, cache, .. } = spec;
     let mut mark = found.mark;
     if found.needs_new_id {
         mark.identity.topic_id = Some(topic_id);
     }
     let mark = MarkFile::new(&dir, mark, found.mark_is_stored);
-    if found.has_torn_tail() {
+    if needs_epoch || found.has_torn_tail() {
         mark.change_identity(|identity| identity.epochs.begin(found.end.offset));
     }
     let store = SegmentStore::new(dir, shard, cache, settings, mark, found.segments.clone());

@@ -8,11 +8,10 @@ use std::time::Duration;
 
 use futures_channel::oneshot;
 
-use super::bulk_writes::BulkWrites;
 use super::counters::Counters;
 use crate::error::Error;
 use crate::io::{BufferPool, Disk, HUGE_LEN, Host, Memory, Remote};
-use crate::journal::{Journal, JournalView, Limits};
+use crate::journal::{BulkWrites, Journal, JournalView, Limits};
 use crate::sync::{Permit, Semaphore, unpoisoned};
 
 /// Which files are read through memory mappings.
@@ -62,7 +61,7 @@ pub(crate) struct Resources {
     pub queue_pool: Arc<BufferPool>,
     pub write_pool: Arc<BufferPool>,
     pub write_cache_budget: Arc<Semaphore>,
-    pub(super) bulk_writes: Arc<BulkWrites>,
+    pub bulk_writes: Arc<BulkWrites>,
     pub writers: WriterSlots,
     /// The writer slots of every shard.
     all_writers: Arc<[Arc<Semaphore>]>,
@@ -112,7 +111,9 @@ impl Resources {
                 writers: WriterSlots::new(slots),
                 all_writers: Arc::clone(&all_writers),
                 held_segments: Semaphore::new(held_segments),
-                journal: options.journal.map(|limits| Journal::new(host, limits, options.direct)),
+                journal: options
+                    .journal
+                    .map(|limits| Journal::new(host, limits, options.direct, &bulk_writes)),
                 journal_view: journal_view.clone(),
                 loads: Semaphore::new(CONCURRENT_LOADS),
                 starts: Semaphore::new(CONCURRENT_STARTS),

@@ -1,6 +1,5 @@
 //! Opening an engine: start the shards, claim the directory, recover the topics.
 
-use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -197,7 +196,7 @@ impl Launch {
     pub async fn open_topics(self) -> Result<Runtime> {
         let asked = self.shares.each_shard;
         let surveyed = self.on_control_shard(async move |disk, dir| survey(disk, dir, asked).await);
-        let Survey { dir, topics, events, direct, cached_reads, journal, replay_failures } =
+        let Survey { dir, topics, events, direct, cached_reads, journal, replayed } =
             surveyed.await?;
         if let JournalAccess::View(view) = &journal {
             for thread in self.shards.iter().chain([&self.maintenance_thread]) {
@@ -226,8 +225,7 @@ impl Launch {
             }
         }
         let segment_cache = SegmentCache::new(shares.cached_segments);
-        let placement =
-            Placement::new(host, shards.clone(), Arc::clone(&segment_cache), replay_failures);
+        let placement = Placement::new(host, shards.clone(), Arc::clone(&segment_cache), replayed);
         let topics = Arc::new(Topics::open(dir, placement, topics, &mut report.recovery).await?);
         let (groups, maintenance) =
             (Groups::new(&topics), Scheduler::new(maintenance_thread, shares.maintenance));
@@ -266,7 +264,7 @@ struct Survey {
     direct: bool,
     cached_reads: CachedReads,
     journal: JournalAccess,
-    replay_failures: BTreeMap<PathBuf, Error>,
+    replayed: Replayed,
 }
 
 enum JournalAccess {
@@ -298,14 +296,6 @@ async fn survey(disk: &Disk, path: &Path, asked: ShardOptions) -> Result<Survey>
         let replayed = replay(disk, &journal_dir, |name| topics.has_partition(name), false).await?;
         (JournalAccess::Write(journal_dir), replayed)
     };
-    events.extend(replayed.damage.into_iter().map(RecoveryEvent::journal_damaged));
-    Ok(Survey {
-        dir,
-        topics,
-        events,
-        direct,
-        cached_reads,
-        journal,
-        replay_failures: replayed.failures,
-    })
+    events.extend(RecoveryEvent::of_replay(&replayed));
+    Ok(Survey { dir, topics, events, direct, cached_reads, journal, replayed })
 }

@@ -161,6 +161,9 @@ impl Inspection {
                     self.findings.push(Finding::BadJournal { path, position });
                     self.kept.extend(kept_in);
                 }
+                RecoveryEvent::JournalEntriesDropped { kept_in, .. } => {
+                    self.kept.extend(kept_in.filter(|copy| !self.kept.contains(copy)))
+                }
                 RecoveryEvent::IndexesRebuilt { .. } | RecoveryEvent::TornTailIgnored { .. } => {}
             }
         }

@@ -46,13 +46,12 @@ pub(crate) async fn repair(launch: Launch) -> Result<Inspection> {
         let journal_dir = JournalDir::new(dir, &DataDir::establish(disk, dir.into()).await?.format);
         let mut replayed =
             replay(disk, &journal_dir, |name| topics.has_partition(name), true).await?;
-        report
-            .note_events(replayed.damage.into_iter().map(RecoveryEvent::journal_damaged).collect());
-        report.kept.append(&mut replayed.given_up);
+        report.note_events(RecoveryEvent::of_replay(&replayed));
+        let needs_epoch = replayed.may_have_lost_records();
         for (path, settings) in partitions(dir, &topics) {
             match replayed.failures.remove(&path) {
                 Some(cause) => report.findings.push(Finding::Incomplete { path, cause }),
-                None => repair_partition(disk, &path, settings, &mut report).await,
+                None => repair_partition(disk, &path, settings, needs_epoch, &mut report).await,
             }
         }
         set_bad_settings_aside(disk, dir, &mut report).await.map(|()| report)

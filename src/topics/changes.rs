@@ -60,6 +60,7 @@ impl Topics {
             catalog.publish(layout);
             events.extend(found);
         }
+        placement.forget_replay();
         let (reserve, abandoned) = (Reserve::new(dir.path.join(RESERVE_FILE)), found.abandoned);
         Ok(Self {
             catalog,
@@ -202,7 +203,8 @@ impl Topics {
         listener: &impl TopicListener,
     ) -> Result<()> {
         let Some(stored) = deleted.get(name) else { return Ok(()) };
-        if let Some(topic) = self.catalog.get(name) {
+        let topic = self.catalog.get(name);
+        if let Some(topic) = &topic {
             for partition in &topic.layout.load_full().partitions {
                 partition.maintenance.abandon(Error::UnknownTopic { name: name.into() }).await?;
             }
@@ -211,6 +213,9 @@ impl Topics {
             listener.topic_changed(name);
         }
         topic_files::remove_deleted(disk, &self.dir.path, name, stored).await?;
+        for topic in topic.iter().map(|topic| topic.layout.load_full()) {
+            topic.logs().for_each(|log| log.release_journal());
+        }
         listener.forget_topic(name).await?;
         topic_files::unmark_deleted(disk, &self.dir.path, name).await?;
         deleted.remove(name);

@@ -1,16 +1,16 @@
 //! Deals partitions out to shards as they open, so that the files do not depend on the shard count.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::catalog::Layout;
 use super::stored_topic::{Contents, StoredTopic};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::format::identity::TopicId;
 use crate::format::names;
 use crate::io::Host;
+use crate::journal::Replayed;
 use crate::partition::events::RecoveryEvent;
 use crate::partition::open::{OpenPartition, PartitionSpec, open};
 use crate::partition::resources::Resources;
@@ -23,8 +23,8 @@ pub(crate) struct Placement {
     shards: Vec<Arc<Resources>>,
     cache: Arc<SegmentCache>,
     partitions_opened: AtomicUsize,
-    /// By directory, why replay could not finish. Each is for the first partition that opens there.
-    replay_failures: Mutex<BTreeMap<PathBuf, Error>>,
+    /// It concerns only the partitions that the engine opens with.
+    replayed: Mutex<Replayed>,
 }
 
 impl Placement {
@@ -32,11 +32,15 @@ impl Placement {
         host: Arc<dyn Host>,
         shards: Vec<Arc<Resources>>,
         cache: Arc<SegmentCache>,
-        replay_failures: BTreeMap<PathBuf, Error>,
+        replayed: Replayed,
     ) -> Self {
-        let (partitions_opened, replay_failures) =
-            (AtomicUsize::new(0), Mutex::new(replay_failures));
-        Self { host, shards, cache, partitions_opened, replay_failures }
+        let (partitions_opened, replayed) = (AtomicUsize::new(0), Mutex::new(replayed));
+        Self { host, shards, cache, partitions_opened, replayed }
+    }
+
+    /// For when the partitions that were found have all been opened.
+    pub(super) fn forget_replay(&self) {
+        *unpoisoned(self.replayed.lock()) = Replayed::default();
     }
 
     /// Starts recovering, at once, the partitions of `stored` that come after those `already_open`.
@@ -52,9 +56,11 @@ impl Placement {
         let start = |(&number, &contents)| {
             let turn = self.partitions_opened.fetch_add(1, Ordering::Relaxed);
             let dir = names::partition_dir(dir, name, number);
+            let replayed = &mut *unpoisoned(self.replayed.lock());
             open(PartitionSpec {
                 number,
-                replay_failure: unpoisoned(self.replay_failures.lock()).remove(&dir),
+                replay_failure: replayed.failures.remove(&dir),
+                needs_epoch: replayed.may_have_lost_records(),
                 dir: dir.into(),
                 settings: stored.config.log.clone(),
                 is_new: contents == Contents::New,

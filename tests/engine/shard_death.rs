@@ -1,5 +1,6 @@
 //! A shard's thread dies, here because a caller's waker panics on it.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
@@ -7,7 +8,7 @@ use std::task::{Context, Wake, Waker};
 use uringlog::{Error, Record, Seek, TopicConfig, Wait};
 
 use crate::support::entry::{Entry, append_each, numbered, reader, replay, send};
-use crate::support::site::on_every_setup;
+use crate::support::site::{append_into_journal, on_every_setup};
 use crate::support::waiting::{Bell, eventually};
 
 struct Bomb;
@@ -37,5 +38,23 @@ fn when_a_shard_dies_nobody_hangs_and_reopening_finds_what_was_acknowledged() {
         assert!(matches!(engine.close().wait(), Err(Error::ShardFailed { .. })));
 
         assert_eq!(replay(&site.reopen_log().1), numbered(0..6));
+    });
+}
+
+/// The caller or the shard may make the commit, and so be the one to call the waker.
+#[test]
+fn a_waker_that_panics_in_a_blocking_callers_commit_ends_the_shard_too() {
+    on_every_setup(|site| {
+        let (engine, partition) = site.open_log(TopicConfig::default());
+        let end = append_into_journal(&partition, 5, Entry::numbered);
+        let mut waiting = reader(&partition, Seek::Latest);
+        let (mut bombed, bomb) = (pin!(waiting.next_or_wait()), Waker::from(Arc::new(Bomb)));
+        assert!(bombed.as_mut().poll(&mut Context::from_waker(&bomb)).is_pending());
+
+        let append = || Entry::numbered(end).with_record(|it| partition.append(it).wait());
+        let _may_panic = catch_unwind(AssertUnwindSafe(append));
+        assert!(partition.append(Record::new("late")).wait().is_err());
+        assert!(matches!(engine.close().wait(), Err(Error::ShardFailed { .. })));
+        assert_eq!(replay(&site.reopen_log().1), numbered(0..end + 1));
     });
 }

@@ -141,8 +141,10 @@ pub enum Work {
         as_tasks: bool,
         seconds: f64,
     },
-    /// Pipelined durable records at a fixed rate a second.
+    /// Durable records at a fixed rate a second.
     Paced {
+        /// Whether uringlog's records are sent without waiting, and not committed in groups.
+        is_pipelined: bool,
         rate: f64,
         seconds: f64,
         rolling: Rolling,

@@ -413,7 +413,7 @@ impl<'a> Pipeline<'a> {
             if syncs_everything {
                 demand = SyncDemand { flush_to: Offset::MAX, ..demand };
             }
-            let started_sync = writer.start_sync(demand);
+            let started_sync = writer.start_sync(demand, now);
             let started_write = writer.start_write(demand, now, cx).unwrap_or_else(|error| {
                 self.write_failure.get_or_insert(error);
                 true

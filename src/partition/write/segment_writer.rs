@@ -181,8 +181,9 @@ impl SegmentWriter {
 
     fn poll_writes(&mut self, cx: &mut Context<'_>) -> Result<()> {
         for write in &mut self.writes {
-            if Pin::new(&mut write.outcome).poll(cx).is_ready() {
-                write.turn = None;
+            let is_done = Pin::new(&mut write.outcome).poll(cx).is_ready();
+            if let Some(turn) = write.turn.take_if(|_| is_done) {
+                self.store.resources.bulk_writes.end_turn(turn);
             }
         }
         let mut result = Ok(());
@@ -236,16 +237,30 @@ impl SegmentWriter {
 
     /// Starts a sync if one would release a waiting chunk, or bring a flush nearer. Whatever is
     /// written while that sync runs shares the next. Says whether it started a sync.
-    pub fn start_sync(&mut self, demand: SyncDemand) -> bool {
+    pub fn start_sync(&mut self, demand: SyncDemand, now: Duration) -> bool {
         let covers = self.written;
         let releases_chunk = demand.first_waiter.is_some_and(|end| end <= covers.end.offset);
         let is_wanted = releases_chunk || demand.flush_to > self.synced.end.offset;
-        let starts = is_wanted && self.sync.is_none() && covers.end > self.synced.end;
+        let starts = is_wanted
+            && self.sync.is_none()
+            && covers.end > self.synced.end
+            && !self.puts_sync_off(demand, now);
         if starts {
             let scope = SyncScope { covers, started: self.disk.host().now() };
             self.sync = Some((self.disk.start_sync(&self.file), scope));
         }
         starts
+    }
+
+    /// Whether a stream that is giving way to commits should write more first, since syncs delay them too.
+    fn puts_sync_off(&self, demand: SyncDemand, now: Duration) -> bool {
+        let resources = &self.store.resources;
+        let unsynced = self.written.end.position - self.synced.end.position;
+        // Only the end of a write brings the question up again.
+        let will_write = !self.writes.is_empty() || self.next_write(demand, now).is_some();
+        will_write
+            && unsynced < 2 * resources.largest_write() as u64
+            && resources.bulk_writes.piece_len(now).is_some_and(|piece| self.unsubmitted() >= piece)
     }
 
     /// The file range of the next write, if it is time for one.
@@ -255,7 +270,9 @@ impl SegmentWriter {
     fn next_write(&self, demand: SyncDemand, now: Duration) -> Option<Range<FilePosition>> {
         let (start, staged) = (self.submitted.round_down(self.alignment), self.staged.end.position);
         let resources = &self.store.resources;
-        let largest = resources.largest_write().min(resources.bulk_writes.largest_write(now));
+        let largest = resources
+            .largest_write()
+            .min(resources.bulk_writes.piece_len(now).unwrap_or(usize::MAX));
         let limit = start + largest as u64;
         let end = if self.is_broken || self.unsubmitted() == 0 {
             return None;

@@ -51,7 +51,7 @@ pub(super) struct State {
     pub staged: Extent,
     /// When the first batch of the frame in flight was admitted.
     in_flight: Option<Duration>,
-    /// The senders of that frame are being woken.
+    /// The senders of that frame are being woken, so the `Writer` must not yet move the log's end.
     is_settling: bool,
     pub acknowledged: Extent,
     /// How far the segment has been given the acknowledged batches.
@@ -272,7 +272,6 @@ impl Tail {
         );
         counters.synced_records += records;
         if let Some(took) = commit.took {
-            self.log.store.resources.bulk_writes.note_small_commit(commit.now);
             counters.writes += 1;
             counters.synced(0, took);
         }
@@ -304,24 +303,6 @@ impl Member for Tail {
     }
 
     fn settle(self: Arc<Self>, outcome: Result<Committed<'_>, &Error>) {
-        /// The `Writer` must not truncate the log between our deciding on an end and publishing it.
-        struct Settling<'a>(&'a Tail);
-        impl Drop for Settling<'_> {
-            fn drop(&mut self) {
-                let state = &mut *self.0.state();
-                state.is_settling = false;
-                let has_work = state.wakes_writer_when_settled
-                    || state.is_ending
-                    || state.stall.is_some()
-                    || state.staged.end.position > state.reserve_after
-                    || state.last_activity >= state.lease_renewed + lease::RENEW_AFTER
-                    || self.0.is_worth_writing(state);
-                if has_work {
-                    state.wake_writer();
-                }
-            }
-        }
-
         let mut state = self.state();
         let Some(admitted) = state.in_flight.take() else { return };
         let end = match outcome {
@@ -329,16 +310,29 @@ impl Member for Tail {
                 self.acknowledge(&mut state, commit, admitted)
             }
             doubtful => {
-                doubtful.map_err(|cause| self.log.health().fence(cause.clone())).ok();
+                if let Err(cause) = doubtful {
+                    self.log.health().fence(cause.clone());
+                }
                 state.in_doubt_below = state.staged.end.offset;
                 return state.end(false);
             }
         };
         state.is_settling = true;
         drop(state);
-        let _settling = Settling(&self);
         self.log.end.advance(end);
         self.generation.durable.advance(end);
+
+        let state = &mut *self.state();
+        state.is_settling = false;
+        let has_work = state.wakes_writer_when_settled
+            || state.is_ending
+            || state.stall.is_some()
+            || state.staged.end.position > state.reserve_after
+            || state.last_activity >= state.lease_renewed + lease::RENEW_AFTER
+            || self.is_worth_writing(state);
+        if has_work {
+            state.wake_writer();
+        }
     }
 
     fn request_checkpoint(&self, turn: CheckpointTurn) -> bool {

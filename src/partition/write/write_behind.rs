@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::format::extent::Extent;
 use crate::io::{Advice, BLOCK_LEN, Disk, File, OpenMode};
 use crate::journal::Pins;
-use crate::sync::Permit;
+use crate::sync::{Permit, unpoisoned};
 use crate::units::FilePosition;
 
 const SMALLEST_RESERVATION: u64 = 64 << 10;
@@ -145,6 +145,9 @@ impl WriteBehind {
 
 impl Drop for WriteBehind {
     fn drop(&mut self) {
+        if self.tail.log.health().is_deleted() {
+            *unpoisoned(self.tail.log.abandoned_pins.lock()) = std::mem::take(&mut self.pins);
+        }
         self.tail.journal.leave();
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
+use futures_lite::future::poll_once;
 use futures_util::future::join_all;
 
 use super::rig::{Rig, append, is_on_journal, rigs, send, value};
@@ -129,6 +130,50 @@ fn a_stream_of_large_appends_is_written_once_and_small_ones_then_return_to_the_j
         rig.run(append(&partition, first + 10_000..first + 10_040)).unwrap();
         assert!(seen.load(Ordering::Relaxed) >= 20, "{seen:?}");
         assert_eq!(rig.survivors(), first + 10_040);
+    }
+}
+
+#[test]
+fn beside_small_commits_a_bulk_stream_has_one_small_write_in_flight_and_still_finishes() {
+    // The lengths leave every size of remainder.
+    for (count, mut rig) in (20_000..).step_by(170).zip(roomy_rigs().chain(roomy_rigs())) {
+        rig.topic = rig.topic.partitions(2);
+        let (_engine, partition) = rig.open();
+        let (first, largest) = (rig.start_journal(&partition), Arc::new(AtomicU32::new(0)));
+        let noted = Arc::clone(&largest);
+        rig.plan(move |op| {
+            let Op::Write { range, .. } = op else { return None };
+            noted.fetch_max(
+                if is_on_journal(op) { 0 } else { range.len() as u32 },
+                Ordering::Relaxed,
+            );
+            Some(Fault::Delay(LATENCY))
+        });
+        let bulk =
+            send(&mut partition.topic().partition(1).unwrap().producer(), 0..count).pop().unwrap();
+        let mut next = first;
+        while !bulk.is_finished() {
+            assert!(next < first + 200, "the stream has stopped");
+            rig.run(append(&partition, next..next + 1)).unwrap();
+            next += 1;
+        }
+        assert!(rig.run(bulk).is_ok() && next - first >= 20, "{next}");
+        assert!((256 << 10..300 << 10).contains(&largest.load(Ordering::Relaxed)), "{largest:?}");
+    }
+}
+
+#[test]
+fn a_send_waits_once_its_partition_has_enough_queued_and_one_that_cannot_wait_uses_the_budget() {
+    for rig in roomy_rigs() {
+        let (engine, partition) = rig.open();
+        let (mut producer, value) = (partition.producer(), [7; 10_000]);
+        rig.plan(|_| Some(Fault::Delay(Duration::from_secs(1))));
+        let mut sends = || rig.run(poll_once(producer.send(Record::new(&value)))).is_some();
+        assert!((200..250).contains(&(0..1000).take_while(|_| sends()).count()));
+        (0..500).for_each(|_| drop(producer.try_send(Record::new(&value)).unwrap()));
+        rig.heal();
+        rig.run(async { producer.send(Record::new(&value)).await?.await }).unwrap();
+        assert_eq!(engine.stats().queue_depth, 0);
     }
 }
 

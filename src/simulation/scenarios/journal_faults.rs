@@ -111,6 +111,19 @@ fn records_that_their_segment_has_no_room_for_are_served_and_kept_until_it_has()
 }
 
 #[test]
+fn a_fenced_partition_that_is_deleted_pins_nothing() {
+    for rig in journal_rigs(0..3, 1) {
+        let (engine, partition) = rig.open();
+        rig.start_journal(&partition);
+        rig.once(Fault::Fail(EIO), |op| op.is_sync() && is_on_segment(op));
+        rig.run(rig.sleep(SECOND));
+        assert!(!partition.health().takes_appends());
+        rig.run(engine.delete_topic("events")).and_then(|()| rig.run(engine.close())).unwrap();
+        assert_eq!(format_version(&rig), FormatVersion::V1);
+    }
+}
+
+#[test]
 fn no_append_is_acknowledged_beyond_the_space_that_its_segment_has_reserved() {
     for rig in journal_rigs(0..3, 1) {
         let (_engine, partition) = rig.open();

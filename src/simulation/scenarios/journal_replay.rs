@@ -3,8 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::rig::{Rig, append, journal_files, journal_rigs, log_dir, read_all, segment_file};
+use super::rig::{
+    Rig, append, file_names, journal_files, journal_rigs, log_dir, read_all, segment_file,
+};
 use crate::format::journal::{FIRST_FRAME, FileHeader, Frame};
+use crate::format::mark::Mark;
 use crate::format::names::{MARK_FILE, SegmentFile};
 use crate::io::sim::Fault;
 use crate::{Engine, Finding, Partition, RecoveryEvent};
@@ -126,8 +129,37 @@ fn a_lost_mark_loses_no_record_and_a_missing_segment_keeps_its_entries_for_its_r
         rig.machine().tamper(&path, None);
         assert!(!rig.open().1.health().takes_appends());
         rig.kill();
+        file_names(&rig, &log_dir())
+            .iter()
+            .for_each(|it| rig.machine().tamper(&log_dir().join(it), None));
+        assert!(!rig.open().1.health().takes_appends());
+        rig.kill();
         rig.machine().tamper(&path, segment);
-        rig.machine().tamper(&log_dir().join(MARK_FILE), None);
+        assert_eq!(rig.survivors(), end);
+    }
+}
+
+#[test]
+fn entries_for_a_later_segment_than_an_older_copy_has_are_set_aside_and_hide_no_newer_ones() {
+    for mut rig in journal_rigs(0..3, 1) {
+        rig.topic = rig.topic.clone().segment_bytes(20_000);
+        rig.fill(2);
+        let paths =
+            || Vec::from_iter(file_names(&rig, &log_dir()).iter().map(|it| log_dir().join(it)));
+        let copy = Vec::from_iter(paths().into_iter().map(|it| (rig.machine().contents(&it), it)));
+        let (engine, partition) = rig.open();
+        rig.run(append(&partition, 2..55)).unwrap();
+        rig.start_journal(&partition);
+        assert_eq!(engine.stats().rolls, 1);
+        rig.kill();
+        paths().iter().for_each(|path| rig.machine().tamper(path, None));
+        copy.into_iter().for_each(|(contents, path)| rig.machine().tamper(&path, contents));
+
+        let (engine, partition) = rig.open();
+        let is_it =
+            |it: &_| matches!(it, RecoveryEvent::JournalEntriesDropped { kept_in: Some(_), .. });
+        assert!(engine.report().recovery.iter().any(is_it), "{:?}", engine.report());
+        let end = rig.start_journal(&partition);
         assert_eq!(rig.survivors(), end);
     }
 }
@@ -154,6 +186,11 @@ fn a_bad_last_frame_is_a_torn_write_and_any_earlier_one_is_damage() {
             _ => None,
         });
         assert_eq!(kept, (frame == 0).then_some(bytes));
+        let mark = rig.machine().contents(&log_dir().join(MARK_FILE)).unwrap();
+        assert_eq!(
+            Mark::decode_file(&mark).unwrap().identity.epochs.current,
+            u64::from(frame == 0)
+        );
     }
 }
 

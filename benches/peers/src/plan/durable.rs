@@ -68,10 +68,13 @@ impl Plan {
 
     pub fn paced_64(&self) -> Row {
         let seconds = self.seconds(5.0);
-        let work = Work::Paced { rate: 20_000.0, seconds, rolling: Rolling::AsConfigured };
+        let (rate, rolling) = (20_000.0, Rolling::AsConfigured);
+        let paced = |is_pipelined| Work::Paced { is_pipelined, rate, seconds, rolling };
+        let work = paced(false);
         let title = "Durable 100 B, 20,000 a second on 64 partitions, timed from when each was due";
         let columns = &[P99, P999, P50, Rate, Cores, PeakMebibytes];
         Row::new("paced-64", title, columns, job(64, SMALL, work))
+            .ours_doing("pipelined", paced(true))
             .peers(SHARED_LOGS)
             .commonware_doing(work)
             .without(SEPARATE_LOGS, SYNC_FOR_EACH)
@@ -130,7 +133,7 @@ impl Plan {
 
     pub fn rolls(&self) -> Row {
         let seconds = self.seconds(5.0);
-        let paced = |rolling| Work::Paced { rate: 0.0, seconds, rolling };
+        let paced = |rolling| Work::Paced { is_pipelined: true, rate: 0.0, seconds, rolling };
         let top_rate = Work::Write { shape: self.shape(GIBIBYTE, 1), threads: 1 };
         let calibration = Calibration {
             job: job(PARTITIONS, LARGE, top_rate),

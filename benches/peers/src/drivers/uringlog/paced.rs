@@ -1,14 +1,17 @@
-//! Pipelined durable records at a fixed rate.
+//! Durable records at a fixed rate, pipelined or in groups.
 
 use std::collections::VecDeque;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use futures_executor::block_on;
+use futures_util::future::try_join_all;
 use uringlog::{Ack, Partition, Record, Wait};
 
 use super::Log;
 use crate::drivers::schedule::Schedule;
+use crate::drivers::writer::Place;
 use crate::job::{Job, Rolling, Work};
 use crate::measure::{Figure, Latencies, Sample, Stopwatch};
 use crate::payload::key;
@@ -43,6 +46,22 @@ impl Log<'_> {
         let sample = self.send_when_due(&mut schedule, room, seconds)?;
         self.expect_records(schedule.writer.sent)?;
         Ok(sample.with(Figure::Rolls, (self.engine.stats().rolls - rolls_before) as f64))
+    }
+
+    /// As the peers do it: this thread waits for all that is due in one call.
+    pub fn paced_in_groups(&self, rate: f64, seconds: f64) -> Result<Sample> {
+        let mut schedule = Schedule::new(self.job, rate)?;
+        let append = async |&(partition, index): &Place| {
+            let key = key(index);
+            self.partitions[partition]
+                .append(Record::new(self.payload.value(index)).key(&key))
+                .await
+        };
+        let commit = async |places: &[Place]| {
+            Ok(try_join_all(places.iter().map(append)).wait().map(drop)?)
+        };
+        let sample = block_on(schedule.commit_in_groups(self.job, seconds, commit))?;
+        self.expect_records(schedule.writer.sent).map(|()| sample)
     }
 
     fn send_when_due(&self, schedule: &mut Schedule, room: usize, seconds: f64) -> Result<Sample> {
