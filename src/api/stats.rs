@@ -17,7 +17,7 @@ pub struct Stats {
     pub records: u64,
     /// The bytes that they take in segments.
     pub bytes: u64,
-    /// Writes to segments.
+    /// Writes that appends waited for: to the journal, or to segments.
     pub writes: u64,
     /// Syncs of appended data, counting those that were part of a write.
     pub syncs: u64,

@@ -148,9 +148,9 @@ impl EngineConfig {
         Self { memory_budget: bytes, ..self }
     }
 
-    /// The most disk space that each shard's journal takes, through which small appends to any of the
+    /// The size to which each shard's journal may grow. Through it, small appends to any of the
     /// shard's partitions share one durable write. The default is 64 MiB, and the range is 64 KiB to
-    /// 4 GiB. With zero there is no journal, and every commit syncs its own segment.
+    /// 4 GiB. Partitions that have failed can make it take twice that. With zero there is no journal, and every commit syncs its own segment.
     pub fn journal_bytes(self, bytes: u64) -> Self {
         Self { journal_bytes: bytes, ..self }
     }
