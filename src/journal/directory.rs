@@ -1,16 +1,18 @@
 //! `uringlog.journal`, the directory that holds every shard's files.
 //!
-//! It alone needs format 2. It exists only from a journal's first need until a clean close, and the
-//! data directory's version rises and falls with it.
+//! Its files alone need format 2. It exists only from a journal's first need until a clean close. The
+//! data directory's version rises once it is there, and falls before it goes, so its loss shows.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::contents::Damage;
 use crate::error::Result;
 use crate::format::names::JOURNAL_DIR;
 use crate::format::version::FormatVersion;
 use crate::io::{Disk, FormatFile, if_found};
 use crate::sync::FairMutex;
+use crate::units::FilePosition;
 
 pub(crate) struct JournalDir {
     pub(super) data_dir: PathBuf,
@@ -34,9 +36,9 @@ impl JournalDir {
     pub(super) async fn enter(&self, disk: &Disk, is_new_user: bool) -> Result<()> {
         let mut users = self.users.lock().await;
         *users += usize::from(is_new_user);
-        self.format.require(disk, FormatVersion::V2).await?;
         disk.make_dir(&self.path).await?;
-        disk.sync_dir(&self.data_dir).await
+        disk.sync_dir(&self.data_dir).await?;
+        self.format.require(disk, FormatVersion::V2).await
     }
 
     pub(super) async fn leave(&self, disk: &Disk) -> Result<()> {
@@ -47,14 +49,28 @@ impl JournalDir {
 
     /// Only while no journal is using it.
     pub(super) async fn remove_if_empty(&self, disk: &Disk) -> Result<()> {
-        match if_found(disk.list(&self.path).await)? {
-            Some(entries) if !entries.is_empty() => return disk.sync_dir(&self.path).await,
-            Some(_) => {
-                disk.remove_tree(&self.path).await?;
-                disk.sync_dir(&self.data_dir).await?;
-            }
-            None => {}
+        let Some(entries) = if_found(disk.list(&self.path).await)? else {
+            return self.format.lower_to(disk, FormatVersion::V1).await;
+        };
+        disk.sync_dir(&self.path).await?;
+        if !entries.is_empty() {
+            return self.format.require(disk, FormatVersion::V2).await;
         }
-        self.format.lower_to(disk, FormatVersion::V1).await
+        self.format.lower_to(disk, FormatVersion::V1).await?;
+        disk.remove_tree(&self.path).await?;
+        disk.sync_dir(&self.data_dir).await
     }
+}
+
+/// Damage, if the directory has been removed from outside.
+pub(super) async fn find_loss(disk: &Disk, data_dir: &Path) -> Result<Option<Damage>> {
+    let path = data_dir.join(JOURNAL_DIR);
+    // Twice, since a live writer may close between the two looks.
+    for _ in 0..2 {
+        let is_expected = FormatFile::read(disk, data_dir).await? == Some(FormatVersion::V2);
+        if !is_expected || if_found(disk.stat(&path).await)?.is_some() {
+            return Ok(None);
+        }
+    }
+    Ok(Some(Damage { path, position: FilePosition::ZERO }))
 }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use futures_util::{StreamExt, stream};
 
 use super::contents::{Contents, Damage, Run};
-use super::directory::JournalDir;
+use super::directory::{JournalDir, find_loss};
 use super::selection::{read_mark, select};
 use crate::error::{Error, Result};
 use crate::format::names::{self, SegmentFile};
@@ -56,6 +56,7 @@ pub(crate) async fn replay(
     // One file's entries are in memory at a time.
     let (files, damage) = Contents::survey(&reading, &dir.data_dir).await?;
     let mut replayed = Replayed::default();
+    replayed.damage.extend(find_loss(disk, &dir.data_dir).await?.map(|loss| (loss, None)));
     for file in files {
         let runs = Contents::runs_in(&reading, &file).await?;
         let apply = async |(name, runs): (&String, &Vec<Run>)| {

@@ -91,7 +91,7 @@ pub(crate) struct Journal {
 
 #[derive(Default)]
 pub(super) struct State {
-    /// The members that have batches queued, each once.
+    /// The members that have batches queued.
     pub ready: VecDeque<Arc<dyn Member>>,
     /// The appends that have been admitted since the last commit began.
     pub admitted: u64,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::contents::{Contents, Damage};
+use super::directory::find_loss;
 use super::selection::{read_mark, select};
 use crate::error::Result;
 use crate::format::mark::Mark;
@@ -22,7 +23,8 @@ pub(crate) struct JournalView {
 
 impl JournalView {
     pub async fn load(disk: &Disk, data_dir: &Path) -> Result<(Self, Vec<Damage>)> {
-        let (contents, damage) = Contents::load(disk, data_dir).await?;
+        let (contents, mut damage) = Contents::load(disk, data_dir).await?;
+        damage.extend(find_loss(disk, data_dir).await?);
         let view = Self {
             data_dir: data_dir.into(),
             overlay: Arc::default(),

@@ -66,11 +66,11 @@ pub enum RecoveryEvent {
         /// Where the group goes on.
         offset: u64,
     },
-    /// A crash left a journal file with a part that was durable and cannot be read. The rest was
+    /// After a crash, part of the journal cannot be read, or all of it has been removed. The rest was
     /// replayed. A partition whose segment lacked the records of that part now ends before them.
     #[non_exhaustive]
     JournalDamaged {
-        /// The file.
+        /// The file, or the journal's directory.
         path: PathBuf,
         /// Where the damage starts.
         position: u64,
@@ -142,7 +142,7 @@ impl fmt::Display for RecoveryEvent {
                 let path = path.display();
                 write!(
                     f,
-                    "{path}: damage at byte {position} may have taken the newest records of some partitions"
+                    "{path}: damaged at byte {position} or lost, so partitions may lack their newest records"
                 )?;
                 kept_in
                     .iter()

@@ -61,11 +61,11 @@ pub enum Finding {
         /// Where the group goes on.
         offset: u64,
     },
-    /// A part of a journal file that was durable cannot be read, so some partitions may lack their
+    /// Part of the journal cannot be read, or all of it has been removed, so partitions may lack their
     /// newest records. The next open or repair replays the rest, and keeps a copy of the file.
     #[non_exhaustive]
     BadJournal {
-        /// The file.
+        /// The file, or the journal's directory.
         path: PathBuf,
         /// Where the damage starts.
         position: u64,
@@ -100,7 +100,7 @@ impl fmt::Display for Finding {
                  that it read are here only below offset {offset}"
             ),
             Self::BadJournal { path, position } => {
-                write!(f, "{}: the journal is damaged at byte {position}", path.display())
+                write!(f, "{}: damaged at byte {position} or lost, so partitions may lack their newest records", path.display())
             }
             Self::Incomplete { path, cause } => {
                 write!(f, "{}: could not finish: {cause}", path.display())

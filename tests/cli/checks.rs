@@ -35,13 +35,14 @@ fn dump_decodes_each_kind_of_file_and_goes_on_past_damage() {
     assert!(rest.ends_with(&format!("{last}zeros position=210 bytes=100\n")));
 }
 
+fn crashed_fixture() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-2/killed")
+}
+
 #[test]
 fn a_crashed_directorys_journal_is_dumped_read_and_verified_with_nothing_changed() {
     let cli = Cli::new();
-    copy_tree(
-        &Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-2/killed"),
-        &cli.dir,
-    );
+    copy_tree(&crashed_fixture(), &cli.dir);
     let before = fingerprint(&cli.dir);
     let files = file_names(&cli.dir.join("uringlog.journal"));
     let dump = |name| cli.run(&format!("dump data/uringlog.journal/{name}")).ok();
@@ -54,6 +55,22 @@ fn a_crashed_directorys_journal_is_dumped_read_and_verified_with_nothing_changed
     assert_eq!(cli.run("consume events").ok().lines().count(), 80);
     assert_eq!(cli.run("verify").ok(), "sound: 80 intact records in 2 segments\n");
     assert_eq!(fingerprint(&cli.dir), before);
+}
+
+#[test]
+fn repair_replays_a_sound_journal_and_a_journal_that_was_removed_is_reported_once() {
+    for is_removed in [false, true] {
+        let cli = Cli::new();
+        copy_tree(&crashed_fixture(), &cli.dir);
+        let journal = cli.dir.join("uringlog.journal");
+        if is_removed {
+            fs::remove_dir_all(&journal).unwrap();
+            assert!(cli.run("verify").fails(1, &["1 finding"]).contains("may lack their newest"));
+        }
+        cli.run("repair --apply").ok();
+        assert!(!journal.exists());
+        assert_eq!(cli.run("verify").ok().contains("sound: 80 intact"), !is_removed);
+    }
 }
 
 #[test]

@@ -117,7 +117,7 @@ fn a_deleted_topic_leaves_nothing_and_its_handles_never_reach_its_successor() {
             engine.delete_topic(TOPIC).wait().unwrap();
         });
         let mut left = file_names(&site.dir);
-        left.retain(|name| !name.starts_with("__uringlog_offsets"));
+        left.retain(|name| !name.starts_with("__uringlog_offsets") && name != "uringlog.journal");
         assert_eq!((left, engine.topics().len()), (empty, 0));
         assert_fails!(engine.delete_topic(TOPIC).wait(), Error::UnknownTopic { .. });
 

@@ -109,7 +109,7 @@ Examples:
   uringlog group reset billing --dir data --topic orders --to-time 2026-01-31"
     )]
     Group(GroupCommand),
-    /// Decode one .log, .index or .timeindex file
+    /// Decode one .log, .index, .timeindex or .journal file
     #[command(after_help = "Examples:\n  uringlog dump data/orders-0/00000000000000000000.log")]
     Dump {
         file: PathBuf,

@@ -282,7 +282,11 @@ impl Tail {
 impl Member for Tail {
     fn contribute(self: Arc<Self>, frame: &mut FrameBuilder<'_>, now: Duration) {
         let state = &mut *self.state();
-        debug_assert!(state.is_settled());
+        debug_assert!(!state.is_settling);
+        // A sender can make the member ready while its chunks are being put back, so it can be asked twice.
+        if state.in_flight.is_some() {
+            return;
+        }
         let filled = if state.is_ending || self.log.health().is_fenced() {
             return state.end(false);
         } else if now >= state.lease_renewed + lease::TERM {

@@ -11,8 +11,10 @@ fn inspect(store: &StoreArgs, repairs: bool) -> Result<Inspection> {
     let (dir, config) = (store.existing_dir()?, store.config.clone());
     let _spinner = progress::spinner(format!("reading all of {}", dir.display()));
     let found = uringlog::verify(dir, config.clone())?;
-    // Opening adds our files, which a directory with nothing wrong has no need of.
-    Ok(if repairs && !found.findings.is_empty() { uringlog::repair(dir, config)? } else { found })
+    // Opening adds our files, which a directory with nothing wrong has no need of. A crash's
+    // journal is not wrong, but is replayed so that Kafka or an older release can have the directory.
+    let has_work = !found.findings.is_empty() || dir.join("uringlog.journal").exists();
+    Ok(if repairs && has_work { uringlog::repair(dir, config)? } else { found })
 }
 
 fn summary(found: &Inspection) -> String {
@@ -44,6 +46,8 @@ fn remedy(finding: &Finding) -> Option<&'static str> {
         Finding::BadIndexes { .. } => Some("rebuild them"),
         Finding::BadMetadata { .. } => Some("write a new mark, or move the settings aside"),
         Finding::UnfinishedWrite { .. } => Some("move it to a .cut file"),
+        Finding::StaleCommit { .. } => Some("lower the commit, as the next open also does"),
+        Finding::BadJournal { .. } => Some("replay the rest, and end each log at its first gap"),
         _ => None,
     }
 }
