@@ -201,6 +201,10 @@ impl Journal {
     pub fn admitted(self: &Arc<Self>, newly_ready: Option<Arc<dyn Member>>, will_block: bool) {
         let mut state = self.state();
         state.ready.extend(newly_ready);
+        // Appends that one caller has joined count once, so that its next commit waits for no others.
+        if will_block && sync::has_deferred(self) {
+            return;
+        }
         state.admitted += 1;
         state.has_blocking_callers |= will_block;
         // The end of a commit, or the shard's timer, sees to the append.

@@ -34,12 +34,20 @@ pub(crate) fn is_blocking_caller(cx: &Context<'_>) -> bool {
 /// Has the blocking caller on this thread do `work`. False if there is none, or it has other work.
 pub(crate) fn defer<Work: CallerWork + 'static>(work: &Arc<Work>) -> bool {
     let offer = |deferred: &Cell<Option<Arc<dyn CallerWork>>>| {
-        let held = deferred.take().unwrap_or_else(|| Arc::clone(work) as _);
-        let is_ours = std::ptr::addr_eq(Arc::as_ptr(&held), Arc::as_ptr(work));
-        deferred.set(Some(held));
+        deferred.set(deferred.take().or_else(|| Some(Arc::clone(work) as _)));
+    };
+    CALLER.get() != 0 && DEFERRED.try_with(offer).is_ok() && has_deferred(work)
+}
+
+/// Whether this poll of the blocking caller's future has already deferred `work`.
+pub(crate) fn has_deferred<Work: CallerWork>(work: &Arc<Work>) -> bool {
+    let look = |deferred: &Cell<Option<Arc<dyn CallerWork>>>| {
+        let held = deferred.take();
+        let is_ours = held.as_ref().is_some_and(|it| std::ptr::addr_eq(Arc::as_ptr(it), Arc::as_ptr(work)));
+        deferred.set(held);
         is_ours
     };
-    CALLER.get() != 0 && DEFERRED.try_with(offer).unwrap_or(false)
+    DEFERRED.try_with(look).unwrap_or(false)
 }
 
 fn take_deferred() -> Option<Arc<dyn CallerWork>> {

@@ -48,6 +48,8 @@ fn appends_that_a_blocking_caller_joins_share_one_commit() {
             block_on(&rig, join_all((0..10).map(|_| partition.append(Record::new("x")))));
         assert!(appended.iter().all(Result::is_ok));
         assert_eq!(engine.stats().syncs - before, 1);
+        block_on(&rig, partition.append(Record::new("x"))).unwrap();
+        assert_eq!(rig.machine().callers_writes, 2, "the smaller group was held back for more");
     }
 }
 
