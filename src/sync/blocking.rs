@@ -43,7 +43,8 @@ pub(crate) fn defer<Work: CallerWork + 'static>(work: &Arc<Work>) -> bool {
 pub(crate) fn has_deferred<Work: CallerWork>(work: &Arc<Work>) -> bool {
     let look = |deferred: &Cell<Option<Arc<dyn CallerWork>>>| {
         let held = deferred.take();
-        let is_ours = held.as_ref().is_some_and(|it| std::ptr::addr_eq(Arc::as_ptr(it), Arc::as_ptr(work)));
+        let is_ours =
+            held.as_ref().is_some_and(|it| std::ptr::addr_eq(Arc::as_ptr(it), Arc::as_ptr(work)));
         deferred.set(held);
         is_ours
     };

@@ -9,7 +9,9 @@ mod semaphore;
 mod watch;
 mod watermark;
 
-pub(crate) use blocking::{CallerWork, as_blocking_caller, defer, has_deferred, is_blocking_caller};
+pub(crate) use blocking::{
+    CallerWork, as_blocking_caller, defer, has_deferred, is_blocking_caller,
+};
 pub(crate) use doorbell::Doorbell;
 pub(crate) use fair_mutex::{FairGuard, FairMutex};
 pub(crate) use semaphore::{Acquire, Permit, Semaphore};

@@ -100,7 +100,11 @@ impl fmt::Display for Finding {
                  that it read are here only below offset {offset}"
             ),
             Self::BadJournal { path, position } => {
-                write!(f, "{}: damaged at byte {position} or lost, so partitions may lack their newest records", path.display())
+                write!(
+                    f,
+                    "{}: damaged at byte {position} or lost, so partitions may lack their newest records",
+                    path.display()
+                )
             }
             Self::Incomplete { path, cause } => {
                 write!(f, "{}: could not finish: {cause}", path.display())
