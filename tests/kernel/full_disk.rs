@@ -273,7 +273,11 @@ fn free_a_full_disk(image: &Image, free: impl Fn(&Engine, &Partition)) {
     assert_eq!(busy.health().problems[0].kind, ProblemKind::OutOfSpace);
     let is_done = AtomicBool::new(false);
     thread::scope(|scope| {
-        scope.spawn(|| while !is_done.load(Ordering::Relaxed) && append().is_err() {});
+        scope.spawn(|| {
+            while !is_done.load(Ordering::Relaxed) && append().is_err() {
+                thread::yield_now()
+            }
+        });
         let freed = catch_unwind(AssertUnwindSafe(|| free(&log.engine, &log.partition)));
         is_done.store(true, Ordering::Relaxed);
         freed.unwrap();
