@@ -115,8 +115,8 @@ pub use partition::resources::Mapping;
 pub use partition::settings::{CleanupPolicy, TimestampType};
 pub use runtime::{Fallback, OpenReport};
 pub use shard::Backend;
-/// For the `uringlog` command alone. Any release may change it.
-#[cfg(feature = "cli")]
+/// For the `uringlog` command and the fuzzers alone. Any release may change it.
+#[cfg(any(feature = "cli", feature = "unstable-internals"))]
 #[doc(hidden)]
 pub use tools::dump as unstable_dump;
 pub use tools::{Finding, Inspection};

@@ -1,6 +1,6 @@
 //! Work on whole directories and files: verify, repair, export and dump.
 
-#[cfg(feature = "cli")]
+#[cfg(any(feature = "cli", feature = "unstable-internals"))]
 pub mod dump;
 mod export;
 mod findings;
