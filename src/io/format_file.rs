@@ -39,7 +39,7 @@ impl FormatFile {
 
     /// Call this once every file that needs more than format `needed` is durably gone.
     pub async fn lower_to(&self, disk: &Disk, needed: FormatVersion) -> Result<()> {
-        self.change(disk, needed, |held| held > Some(needed)).await
+        self.change(disk, needed, |held| held.is_none_or(|held| held > needed)).await
     }
 
     async fn change(
@@ -50,8 +50,8 @@ impl FormatFile {
     ) -> Result<()> {
         let mut version = self.version.lock().await;
         if is_due(*version) {
-            // After a failure the file may hold either version, so only the lower is certain.
-            *version = version.min(Some(to));
+            // After a failure the file may hold either version, so the next call writes it again.
+            *version = None;
             disk.replace_file(&self.dir.join(FORMAT_FILE), text_file::encode(to, [])).await?;
             disk.sync_dir(&self.dir).await?;
             *version = Some(to);
