@@ -13,7 +13,7 @@ use crate::partition::log::Log;
 use crate::partition::maintenance::advance_start_offset;
 use crate::partition::open::OpenPartition;
 use crate::partition::queue::Append;
-use crate::partition::read::{Cursor, FetchedRecord, Seek, refresh_end};
+use crate::partition::read::{Cursor, FetchedRecord, Seek, fetch};
 use crate::topics::Layout;
 use crate::units::Offset;
 
@@ -138,13 +138,7 @@ impl Partition {
     /// # Cancellation
     /// Dropping the future changes nothing.
     pub async fn fetch(&self, offset: u64) -> Result<Option<FetchedRecord>> {
-        let (log, offset) = (self.log(), Offset(offset));
-        refresh_end(log).await?;
-        let mut cursor = Cursor::at(log, |_, _| offset)?;
-        if offset >= log.end.get() {
-            return Err(log.out_of_range(offset));
-        }
-        Ok(cursor.next().await?.and_then(|batch| FetchedRecord::first_of(batch, offset)))
+        fetch(self.log(), Offset(offset)).await
     }
 
     /// Drops the records below `offset`, durably. It may be the end of the log, and one at or below

@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 use crate::journal::Limits;
 use crate::partition::maintenance::{MaintenanceOptions, Scheduler};
 use crate::partition::resources::{Mapping, Resources, ShardOptions};
+use crate::partition::write_load::BulkThreshold;
 use crate::shard::Backend;
 
 const MAX_SHARDS: usize = 1024;
@@ -56,7 +57,7 @@ impl FromStr for WriteMode {
 #[must_use]
 pub struct EngineConfig {
     pub(crate) backend: Backend,
-    pub(crate) write_mode: WriteMode,
+    write_mode: Option<WriteMode>,
     shards: Option<usize>,
     cpus: Option<Vec<usize>>,
     pin: bool,
@@ -68,13 +69,16 @@ pub struct EngineConfig {
     max_open_files: Option<usize>,
     quiet_after: Duration,
     maintenance: MaintenanceOptions,
+    // Only the simulation, whose logs are small, changes these two.
+    pub(crate) bulk_threshold: BulkThreshold,
+    pub(crate) least_overread: u64,
 }
 
 impl Default for EngineConfig {
     fn default() -> Self {
         Self {
             backend: Backend::Auto,
-            write_mode: WriteMode::Direct,
+            write_mode: None,
             shards: None,
             cpus: None,
             pin: true,
@@ -92,6 +96,8 @@ impl Default for EngineConfig {
                 key_map_bytes: 128 << 20,
                 bytes_per_second: 32 << 20,
             },
+            bulk_threshold: BulkThreshold { bytes_per_second: 128 << 20, burst: 16 << 20 },
+            least_overread: 1 << 20,
         }
     }
 }
@@ -110,9 +116,10 @@ impl EngineConfig {
         Self { backend, ..self }
     }
 
-    /// How segments are written. The default is [`WriteMode::Direct`].
+    /// Has segments always written in this way. By default a bulk load that nobody is reading is
+    /// [`Direct`](WriteMode::Direct), and all else is [`Buffered`](WriteMode::Buffered).
     pub fn write_mode(self, write_mode: WriteMode) -> Self {
-        Self { write_mode, ..self }
+        Self { write_mode: Some(write_mode), ..self }
     }
 
     /// The number of shard threads. The default is one for each of [`cpus`](Self::cpus) if that
@@ -288,7 +295,10 @@ impl EngineConfig {
         let cached_segments = files / 4;
         let each_shard = ShardOptions {
             is_read_only: false,
-            direct: self.write_mode == WriteMode::Direct,
+            direct: self.write_mode != Some(WriteMode::Buffered),
+            may_buffer: self.write_mode != Some(WriteMode::Direct),
+            bulk_threshold: self.bulk_threshold,
+            least_overread: self.least_overread,
             mapping: self.mapping,
             merge_bytes: self.merge_bytes,
             quiet_after: self.quiet_after,

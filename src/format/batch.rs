@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::record::{self, Deltas, Record, RecordRef};
-use super::{NO_TIMESTAMP, field, legacy, varint};
+use super::{NO_TIMESTAMP, checksum, field, legacy, varint};
 use crate::units::Offset;
 
 pub const HEADER_LEN: usize = 61;
@@ -133,7 +133,7 @@ impl BatchHeader {
         if self.is_legacy() {
             legacy::extend_checksum(crc, bytes)
         } else {
-            crc32c::crc32c_append(crc, bytes)
+            checksum::extend(crc, bytes)
         }
     }
 
@@ -309,7 +309,7 @@ pub fn set_log_append_time(batch: &mut [u8], timestamp: i64) {
 
 /// `batch` is exactly one batch.
 pub fn set_checksum(batch: &mut [u8]) {
-    let crc = crc32c::crc32c(&batch[CHECKSUMMED_FROM..]);
+    let crc = checksum::of(&batch[CHECKSUMMED_FROM..]);
     put(batch, CRC, &crc.to_be_bytes());
 }
 

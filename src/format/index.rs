@@ -118,14 +118,19 @@ impl<'a> Indexes<'a> {
 /// How many of the sorted `entries` have a key below `wanted`.
 ///
 /// A binary search of a large index misses the CPU's cache at most steps. Logs tend to grow evenly,
-/// so this search starts where the key would then be, and widens. At worst it takes twice the steps.
+/// so this search guesses where the key would then be, corrects that twice by the key that it finds,
+/// and widens from there. At worst it takes twice the steps.
 #[inline]
-fn count_below<Entry>(entries: &[Entry], key: impl Fn(&Entry) -> i128, wanted: i128) -> usize {
+pub(super) fn count_below<Entry>(entries: &[Entry], key: impl Fn(&Entry) -> i128, wanted: i128) -> usize {
     let [first, .., last] = entries else {
         return entries.partition_point(|entry| key(entry) < wanted);
     };
-    let share = (wanted - key(first)) as i64 as f64 / (key(last) - key(first)) as i64 as f64;
-    let guess = ((share * entries.len() as f64) as usize).min(entries.len() - 1);
+    let entries_for_each_key = entries.len() as f64 / (key(last) - key(first)) as i64 as f64;
+    let guess_from = |slot: usize| {
+        let distance = (wanted - key(&entries[slot])) as i64 as f64 * entries_for_each_key;
+        slot.saturating_add_signed(distance as isize).min(entries.len() - 1)
+    };
+    let guess = guess_from(guess_from(guess_from(0)));
     let (mut low, mut high, mut step) = (guess, guess, 2);
     while low > 0 && key(&entries[low - 1]) >= wanted {
         (low, high, step) = (low.saturating_sub(step), low - 1, 2 * step);

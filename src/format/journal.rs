@@ -6,7 +6,7 @@
 use super::extent::MAX_RELATIVE;
 use super::identity::TopicId;
 use super::version::{FormatVersion, Unreadable};
-use super::{field, fields, names};
+use super::{checksum, field, fields, names};
 use crate::units::{FilePosition, Offset};
 
 /// Frames start on multiples of this, so a torn write spares every earlier frame.
@@ -80,7 +80,7 @@ impl<'a> Frame<'a> {
     /// Writes the header of `frame`, whose entries are in place.
     pub fn seal(frame: &mut [u8], salt: u64, position: FilePosition, previous_end: FilePosition) {
         let (header, entries) = frame.split_at_mut(FRAME_HEADER_LEN);
-        let fields = [entries.len() as u32, previous_end.get() as u32, crc32c::crc32c(entries)];
+        let fields = [entries.len() as u32, previous_end.get() as u32, checksum::of(entries)];
         let (front, checksum) = header.split_at_mut(FRAME_HEADER_LEN - 4);
         front.copy_from_slice(fields.map(u32::to_be_bytes).as_flattened());
         checksum.copy_from_slice(&header_checksum(salt, position, front));
@@ -98,7 +98,7 @@ impl<'a> Frame<'a> {
         }
         let entries = rest.get(..len as usize).ok_or(NoFrame::Incomplete)?;
         let frame = Self { previous_end: FilePosition(previous_end.into()), entries };
-        let is_whole = crc32c::crc32c(entries) == crc
+        let is_whole = checksum::of(entries) == crc
             && frame.entries().map(|entry| entry.len()).sum::<usize>() == entries.len();
         is_whole.then_some(frame).ok_or(NoFrame::Invalid)
     }

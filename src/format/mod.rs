@@ -2,6 +2,7 @@
 //! panic. A function that changes a batch may assume that the batch has been parsed.
 
 pub(crate) mod batch;
+pub(crate) mod checksum;
 pub(crate) mod codec;
 pub(crate) mod commit;
 pub(crate) mod extent;
@@ -16,6 +17,7 @@ pub(crate) mod legacy;
 pub(crate) mod mark;
 pub(crate) mod names;
 pub(crate) mod record;
+pub(crate) mod record_index;
 pub(crate) mod rewrite;
 pub(crate) mod summary;
 pub(crate) mod text_file;

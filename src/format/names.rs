@@ -40,10 +40,12 @@ pub enum SegmentFile {
     OffsetIndex,
     TimeIndex,
     Summary,
+    RecordIndex,
 }
 
 impl SegmentFile {
-    pub const ALL: [Self; 4] = [Self::Log, Self::OffsetIndex, Self::TimeIndex, Self::Summary];
+    pub const ALL: [Self; 5] =
+        [Self::Log, Self::OffsetIndex, Self::TimeIndex, Self::Summary, Self::RecordIndex];
 
     fn extension(self) -> &'static str {
         match self {
@@ -51,6 +53,7 @@ impl SegmentFile {
             Self::OffsetIndex => "index",
             Self::TimeIndex => "timeindex",
             Self::Summary => "summary",
+            Self::RecordIndex => "recordindex",
         }
     }
 

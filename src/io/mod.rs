@@ -16,6 +16,7 @@ mod remote;
 #[cfg(test)]
 pub(crate) mod sim;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -76,9 +77,9 @@ pub(crate) trait Host: Send + Sync {
         CachedReads::Checked
     }
 
-    /// Maps the first `len` bytes of a file, which must never become shorter than that.
+    /// Maps part of a file. That part must never change or be cut off.
     /// `Op::IsMapped` tells of a segment's mapping for as long as it lasts.
-    fn map(&self, file: &File, len: usize) -> std::io::Result<Bytes>;
+    fn map(&self, file: &File, range: Range<FilePosition>) -> std::io::Result<Bytes>;
 }
 
 /// Runs one shard's operations, concurrently and in any order.

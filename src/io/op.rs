@@ -72,6 +72,8 @@ pub(crate) enum Advice {
     Prefetch(Range<FilePosition>),
     /// Start writing this range's dirty pages to the disk. It makes nothing durable.
     WriteBack(Range<FilePosition>),
+    /// Drop this range's clean pages from the page cache, only to free memory.
+    Uncache(Range<FilePosition>),
     /// Drop the file's clean pages from the page cache.
     Evict,
 }

@@ -28,3 +28,4 @@ pub(crate) mod resources;
 pub(crate) mod settings;
 pub(crate) mod store;
 mod write;
+pub(crate) mod write_load;

@@ -3,12 +3,14 @@
 //! The memory is shared with the other shards too, so that no limit depends on their number.
 
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use futures_channel::oneshot;
 
 use super::counters::Counters;
+use super::write_load::{BulkThreshold, WriteLoad};
 use crate::error::Error;
 use crate::io::{BufferPool, Disk, HUGE_LEN, Host, Memory, Remote};
 use crate::journal::{BulkWrites, Journal, JournalView, Limits};
@@ -21,12 +23,14 @@ use crate::sync::{Permit, Semaphore, unpoisoned};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Mapping {
-    /// None. The indexes of recently read segments are kept on the heap.
+    /// None. Kafka's indexes of recently read segments are kept on the heap, and
+    /// [`fetch`](crate::Partition::fetch) always reads a whole batch.
     Off,
-    /// The indexes of segments that are not being written.
+    /// Kafka's indexes of segments that are not being written, and the record indexes that speed up
+    /// [`fetch`](crate::Partition::fetch).
     #[default]
     Indexes,
-    /// Those, and their `.log` files. It is the fastest way to read cached data.
+    /// Those, and the `.log` files that are not being written. It is the fastest way to read cached data.
     All,
 }
 
@@ -34,7 +38,13 @@ pub enum Mapping {
 #[derive(Clone, Copy)]
 pub(crate) struct ShardOptions {
     pub is_read_only: bool,
+    /// Whether the journal and bulk loads are written directly.
     pub direct: bool,
+    /// Whether other writes to segments are buffered all the same.
+    pub may_buffer: bool,
+    pub bulk_threshold: BulkThreshold,
+    /// Point reads overread at least this many bytes between two updates of a record index.
+    pub least_overread: u64,
     pub mapping: Mapping,
     pub merge_bytes: usize,
     pub quiet_after: Duration,
@@ -62,6 +72,9 @@ pub(crate) struct Resources {
     pub write_pool: Arc<BufferPool>,
     pub write_cache_budget: Arc<Semaphore>,
     pub bulk_writes: Arc<BulkWrites>,
+    pub write_load: Arc<WriteLoad>,
+    /// The engine's partitions that have a reader at their end.
+    pub followed_partitions: Arc<AtomicUsize>,
     pub writers: WriterSlots,
     /// The writer slots of every shard.
     all_writers: Arc<[Arc<Semaphore>]>,
@@ -72,6 +85,8 @@ pub(crate) struct Resources {
     pub journal_view: Option<Arc<JournalView>>,
     pub loads: Arc<Semaphore>,
     pub starts: Arc<Semaphore>,
+    /// Held for the update of a record index.
+    pub indexing: Arc<Semaphore>,
     /// The first reason why a partition did not close cleanly.
     pub close_failure: OnceLock<Error>,
     counters: Mutex<Counters>,
@@ -93,6 +108,8 @@ impl Resources {
         let write_pool = BufferPool::new(Memory::Aligned, options.memory_budget / 4);
         let write_cache_budget = Semaphore::new(options.memory_budget / 4);
         let bulk_writes = BulkWrites::new();
+        let write_load = Arc::new(WriteLoad::new(options.bulk_threshold));
+        let followed_partitions = Arc::default();
         let more_descriptors = options.descriptors.saturating_sub(Self::FEWEST_DESCRIPTORS);
         let held_segments =
             if options.journal.is_some() { more_descriptors.div_ceil(2) } else { 0 };
@@ -108,6 +125,8 @@ impl Resources {
                 write_pool: Arc::clone(&write_pool),
                 write_cache_budget: Arc::clone(&write_cache_budget),
                 bulk_writes: Arc::clone(&bulk_writes),
+                write_load: Arc::clone(&write_load),
+                followed_partitions: Arc::clone(&followed_partitions),
                 writers: WriterSlots::new(slots),
                 all_writers: Arc::clone(&all_writers),
                 held_segments: Semaphore::new(held_segments),
@@ -117,6 +136,7 @@ impl Resources {
                 journal_view: journal_view.clone(),
                 loads: Semaphore::new(CONCURRENT_LOADS),
                 starts: Semaphore::new(CONCURRENT_STARTS),
+                indexing: Semaphore::new(1),
                 close_failure: OnceLock::new(),
                 counters: Mutex::default(),
             })

@@ -92,7 +92,7 @@ async fn try_repair(
 
 /// Durably, since a summary must never be found beside other bytes than it describes.
 async fn remove_indexes(disk: &Disk, dir: &Path, base_offset: Offset) -> Result<()> {
-    for kind in INDEX_FILES.into_iter().chain([SegmentFile::Summary]) {
+    for kind in INDEX_FILES.into_iter().chain([SegmentFile::Summary, SegmentFile::RecordIndex]) {
         disk.remove(&kind.path(dir, base_offset)).await?;
     }
     disk.sync_dir(dir).await

@@ -78,6 +78,10 @@ fn attempt(root: &Root, op: &mut Op) -> io::Result<Reply> {
                 return Err(io::Error::last_os_error());
             }
         }
+        Op::Advise { file, advice: Advice::Uncache(range) } => {
+            let len = NonZeroU64::new(range.end - range.start);
+            fs::fadvise(descriptor(file)?, range.start.get(), len, fs::Advice::DontNeed)?;
+        }
         Op::Advise { file, advice: Advice::Evict } => {
             fs::fadvise(descriptor(file)?, 0, None, fs::Advice::DontNeed)?;
         }

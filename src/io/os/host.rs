@@ -1,6 +1,7 @@
 //! The real clock, page cache and mappings.
 
 use std::io;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -92,7 +93,7 @@ impl Host for OsHost {
         }
     }
 
-    fn map(&self, file: &File, len: usize) -> io::Result<Bytes> {
-        mapping::map(file, len)
+    fn map(&self, file: &File, range: Range<FilePosition>) -> io::Result<Bytes> {
+        mapping::map(file, range)
     }
 }

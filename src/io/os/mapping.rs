@@ -4,6 +4,7 @@
 //! under a shared `flock`. That belongs to the open file, which the mapping keeps open.
 
 use std::io;
+use std::ops::Range;
 
 use bytes::Bytes;
 use memmap2::{Mmap, MmapOptions};
@@ -13,6 +14,7 @@ use super::descriptor;
 use super::file_system::FileSystem;
 use crate::format::names::SegmentFile;
 use crate::io::File;
+use crate::units::FilePosition;
 
 struct Mapping {
     pages: Mmap,
@@ -26,19 +28,25 @@ impl AsRef<[u8]> for Mapping {
     }
 }
 
-pub(super) fn map(file: &File, len: usize) -> io::Result<Bytes> {
+pub(super) fn map(file: &File, range: Range<FilePosition>) -> io::Result<Bytes> {
+    let len = (range.end - range.start) as usize;
     let (fd, name) = (descriptor(file)?, file.path().file_name().and_then(|name| name.to_str()));
     let kind = name.and_then(SegmentFile::parse).map(|(_, kind)| kind);
-    let is_index = matches!(kind, Some(SegmentFile::OffsetIndex | SegmentFile::TimeIndex));
+    let is_index = kind.is_some_and(|kind| kind != SegmentFile::Log);
     if !is_index {
         flock(fd, FlockOperation::NonBlockingLockShared)?;
     }
     let _locked = (!is_index && FileSystem::of(fd) == FileSystem::Overlay).then(|| file.clone());
-    // SAFETY: the mapping is read-only and covers bytes that no engine changes or cuts off; index
-    // files are replaced by rename, a truncation copies a segment that is locked, and a read-only
-    // engine, whose files another process writes, maps nothing. `Mapping` documents changes from
-    // outside.
-    let pages = unsafe { MmapOptions::new().len(len).map(&fd) }?;
+    let mut options = MmapOptions::new();
+    if kind == Some(SegmentFile::RecordIndex) {
+        // The file is cached now. The kernel evicts mapped pages last, and a fault would block a caller.
+        options.populate();
+    }
+    // SAFETY: the mapping is read-only and covers bytes that no engine changes or cuts off. Kafka's
+    // index files are replaced by rename, a record index only grows, a truncation copies a segment that
+    // is locked, and a read-only engine, whose files another process writes, maps nothing. `Mapping`
+    // documents changes from outside.
+    let pages = unsafe { options.offset(range.start.get()).len(len).map(&fd) }?;
     Ok(Bytes::from_owner(Mapping { pages, _locked }))
 }
 

@@ -2,6 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
+use std::ops::Range;
 use std::path::{Component, Path};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
@@ -437,7 +438,7 @@ impl Machine {
             }
             Op::SetModified { file, modified } => self.file(inode_of(file))?.modified = *modified,
             Op::MakeDir { path } => drop(self.create(path, Inode::Dir(Journal::new()))?),
-            Op::Advise { advice: Advice::Prefetch(_) | Advice::WriteBack(_), .. }
+            Op::Advise { advice: Advice::Prefetch(_) | Advice::WriteBack(_) | Advice::Uncache(_), .. }
             | Op::Hold { .. }
             | Op::Watch { .. }
             | Op::ShareAccess { .. } => {}
@@ -536,8 +537,8 @@ impl Host for SimHost {
         })
     }
 
-    fn map(&self, file: &File, len: usize) -> io::Result<Bytes> {
-        let machine = &mut *self.machine();
+    fn map(&self, file: &File, range: Range<FilePosition>) -> io::Result<Bytes> {
+        let (machine, start, len) = (&mut *self.machine(), range.start.index(), range.end.index());
         if machine.rng.f64() < machine.map_failure_chance {
             return errno(ENOMEM);
         }
@@ -545,7 +546,7 @@ impl Host for SimHost {
         machine.most_mappings = machine.most_mappings.max(Arc::strong_count(&_counted) - 1);
         let (file, _len) = (machine.file(inode_of(file))?, Arc::new(len));
         file.mappings.push(Arc::downgrade(&_len));
-        let bytes = file.bytes.cached.get(..len).expect("a mapping reaches past its file").to_vec();
+        let bytes = file.bytes.cached.get(start..len).expect("a mapping reaches past its file").to_vec();
         Ok(Bytes::from_owner(Mapped { bytes, _len, _counted }))
     }
 }

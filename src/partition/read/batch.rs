@@ -50,8 +50,9 @@ impl fmt::Debug for Batch {
 pub struct FetchedRecord {
     offset: u64,
     timestamp: i64,
-    batch: Bytes,
-    /// The key, value and headers, as ranges of `batch`.
+    /// Its batch, or its span.
+    bytes: Bytes,
+    /// The key, value and headers, as ranges of `bytes`.
     key: Option<Range<usize>>,
     value: Option<Range<usize>>,
     encoded_headers: Range<usize>,
@@ -60,19 +61,32 @@ pub struct FetchedRecord {
 impl FetchedRecord {
     /// The batch's first record, if that is at `offset`.
     #[inline]
-    pub(crate) fn first_of(batch: StoredBatch, offset: Offset) -> Option<Self> {
-        let record = batch.records().next().filter(|record| record.offset == offset)?;
+    pub(super) fn first_of(batch: StoredBatch, offset: Offset) -> Option<Self> {
+        Self::within(batch.bytes, |bytes| {
+            let mut records = batch.header.records(bytes);
+            records.skip_below(batch.from_offset);
+            records.next().filter(|record| record.offset == offset)
+        })
+    }
+
+    /// The record that `find` decodes from `bytes`.
+    #[inline]
+    pub(super) fn within(
+        bytes: Bytes,
+        find: impl FnOnce(&[u8]) -> Option<RecordRef<'_>>,
+    ) -> Option<Self> {
+        let record = find(&bytes)?;
         let range_of = |part: &[u8]| {
-            let start = part.as_ptr().addr() - batch.bytes.as_ptr().addr();
+            let start = part.as_ptr().addr() - bytes.as_ptr().addr();
             start..start + part.len()
         };
         Some(Self {
-            offset: offset.get(),
+            offset: record.offset.get(),
             timestamp: record.timestamp,
             key: record.key.map(range_of),
             value: record.value.map(range_of),
             encoded_headers: range_of(record.encoded_headers),
-            batch: batch.bytes,
+            bytes,
         })
     }
 
@@ -88,17 +102,17 @@ impl FetchedRecord {
 
     /// The key, or `None` if it is null.
     pub fn key(&self) -> Option<&[u8]> {
-        self.key.clone().map(|key| &self.batch[key])
+        self.key.clone().map(|key| &self.bytes[key])
     }
 
     /// The value, or `None` if it is null.
     pub fn value(&self) -> Option<&[u8]> {
-        self.value.clone().map(|value| &self.batch[value])
+        self.value.clone().map(|value| &self.bytes[value])
     }
 
     /// The headers, in the order they were given.
     pub fn headers(&self) -> impl Iterator<Item = Header<'_>> {
-        decode_headers(&self.batch[self.encoded_headers.clone()])
+        decode_headers(&self.bytes[self.encoded_headers.clone()])
     }
 }
 

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use super::prefetch::FULL_DISTANCE;
 use super::refresh::{largest_read, refresh};
 use super::scan::BatchScan;
 use super::window::{Expected, ReadSpan, ReadWindow, SMALLEST_READ};
 use crate::error::{Error, Result};
 use crate::format::batch::{Flaw, HEADER_LEN};
-use crate::io::{Advice, File, Remote};
 use crate::partition::queue::Refresh;
 use crate::partition::store::{FileWindow, SegmentReader, resume_after};
 use crate::units::{FilePosition, Offset};
@@ -16,9 +16,6 @@ use crate::units::{FilePosition, Offset};
 const LARGEST_TRUSTED_LEN: u64 = 2 * 1024 * 1024;
 /// Once reads are this large the reader is sequential, and a cache miss starts prefetching.
 const SEQUENTIAL_READ: u64 = 64 * 1024;
-/// The kernel honours only so much of one prefetch request.
-const PREFETCH_STEP: u64 = 512 * 1024;
-const PREFETCH_DISTANCE: u64 = 8 * PREFETCH_STEP;
 
 impl BatchScan {
     /// Reads a first window, from a batch at or before `next_offset`.
@@ -70,7 +67,7 @@ impl BatchScan {
         let wanted = whole_batches + whole_batches / 64 + HEADER_LEN as u64;
         let (store, range) = (&self.log.store, position..end.position.min(position + wanted));
         let (bytes, missed_cache) =
-            reader.read(range, &store.resources, &store.read_hints.cache_probe).await?;
+            reader.read(range, store).await?;
         refresh(&self.log, Refresh::History).await?;
         if (bytes.len() as u64) < needed {
             return Box::pin(self.get_past(Flaw::Incomplete)).await;
@@ -80,9 +77,12 @@ impl BatchScan {
         window.gap_limit = end.offset;
         window.next_read_len = largest_read(&self.log).min(2 * next_read_len);
         if missed_cache && next_read_len >= SEQUENTIAL_READ {
-            window.prefetched_to.get_or_insert(position);
+            window.prefetcher.get_or_insert_default();
         }
-        prefetch_ahead(window, &reader.file, end.position, &store.resources.remote);
+        if let Some(prefetcher) = &mut window.prefetcher {
+            let unread = (position + window.bytes.len() as u64, end.position);
+            prefetcher.keep_ahead(&reader.file, unread, FULL_DISTANCE, &store.resources.remote);
+        }
         Ok(())
     }
 
@@ -149,18 +149,5 @@ impl BatchScan {
                 Err(Error::corrupt(reader.file.path(), position, offsets, flaw.describe()))
             }
         }
-    }
-}
-
-/// Keeps the kernel reading ahead of a window that has missed the cache. It stops short of `end`,
-/// whose last block a direct write may still change.
-fn prefetch_ahead(window: &mut ReadWindow, file: &File, end: FilePosition, shard: &Remote) {
-    let read_to = window.position + window.bytes.len() as u64;
-    while let Some(from) = window.prefetched_to.map(|to| to.max(read_to))
-        && from + 2 * PREFETCH_STEP <= end.min(read_to + PREFETCH_DISTANCE)
-    {
-        let (file, range) = (file.clone(), from..from + PREFETCH_STEP);
-        window.prefetched_to = Some(range.end);
-        shard.spawn(async move |disk| drop(disk.advise(&file, Advice::Prefetch(range)).await));
     }
 }

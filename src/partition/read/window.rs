@@ -2,6 +2,7 @@
 
 use bytes::{Buf, Bytes};
 
+use super::prefetch::Prefetcher;
 use crate::error::Result;
 use crate::format::batch::{BatchHeader, HEADER_LEN};
 use crate::format::index::OffsetEntry;
@@ -26,8 +27,8 @@ pub(super) struct ReadWindow {
     /// The bytes from `position` on that have been read.
     pub bytes: Bytes,
     pub next_read_len: u64,
-    /// Once a long read has missed the cache, how far the kernel has been asked to fetch.
-    pub prefetched_to: Option<FilePosition>,
+    /// Present once a long read has missed the cache.
+    pub prefetcher: Option<Prefetcher>,
 }
 
 /// What the offsets of a window's first batch must be.
@@ -81,7 +82,7 @@ impl ReadWindow {
             expected,
             bytes: Bytes::new(),
             next_read_len,
-            prefetched_to: None,
+            prefetcher: None,
         }
     }
 
@@ -156,7 +157,7 @@ impl ReadWindow {
         };
         let range = position..until.min(position + LARGEST_FIRST_READ);
         let (bytes, _) =
-            reader.read(range, &store.resources, &store.read_hints.cache_probe).await?;
+            reader.read(range, store).await?;
         let empty = Self::empty(end.segment, position, expected, SMALLEST_READ);
         Ok(Self { bytes, gap_limit: end.offset, ..empty })
     }

@@ -15,6 +15,16 @@ pub(crate) struct CacheProbe {
 }
 
 impl CacheProbe {
+    /// Whether any of the latest reads has found its bytes cached.
+    #[inline]
+    pub fn expects_hit(&self) -> bool {
+        self.reads_since_hit.load(Ordering::Relaxed) < MISSES_BEFORE_SKIPPING
+    }
+
+    pub fn has_just_hit(&self) -> bool {
+        self.reads_since_hit.load(Ordering::Relaxed) == 0
+    }
+
     /// Runs `read` unless a hit is unlikely. `read` says whether it found all its bytes.
     #[inline]
     pub fn attempt(&self, read: impl FnOnce() -> bool) {

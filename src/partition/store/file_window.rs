@@ -19,11 +19,13 @@ pub(crate) struct FileWindow<'a> {
     pub end: FilePosition,
     bytes: Vec<u8>,
     start: FilePosition,
+    /// Where the batch starts that has passed its checksum as it is in `bytes`.
+    checked: Option<FilePosition>,
 }
 
 impl<'a> FileWindow<'a> {
     pub fn new(disk: &'a Disk, file: &'a File, end: FilePosition) -> Self {
-        Self { disk, file, end, bytes: Vec::new(), start: FilePosition::ZERO }
+        Self { disk, file, end, bytes: Vec::new(), start: FilePosition::ZERO, checked: None }
     }
 
     /// The bytes from `position` on: at least `wanted`, unless the file ends first. `wanted` must
@@ -36,6 +38,7 @@ impl<'a> FileWindow<'a> {
         if position < self.start || held_to < self.end.min(position + wanted as u64) {
             let mut bytes = std::mem::take(&mut self.bytes);
             bytes.clear();
+            self.checked = None;
             // The read ends on a page, because a hole cannot start inside a cached page.
             let read_to = (position + WINDOW_LEN.max(wanted as u64)).round_up(BLOCK_LEN);
             self.bytes = self.disk.read(self.file, position..self.end.min(read_to), bytes).await?;
@@ -63,6 +66,8 @@ impl<'a> FileWindow<'a> {
         if !self.stream(covered, |bytes| crc = header.extend_checksum(crc, bytes)).await? {
             return Ok(Err(Flaw::Incomplete));
         }
+        // Reading on has moved the window past the batch's start, if the batch was not all in it.
+        self.checked = (crc == header.crc && self.start <= position).then_some(position);
         Ok(if crc == header.crc { Ok(header) } else { Err(Flaw::BadChecksum) })
     }
 
@@ -72,9 +77,12 @@ impl<'a> FileWindow<'a> {
         position: FilePosition,
         batch: &BatchHeader,
     ) -> Result<&[u8]> {
+        if self.checked == Some(position) {
+            return Ok(&self.bytes[(position - self.start) as usize..][..batch.len]);
+        }
         let path = self.file.path();
         let bytes = self.bytes_at(position, batch.len).await?;
-        // Checked again, because the bytes may have been read again, and a copy gets a new checksum.
+        // Checked again, because the bytes have been read again, and a copy gets a new checksum.
         match batch.verify(bytes) {
             Ok(()) => Ok(&bytes[..batch.len]),
             Err(flaw) => Err(Error::corrupt(path, position, batch.offsets(), flaw.describe())),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::index_files::{IndexContents, LoadedIndexes, read_stored_indexes, read_summary};
+use super::record_index::RecordIndexSlot;
 use super::segment::{FileState, Kind, Segment};
 use super::segment_list::SegmentList;
 use super::segment_reader::{OpenIndexes, SegmentReader};
@@ -47,6 +48,7 @@ impl SegmentStore {
                 file: self.open_log_file(disk, segment, *files).await?,
                 indexes: OpenIndexes::Live(Arc::clone(live)),
                 mapped_log: None,
+                record_index: RecordIndexSlot::default(),
             },
             Kind::Stored { .. } => self.open_stored(disk, segment, *files).await?,
         });
@@ -78,9 +80,10 @@ impl SegmentStore {
         }
         let maps_log =
             mapping == Mapping::All && !extent.is_empty() && extent.end.position <= file_end;
-        let mapped_log = maps_log.then(|| disk.host().map(&file, extent.end.position.index()).ok());
+        let mapped_log = maps_log.then(|| disk.host().map(&file, FilePosition::ZERO..extent.end.position).ok());
         let indexes = OpenIndexes::Stored { extent, entries };
-        Ok(SegmentReader { file, indexes, mapped_log: mapped_log.flatten() })
+        let (mapped_log, record_index) = (mapped_log.flatten(), RecordIndexSlot::default());
+        Ok(SegmentReader { file, indexes, mapped_log, record_index })
     }
 
     /// Says whether it wrote the index files. If not, the writer does when it is next idle.
@@ -109,7 +112,7 @@ impl SegmentStore {
     async fn map_indexes(&self, disk: &Disk, segment: &Segment, entries: &mut IndexSet<Bytes>) {
         for (kind, entries) in INDEX_FILES.zip(entries.as_mut()) {
             let (path, len) = (kind.path(&self.dir, segment.base_offset), entries.len());
-            let map = async |file| Ok(disk.host().map(&file, len).ok());
+            let map = async |file| Ok(disk.host().map(&file, FilePosition::ZERO..FilePosition(len as u64)).ok());
             if len > 0
                 && let Ok(Some(mapped)) = disk.with_file(&path, OpenMode::Read, map).await
             {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use arc_swap::ArcSwapOption;
+use arc_swap::{ArcSwapOption, Guard};
 
 use super::live::LiveSegment;
 use super::segment_reader::{OpenIndexes, SegmentReader};
@@ -38,6 +38,8 @@ pub(super) enum Kind {
 struct Files {
     state: FairMutex<FileState>,
     indexes_are_stale: AtomicBool,
+    /// Whether this engine has appended to the segment.
+    is_fresh: AtomicBool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -52,6 +54,7 @@ pub(crate) enum FileState {
 
 impl Segment {
     fn new(base_offset: Offset, kind: Kind, files: Arc<Files>) -> Arc<Self> {
+        files.is_fresh.fetch_or(matches!(kind, Kind::Live(_)), Ordering::Relaxed);
         Arc::new(Self {
             base_offset,
             kind,
@@ -125,12 +128,22 @@ impl Segment {
     /// The segment's reader, if its files are open.
     #[inline]
     pub fn reader(&self) -> Option<Arc<SegmentReader>> {
-        let reader = self.reader.load_full()?;
+        Guard::into_inner(self.borrow_reader())
+    }
+
+    /// Like `reader`, for a brief use. It changes no count that other threads share.
+    #[inline]
+    pub fn borrow_reader(&self) -> Guard<Option<Arc<SegmentReader>>> {
+        let reader = self.reader.load();
         // Checked first, so that readers do not pass the cache line back and forth.
-        if !self.recently_used.load(Ordering::Relaxed) {
+        if reader.is_some() && !self.recently_used.load(Ordering::Relaxed) {
             self.recently_used.store(true, Ordering::Relaxed);
         }
-        Some(reader)
+        reader
+    }
+
+    pub fn is_fresh(&self) -> bool {
+        self.files.is_fresh.load(Ordering::Relaxed)
     }
 
     pub(super) fn set_reader(&self, reader: &Arc<SegmentReader>) {

@@ -58,14 +58,33 @@ struct PublishedList {
 #[derive(Default)]
 pub(crate) struct ReadHints {
     pub cache_probe: CacheProbe,
-    /// Readers that have caught up with the end, for whom the write cache is kept larger.
-    pub caught_up_readers: AtomicUsize,
+    /// Readers that have caught up with the end, for whom fresh records are kept in memory.
+    caught_up_readers: AtomicUsize,
+    /// Whether the active segment has been read since its writer last asked.
+    has_fresh_read: AtomicBool,
     widest_batch: AtomicU64,
     /// A copy of the setting, which spares each seek a load of the settings.
     index_interval_bytes: AtomicU64,
 }
 
 impl ReadHints {
+    pub fn is_followed(&self) -> bool {
+        self.caught_up_readers.load(Ordering::Relaxed) > 0
+    }
+
+    #[inline]
+    pub(super) fn note_fresh_read(&self) {
+        // Checked first, so that readers do not pass the cache line back and forth.
+        if !self.has_fresh_read.load(Ordering::Relaxed) {
+            self.has_fresh_read.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Whether a reader is at the end, or the active segment has been read since the last call.
+    pub fn take_is_read_fresh(&self) -> bool {
+        self.has_fresh_read.swap(false, Ordering::Relaxed) || self.is_followed()
+    }
+
     /// The most records that any batch read so far has held. Seeks size their reads by it.
     #[inline]
     pub fn widest_batch(&self) -> u64 {
@@ -117,6 +136,19 @@ impl SegmentStore {
             gapless_from: gapless_from.get().into(),
             recovery_is_durable: AtomicBool::new(false),
         })
+    }
+
+    /// For a reader that has first caught up with the end. `remove_follower` must follow.
+    pub fn add_follower(&self) {
+        if self.read_hints.caught_up_readers.fetch_add(1, Ordering::Relaxed) == 0 {
+            self.resources.followed_partitions.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    pub fn remove_follower(&self) {
+        if self.read_hints.caught_up_readers.fetch_sub(1, Ordering::Relaxed) == 1 {
+            self.resources.followed_partitions.fetch_sub(1, Ordering::Relaxed);
+        }
     }
 
     /// Runs `work` on the partition's shard, with the partition's own disk handle.

@@ -35,6 +35,10 @@ impl WriteCache {
         Self { start, bytes: last_block.into(), memory: None }
     }
 
+    pub fn start(&self) -> FilePosition {
+        self.start
+    }
+
     fn end(&self) -> FilePosition {
         self.start + self.bytes.len() as u64
     }
@@ -43,18 +47,22 @@ impl WriteCache {
         self.memory.as_ref().map_or(BLOCK_LEN, Permit::units)
     }
 
-    /// Grows or shrinks as the budget allows. `followed` says that a reader is at the end.
-    pub fn fit(&mut self, followed: bool, budget: &Arc<Semaphore>) {
-        let wanted = if followed { FOLLOWED_LEN.min(budget.capacity() / 8) } else { 0 };
-        let wanted = wanted.max(USUAL_LEN);
-        if wanted != self.capacity()
-            && let Some(memory) = budget.try_acquire(wanted)
-        {
-            self.memory = Some(memory);
-            self.push(self.end(), &[]);
-            self.bytes.shrink_to(wanted);
-            self.bytes.reserve_exact(wanted - self.bytes.len());
+    /// Grows or shrinks as the budget allows. If a reader is at the end, `followed` is the number of
+    /// partitions that have one. Those share half of the budget.
+    pub fn fit(&mut self, followed: Option<usize>, budget: &Arc<Semaphore>) {
+        let share = |count: usize| budget.capacity() / 2 / count.clamp(1, 1 << 20).next_power_of_two();
+        let wanted = followed.map_or(USUAL_LEN, |count| share(count).clamp(2 * BLOCK_LEN, FOLLOWED_LEN));
+        match &mut self.memory {
+            Some(memory) if memory.units() == wanted => return,
+            Some(memory) if memory.units() > wanted => memory.shrink_to(wanted),
+            _ => match budget.try_acquire(wanted) {
+                Some(memory) => self.memory = Some(memory),
+                None => return,
+            },
         }
+        self.push(self.end(), &[]);
+        self.bytes.shrink_to(wanted);
+        self.bytes.reserve_exact(wanted - self.bytes.len());
     }
 
     /// Adds what was written at `position`, which may repeat the last block.

@@ -36,10 +36,11 @@ impl ActiveSegment {
         &mut self,
         disk: &Disk,
         store: &Arc<SegmentStore>,
+        direct: bool,
     ) -> Result<SegmentWriter> {
         let live = self.load_unless_live(disk, store).await?;
         let path = store.log_path(self.end.segment);
-        let (direct, end) = (store.resources.options.direct, self.end.position);
+        let end = self.end.position;
         let file = disk.open(&path, OpenMode::Write { direct }).await?;
         if direct {
             // The next direct write has to repeat the part-filled last block.

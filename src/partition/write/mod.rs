@@ -12,6 +12,7 @@
 //! the other way suits the appends better, the engine closes, or the partition goes idle.
 
 mod active;
+mod caching;
 mod checkpointer;
 mod commands;
 mod commit_tracker;

@@ -18,6 +18,7 @@ use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, MaybeDone, maybe_done};
 
 use super::active::ActiveSegment;
+use super::caching::Caching;
 use super::checkpointer::Checkpointer;
 use super::commit_tracker::{CommitTracker, SyncDemand};
 use super::lease::Lease;
@@ -59,6 +60,7 @@ pub(super) struct WriterState {
     pub commits: CommitTracker,
     pub timers: Timers,
     pub route: Route,
+    pub caching: Caching,
 }
 
 pub(super) struct Pipeline<'a> {
@@ -68,8 +70,11 @@ pub(super) struct Pipeline<'a> {
     commits: &'a mut CommitTracker,
     timers: &'a mut Timers,
     route: &'a mut Route,
+    caching: &'a mut Caching,
     /// Whether the journal would serve the partition better, and is ready to.
     is_for_journal: bool,
+    /// Whether it writes directly and should not, or the other way round.
+    has_wrong_mode: bool,
     settings: Arc<LogSettings>,
     active_writer: SegmentWriter,
     successor: Option<Successor>,
@@ -98,7 +103,7 @@ impl<'a> Pipeline<'a> {
         state: &'a mut WriterState,
         writer: SegmentWriter,
     ) -> Self {
-        let WriterState { active, commits, timers, route } = state;
+        let WriterState { active, commits, timers, route, caching } = state;
         commits.reset();
         debug_assert_eq!(commits.acknowledged(), writer.synced.end.offset);
         timers.note_activity(disk.host().now());
@@ -112,7 +117,9 @@ impl<'a> Pipeline<'a> {
             commits,
             timers,
             route,
+            caching,
             is_for_journal: false,
+            has_wrong_mode: false,
             settings: Arc::clone(&log.store.settings()),
             active_writer: writer,
             successor: None,
@@ -175,7 +182,7 @@ impl<'a> Pipeline<'a> {
         let (mut changed, has_lease) = (false, self.lease.is_valid(now));
         if has_lease {
             self.acknowledge(now);
-            if self.is_for_journal {
+            if self.is_for_journal || self.has_wrong_mode {
                 self.stop(cx);
             }
             changed = self.activate_successor();
@@ -361,7 +368,7 @@ impl<'a> Pipeline<'a> {
                 is_due || (is_near && !self.is_stopping && !self.timers.roll_is_postponed(now));
             if starts {
                 let preparing =
-                    roll::prepare_spare(self.disk.clone(), Arc::clone(&self.log.store), len);
+                    roll::prepare_spare(self.disk.clone(), Arc::clone(&self.log.store), len, self.active_writer.is_direct());
                 self.spare = Some(maybe_done(preparing.boxed_local()));
             }
             return starts;
@@ -389,7 +396,7 @@ impl<'a> Pipeline<'a> {
     fn start_successor(&mut self, spare: Spare) -> Result<()> {
         let (store, base_offset) = (&self.log.store, self.active_writer.staged.end.offset);
         let live = store.make_live(&IndexContents::empty(base_offset))?;
-        if store.resources.options.direct {
+        if self.active_writer.is_direct() {
             *live.write_cache() = Some(WriteCache::new(FilePosition::ZERO, Vec::new()));
         }
         let file = spare.file.known_as(&store.log_path(base_offset));
@@ -414,10 +421,15 @@ impl<'a> Pipeline<'a> {
                 demand = SyncDemand { flush_to: Offset::MAX, ..demand };
             }
             let started_sync = writer.start_sync(demand, now);
+            let before = writer.submitted();
             let started_write = writer.start_write(demand, now, cx).unwrap_or_else(|error| {
                 self.write_failure.get_or_insert(error);
                 true
             });
+            if let len @ 1.. = (writer.submitted() - before) as usize {
+                let wants_direct = self.caching.note_write(&self.log.store, len, now);
+                self.has_wrong_mode = wants_direct != writer.is_direct();
+            }
             started_sync || started_write
         };
         // A roll waits for all of the old segment to be synced.

@@ -71,8 +71,8 @@ pub(super) struct SegmentWriter {
 }
 
 impl SegmentWriter {
-    /// `file` is durable as far as `live` is acknowledged, and zeros from there to `reserved`. For
-    /// direct writes, `live` has its write cache.
+    /// `file` is durable as far as `live` is acknowledged, and zeros from there to `reserved`. It is
+    /// written directly if `live` has a write cache.
     pub fn new(
         store: &Arc<SegmentStore>,
         disk: &Disk,
@@ -81,12 +81,13 @@ impl SegmentWriter {
         reserved: FilePosition,
     ) -> Self {
         let (extent, settings) = (live.acknowledged(), store.settings());
+        let alignment = if live.write_cache().is_some() { BLOCK_LEN } else { 1 };
         Self {
             store: Arc::clone(store),
             disk: disk.clone(),
             file,
             live,
-            alignment: if store.resources.options.direct { BLOCK_LEN } else { 1 },
+            alignment,
             index_rule: settings.index_rule(),
             space: Preallocation::new(&settings, extent.end.position, reserved),
             staged: extent,
@@ -108,6 +109,15 @@ impl SegmentWriter {
         debug_assert!(self.synced.end <= self.written.end);
         debug_assert!(self.written.end.position <= self.submitted);
         debug_assert!(self.submitted <= self.staged.end.position);
+    }
+
+    pub fn is_direct(&self) -> bool {
+        self.alignment > 1
+    }
+
+    /// How far writes have been started.
+    pub fn submitted(&self) -> FilePosition {
+        self.submitted
     }
 
     /// Whether nothing is in flight.
@@ -209,8 +219,9 @@ impl SegmentWriter {
             self.written = end;
         }
         if let Some(cache) = &mut *self.live.write_cache() {
-            let is_followed = self.store.read_hints.caught_up_readers.load(Ordering::Relaxed) > 0;
-            cache.fit(is_followed, &self.store.resources.write_cache_budget);
+            let (resources, is_followed) = (&self.store.resources, self.store.read_hints.is_followed());
+            let followed = is_followed.then(|| resources.followed_partitions.load(Ordering::Relaxed));
+            cache.fit(followed, &resources.write_cache_budget);
             cache.push(range.start, &buffer[..(range.end - range.start) as usize]);
         }
     }

@@ -1,6 +1,7 @@
 //! Gets a partition's journalled batches into its segment, and then releases the journal's files.
 //!
-//! These writes go through the page cache, where readers find them. Linux may forget that it failed
+//! These writes go through the page cache, where readers find them, unless `write.mode=direct` has them
+//! dropped from it once they are synced. Linux may forget that it failed
 //! to write back a file which nobody has open, so the segment stays open from a write until its sync.
 //! Without a descriptor to spare for that, each write is synced at once.
 
@@ -76,8 +77,8 @@ impl WriteBehind {
 
     async fn write_to(&mut self, end: FilePosition, syncs: bool) -> Result<()> {
         let (tail, disk) = (Arc::clone(&self.tail), self.disk.clone());
-        let start = tail.state().written;
-        if end == if syncs { self.synced } else { start } {
+        let (start, synced) = (tail.state().written, self.synced);
+        if end == if syncs { synced } else { start } {
             return Ok(());
         }
         let write = async |file: &File, stays_open: bool| {
@@ -88,6 +89,10 @@ impl WriteBehind {
             if syncs || !stays_open {
                 disk.sync(file).await?;
                 forget(&tail, start..end);
+                let blocks = synced.round_down(BLOCK_LEN)..end.round_down(BLOCK_LEN);
+                if !tail.log.store.resources.options.may_buffer && !blocks.is_empty() {
+                    let _only_frees_memory = disk.advise(file, Advice::Uncache(blocks)).await;
+                }
             } else if end - start >= SMALLEST_WRITE_BACK {
                 let blocks = start.round_down(BLOCK_LEN)..end.round_down(BLOCK_LEN);
                 let _the_sync_reports_it = disk.advise(file, Advice::WriteBack(blocks)).await;

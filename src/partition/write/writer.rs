@@ -14,6 +14,7 @@ use std::task::Poll;
 use futures_lite::future::or;
 
 use super::active::ActiveSegment;
+use super::caching::Caching;
 use super::commands::serve_without_files;
 use super::commit_tracker::CommitTracker;
 use super::pipeline::{Ending, Pipeline, WriterState};
@@ -80,6 +81,7 @@ impl Writer {
                 commits: CommitTracker::new(log),
                 timers,
                 route: Route::default(),
+                caching: Caching::default(),
             },
             pending_trim: Some(trim),
             trim_can_wait: false,
@@ -248,7 +250,8 @@ impl Writer {
         stop: impl Future<Output = ()>,
     ) -> Result<Ending> {
         self.prepare_to_write(rolls_first).await?;
-        let writer = self.state.active.open_for_writing(&self.disk, &self.log.store).await?;
+        let direct = self.state.caching.is_direct(&self.log.store, self.disk.host().now());
+        let writer = self.state.active.open_for_writing(&self.disk, &self.log.store, direct).await?;
         let mut pipeline = Pipeline::new(&self.log, &self.disk, &mut self.state, writer);
         if rolls_first {
             pipeline.roll_first();
