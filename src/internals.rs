@@ -3,6 +3,7 @@
 pub use crate::format::batch::{BatchHeader, HEADER_LEN, set_checksum};
 pub use crate::format::codec::{compress, plain_form};
 pub use crate::format::extent::{Extent, IndexRule};
+pub use crate::format::identity::{Stamp, TopicId};
 pub use crate::format::index::Indexes;
 pub use crate::format::index_set::IndexSet;
 pub use crate::format::journal::{FIRST_FRAME, FRAME_HEADER_LEN, FileHeader, Frame};
@@ -10,6 +11,7 @@ pub use crate::format::mark::Mark;
 pub use crate::format::names::{
     MARK_FILE, SegmentFile, parse_partition_dir, parse_topic_file, partition_dir, topic_file,
 };
+pub use crate::format::record_index::{IndexHeader, Span, SpanBuilder};
 pub use crate::format::rewrite::retain;
 pub use crate::format::summary::Summary;
 pub use crate::format::text_file::{decode as decode_text_file, encode as encode_text_file};

@@ -6,14 +6,15 @@ use proptest::test_runner::RngSeed;
 
 use super::batch::{self, BatchBuilder, BatchHeader, CHECKSUMMED_FROM, HEADER_LEN, Measured};
 use super::extent::{Extent, IndexRule, LogPoint};
-use super::identity::{Epochs, Identity, TopicId};
+use super::identity::{Epochs, Identity, Stamp, TopicId};
 use super::index::{Indexes, OffsetEntry, ScanRange};
 use super::index_set::IndexSet;
 use super::mark::Mark;
 use super::record::{Header, Record};
+use super::record_index::{IndexHeader, Span, SpanBuilder};
 use super::summary::Summary;
 use super::version::{FormatVersion, Unreadable};
-use super::{names, text_file, varint};
+use super::{names, rewrite, text_file, varint};
 use crate::units::{FilePosition, Offset};
 
 type Nullable = Option<Vec<u8>>;
@@ -256,6 +257,62 @@ proptest! {
         let (value, mut out) = (value >> shift, [0; 10]);
         let len = varint::put(&mut out, 0, value);
         prop_assert_eq!((varint::len(value), varint::take_i64(&mut &out[..len])), (len, Some(value)));
+    }
+
+    #[test]
+    fn a_span_gives_each_record_as_its_batch_does_and_fails_its_check_if_any_bit_changes(
+        batches in vec((samples(), any::<u64>(), 0..3u64, 0..4u8), 1..5),
+        flipped: prop::sample::Index,
+    ) {
+        let base = Offset(1 << 40);
+        let stamp = Stamp { topic_id: TopicId([1, 2]), epoch: 3, epoch_start: Offset(4) };
+        let mut builder = SpanBuilder::new(IndexHeader::empty(stamp, base));
+        let (mut log, mut entries, mut end) = (Vec::new(), Vec::new(), base);
+        for (samples, kept, gap, treatment) in &batches {
+            let mut bytes = encode(samples, end.get() + gap);
+            match treatment {
+                0 => batch::set_log_append_time(&mut bytes, 77),
+                1 => {
+                    let kept = Vec::from_iter((0..samples.len()).map(|n| (kept >> (n % 64)) & 1 == 1));
+                    bytes = rewrite::retain(&BatchHeader::parse(&bytes).unwrap(), &bytes, &kept, None);
+                }
+                2 => entries.extend(builder.take().0),
+                _ => {}
+            }
+            batch::set_checksum(&mut bytes);
+            let header = checked(&bytes).unwrap();
+            builder.add(&header, &bytes);
+            end = header.next_offset();
+            log.extend(bytes);
+        }
+        let (last_entries, header) = builder.take();
+        entries.extend(last_entries);
+        prop_assert_eq!(IndexHeader::decode(&header.encode()), Ok(header));
+        prop_assert_eq!(header.entries_crc, crc32c::crc32c(&entries));
+
+        let read = |log: &[u8], entries: &[u8], offset| {
+            let span = Span::find(base, entries, offset)?;
+            let bytes = log.get(span.bytes.start.index()..span.bytes.end.index())?;
+            span.is_intact(bytes).then(|| span.record(bytes, offset).map(|it| format!("{it:?}")))
+        };
+        let (mut expected, mut rest) = (vec![None; (end - base) as usize], &log[..]);
+        while let Some(batch) = checked(rest) {
+            batch.records(rest).for_each(|it| expected[(it.offset - base) as usize] = Some(format!("{it:?}")));
+            rest = &rest[batch.len..];
+        }
+        let mut damaged = [&log[..], &entries].concat();
+        let bit = flipped.index(8 * damaged.len());
+        damaged[bit / 8] ^= 1 << (bit % 8);
+        let (damaged_log, damaged_entries) = damaged.split_at(log.len());
+        let mut refused = 0;
+        for (offset, expected) in (base.get()..).map(Offset).zip(expected) {
+            prop_assert_eq!(read(&log, &entries, offset), Some(expected.clone()));
+            match read(damaged_log, damaged_entries, offset) {
+                Some(found) => prop_assert_eq!(found, expected),
+                None => refused += 1,
+            }
+        }
+        prop_assert!(refused > 0);
     }
 
     #[test]

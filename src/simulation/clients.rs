@@ -254,6 +254,12 @@ impl Client<'_> {
             }
             _ => assert_eq!(seek, Seek::Offset(position)),
         }
+        for _ in 0..end.min(4) {
+            let offset = self.rng.u64(..end);
+            let record = self.partition.fetch(offset).await?.expect("the log has no gaps");
+            assert_eq!(record.offset(), offset);
+            self.ledger.borrow_mut().model.read(&record.borrowed());
+        }
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 mod clients;
 mod lifecycle;
 mod model;
+mod point_reads;
 mod random;
 mod scenarios;
 mod seeds;

@@ -9,6 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::{join, join_all};
 
 use super::clients::{Client, Ledger};
+use super::point_reads::{OldIndexes, random_config};
 use super::seeds::{self, pick};
 use super::world::{DATA_DIR, World};
 use crate::format::batch::BatchHeader;
@@ -17,8 +18,8 @@ use crate::format::names::{FORMAT_FILE, JOURNAL_DIR, SegmentFile};
 use crate::format::text_file;
 use crate::format::version::FormatVersion;
 use crate::{
-    Engine, EngineConfig, Error, Mapping, Partition, RecoveryEvent, Result, Seek, Topic,
-    TopicConfig, WriteMode,
+    Engine, EngineConfig, Error, Partition, RecoveryEvent, Result, Seek, Topic,
+    TopicConfig,
 };
 
 const TOPIC: &str = "events";
@@ -93,9 +94,8 @@ impl Simulation {
 
     async fn open(&self) -> Result<(Engine, Topic)> {
         let shards = self.pick(&[1, 2]);
-        let config = EngineConfig::default()
-            .write_mode(self.pick(&[WriteMode::Direct, WriteMode::Buffered]))
-            .mapping(self.pick(&[Mapping::Off, Mapping::Indexes, Mapping::All]))
+        let config = random_config(&mut self.rng.borrow_mut());
+        let config = config
             .merge_bytes(self.pick(&[0, 500, 16 << 10]))
             .memory_budget(shards << 20)
             .journal_bytes(self.pick(&[0, 64 << 10, 64 << 10, 64 << 10, 256 << 10]))
@@ -265,7 +265,7 @@ impl Simulation {
 
     fn run(&self) -> u64 {
         let lives = self.pick(&[3, 5, 7]);
-        let mut was_closed = false;
+        let (mut was_closed, mut old_indexes) = (false, OldIndexes::default());
         for life in 1..=lives {
             let is_last = life == lives;
             let faulty_open = !is_last && self.pick(&[true, false, false, false, false]);
@@ -286,6 +286,7 @@ impl Simulation {
             if loses_power {
                 self.world.cut_power();
             }
+            old_indexes.tamper(&self.world, &mut self.rng.borrow_mut());
             was_closed = outcome == Outcome::Closed
                 && failures == 0
                 && self.world.machine().failed_operations == 0;

@@ -18,5 +18,6 @@ mod mid_log;
 mod newer_formats;
 mod odd_timestamps;
 mod padding;
+mod record_indexes;
 mod torn_tail;
 mod wrong_offsets;

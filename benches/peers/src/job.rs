@@ -71,9 +71,15 @@ impl Subject {
 pub struct Shape {
     pub records: u64,
     pub batch: u64,
+    /// Whether uringlog is given a dataset's records one at a time, to merge into batches itself.
+    pub is_sent_singly: bool,
 }
 
 impl Shape {
+    pub const fn new(records: u64, batch: u64) -> Self {
+        Self { records, batch, is_sent_singly: false }
+    }
+
     /// The indexes of each call that one partition gets.
     pub fn calls(self, partitions: usize) -> impl Iterator<Item = Range<u64>> {
         let calls = self.per_partition(partitions) / self.batch;
@@ -87,6 +93,7 @@ impl Shape {
             Subject::Commitlog | Subject::Commonware | Subject::Fjall | Subject::Okaywal => {
                 Self { batch: 100, ..self }
             }
+            Subject::WalDb => Self { batch: 1, ..self },
             _ => self,
         }
     }
@@ -190,13 +197,31 @@ pub enum Work {
         shape: Shape,
         seconds: f64,
     },
-    /// Loads, then reads at once. Only the reading is timed.
+    /// `Seek`, for a peer whose driver cannot reopen a dataset, and so loads one each time.
+    LoadAndSeek {
+        shape: Shape,
+        seconds: f64,
+    },
+    /// Loads, then reads at once. Only the reading is timed, and only uringlog's load can be paced.
     FreshSeek {
         shape: Shape,
+        bytes_per_second: Option<f64>,
         seconds: f64,
     },
     FreshReplay {
         shape: Shape,
+        bytes_per_second: Option<f64>,
+    },
+    /// Loads, then seeks from several threads while another appends.
+    SeeksBesideWriter {
+        shape: Shape,
+        readers: u64,
+        seconds: f64,
+    },
+    /// Durable records at a fixed rate a second, with a reader at the end of every partition.
+    Followers {
+        rate: f64,
+        seconds: f64,
     },
 }
 

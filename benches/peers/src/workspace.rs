@@ -96,8 +96,8 @@ impl Drop for Workspace {
 }
 
 /// Topic settings shape the files, so they are part of the name. Engine settings do not.
-fn dataset_name(job: &Job, Shape { records, batch }: Shape) -> Result<String> {
-    let mut name = format!("{}-{records}-records-by-{batch}", job.subject.name());
+fn dataset_name(job: &Job, Shape { records, batch, .. }: Shape) -> Result<String> {
+    let mut name = format!("{}-{records}-of-{}-by-{batch}", job.subject.name(), job.value_len);
     for (setting, value) in configure(&job.settings)?.1.settings() {
         if default_topic().get(setting).as_ref() != Some(&value) {
             name += &format!("-{setting}-{value}");

@@ -186,6 +186,8 @@ fn open_strictly(root: &Root, path: &Path, mode: OpenMode) -> io::Result<OwnedFd
     }
     if mode == OpenMode::ReadRandom {
         fs::fadvise(&file, 0, None, fs::Advice::Random)?;
+        // Keeping the access time takes a twentieth of a cached read. Only the owner may stop that.
+        let _ = fs::fcntl_setfl(&file, OFlags::NOATIME);
     }
     Ok(file)
 }

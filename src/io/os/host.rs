@@ -47,9 +47,12 @@ impl Host for OsHost {
         buffer.reserve(len);
         let spare = &mut buffer.spare_capacity_mut()[..len];
         let target = libc::iovec { iov_base: spare.as_mut_ptr().cast(), iov_len: spare.len() };
-        // SAFETY: the kernel writes at most `len` bytes, into spare capacity that we own.
-        let read_with = |flags| unsafe {
-            libc::preadv2(fd.as_raw_fd(), &target, 1, position.get() as _, flags)
+        let (fd, at) = (libc::c_long::from(fd.as_raw_fd()), position.get() as libc::c_long);
+        // Not through the C library, whose handling of thread cancellation costs two atomic operations.
+        // SAFETY: the kernel writes at most `len` bytes, into spare capacity that we own. A position in
+        // a segment fits the lower of the call's two words for it.
+        let read_with = |flags: libc::c_int| unsafe {
+            libc::syscall(libc::SYS_preadv2, fd, &target, 1usize, at, 0usize, libc::c_long::from(flags))
         };
         let mut read = read_with(libc::RWF_NOWAIT);
         // Only after a refusal, since a partition can be a link to another file system.

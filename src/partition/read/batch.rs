@@ -116,6 +116,19 @@ impl FetchedRecord {
     }
 }
 
+#[cfg(test)]
+impl FetchedRecord {
+    pub(crate) fn borrowed(&self) -> RecordRef<'_> {
+        RecordRef {
+            offset: Offset(self.offset),
+            timestamp: self.timestamp,
+            key: self.key(),
+            value: self.value(),
+            encoded_headers: &self.bytes[self.encoded_headers.clone()],
+        }
+    }
+}
+
 impl fmt::Debug for FetchedRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("FetchedRecord")

@@ -72,6 +72,7 @@ impl<'a> Actor<'a> {
                     self.pause().await;
                     Ok(())
                 }
+                10..13 => self.fetch_some(&partition).await,
                 _ => self.append(&partition, levels).await,
             };
             if let Err(error) = outcome {
@@ -81,6 +82,24 @@ impl<'a> Actor<'a> {
                 }
             }
         }
+    }
+
+    /// Only the owner knows which record an offset has now.
+    async fn fetch_some(&mut self, partition: &Partition) -> Result<()> {
+        let (history, offsets) = (self.history(partition.index()), partition.offsets()?);
+        for _ in offsets.clone().take(6) {
+            let offset = self.rng.u64(offsets.clone());
+            match partition.fetch(offset).await {
+                Ok(Some(record)) => {
+                    let history = history.borrow();
+                    assert_eq!(history.identify(&record.borrowed()), history.log[offset as usize]);
+                }
+                Ok(None) => assert!(self.compacts, "{offset} is a gap"),
+                Err(Error::OffsetOutOfRange { valid, .. }) => assert!(offset < valid.start),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 
     async fn append(&mut self, partition: &Partition, levels: &[AckLevel]) -> Result<()> {

@@ -10,11 +10,12 @@ use fastrand::Rng;
 use futures_util::FutureExt;
 use futures_util::future::{join, join_all};
 
+use super::point_reads::{OldIndexes, random_config};
 use super::seeds::{self, pick};
 use super::world::World;
 use crate::{
-    CleanupPolicy, Engine, EngineConfig, Mapping, Partition, RecoveryEvent, Result, Seek, Topic,
-    TopicConfig, WriteMode,
+    CleanupPolicy, Engine, EngineConfig, Partition, RecoveryEvent, Result, Seek, Topic,
+    TopicConfig,
 };
 use actors::{Actor, GROUP};
 use history::History;
@@ -28,6 +29,7 @@ struct Simulation {
     compacts: bool,
     retention_ms: Option<u64>,
     histories: Vec<RefCell<History>>,
+    old_indexes: RefCell<OldIndexes>,
 }
 
 impl Simulation {
@@ -53,6 +55,7 @@ impl Simulation {
             compacts: policy != CleanupPolicy::Delete,
             retention_ms: retention_ms.filter(|_| policy != CleanupPolicy::Compact),
             histories: (0..partitions).map(|_| RefCell::default()).collect(),
+            old_indexes: RefCell::default(),
         }
     }
 
@@ -90,7 +93,8 @@ impl Simulation {
     /// Checks all that a crash has left: first as it is, then recovered, and then closed.
     async fn audit(&self) {
         self.world.set_fault_chance(0.0);
-        let idle = EngineConfig::default().background_maintenance(false);
+        let mut idle = EngineConfig::default().background_maintenance(false);
+        idle.least_overread = 0;
         let mut as_found = Vec::new();
         if let Ok(engine) = self.world.launch(&idle, 1).open_read_only().await {
             for partition in engine.topics().iter().flat_map(Topic::partitions) {
@@ -110,6 +114,13 @@ impl Simulation {
                     read.iter().map(|&id| &history.sent[id]).find(|it| it.timestamp >= timestamp);
                 assert_eq!(found, first.map_or(offsets.end, |record| record.offset));
             }
+            let mut fetched = Vec::new();
+            for offset in offsets.clone() {
+                let record = partition.fetch(offset).await.unwrap();
+                let history = self.histories[index as usize].borrow();
+                fetched.extend(record.map(|record| history.identify(&record.borrowed())));
+            }
+            assert_eq!(fetched, read, "point reads find other records");
             let history = self.histories[index as usize].borrow();
             history.check_whole(offsets.start, &read, self.compacts);
             if let Some((_, found)) = as_found.get(index as usize).filter(|(it, _)| *it == offsets)
@@ -135,9 +146,8 @@ impl Simulation {
         let fault_chance = self.pick(&[0.0, 0.0, 0.002, 0.01]);
         let actor = || self.actor(fault_chance > 0.0);
         self.world.set_fault_chance(fault_chance);
-        let config = EngineConfig::default()
-            .write_mode(self.pick(&[WriteMode::Direct, WriteMode::Buffered]))
-            .mapping(self.pick(&[Mapping::Off, Mapping::Indexes, Mapping::All]))
+        let config = random_config(&mut self.rng.borrow_mut());
+        let config = config
             .max_open_files(self.pick(&[32, 512]))
             .journal_bytes(self.pick(&[0, 64 << 10, 64 << 10, 256 << 10]))
             .quiet_after(Duration::from_millis(self.pick(&[0, 300, 30_000])))
@@ -195,6 +205,7 @@ impl Simulation {
         if self.pick(&[true, true, false]) {
             self.world.cut_power();
         }
+        self.old_indexes.borrow_mut().tamper(&self.world, &mut self.rng.borrow_mut());
     }
 
     fn run(&self) -> u64 {

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use futures_executor::block_on;
 
 use super::neighbour::{Stop, beside, calls_between_syncs, cold_data};
-use super::phases::{durable_on_threads, expect_records, warmed};
+use super::phases::{RandomRecords, durable_on_threads, expect_records, seeks, warmed};
 use super::schedule::Schedule;
 use super::writer::{Place, Writer};
 use crate::job::{Activity, Job, Neighbour, Shape, Work};
@@ -86,6 +86,7 @@ pub fn run<Log: BlockingLog>(job: &Job) -> Result<Sample> {
         Work::Durable { writers, seconds, .. } => durable(&log, job, writers, seconds),
         Work::Paced { rate, seconds, .. } => paced(&log, job, rate, seconds),
         Work::Beside { neighbour, seconds } => durable_beside(&log, job, neighbour, seconds),
+        Work::LoadAndSeek { shape, seconds } => load_and_seek(&log, job, shape, seconds),
         work => bail!("{} cannot do {work:?}", job.subject.name()),
     }
 }
@@ -102,6 +103,15 @@ pub fn write<Log: BlockingLog>(
         on_threads(&mut shares, |lanes| fill(log, lanes, shape.calls(job.partitions)))?;
     expect_records(log.records()?, shape.records)?;
     Ok(timed.counting(shape.records, job.value_len))
+}
+
+fn load_and_seek<Log: BlockingLog>(log: &Log, job: &Job, shape: Shape, seconds: f64) -> Result<Sample> {
+    write(log, job, shape.as_stored_by(job.subject), 1)?;
+    log.settle(&job.dir)?.read_in()?;
+    let (mut records, mut scratch) = (RandomRecords::new(job, shape, 0), Log::Scratch::default());
+    warmed(seconds, |seconds| {
+        seeks(job, &mut records, seconds, |partition, index| log.fetch(&mut scratch, partition, index))
+    })
 }
 
 /// Makes each call on every lane, then syncs.

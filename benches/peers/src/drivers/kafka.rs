@@ -9,13 +9,13 @@ use crate::job::{Job, Shape, Work};
 
 pub fn command(job: &Job) -> Result<Command> {
     let arguments = match job.work {
-        Work::Write { shape: Shape { records, batch }, threads } => {
+        Work::Write { shape: Shape { records, batch, .. }, threads } => {
             format!("write records={records} batch={batch} threads={threads}")
         }
         Work::Durable { writers, seconds, .. } => {
             format!("durable writers={writers} seconds={seconds}")
         }
-        Work::Load { shape: Shape { records, batch } } => {
+        Work::Load { shape: Shape { records, batch, .. } } => {
             format!("load records={records} batch={batch}")
         }
         Work::Seek { shape, seconds } => {
@@ -25,10 +25,10 @@ pub fn command(job: &Job) -> Result<Command> {
             format!("seek-time records={} seconds={seconds}", shape.records)
         }
         Work::Replay { shape, .. } => format!("replay records={}", shape.records),
-        Work::FreshSeek { shape: Shape { records, batch }, seconds } => {
+        Work::FreshSeek { shape: Shape { records, batch, .. }, seconds, .. } => {
             format!("fresh-seek records={records} batch={batch} seconds={seconds}")
         }
-        Work::FreshReplay { shape: Shape { records, batch } } => {
+        Work::FreshReplay { shape: Shape { records, batch, .. }, .. } => {
             format!("fresh-replay records={records} batch={batch}")
         }
         work => bail!("kafka cannot do {work:?}"),

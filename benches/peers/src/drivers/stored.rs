@@ -34,12 +34,12 @@ pub fn run<Log: StoredLog>(job: &Job) -> Result<Sample> {
             let mut log: Log = open(job)?;
             warmed(seconds, |seconds| replays(job, shape, seconds, || log.replay()))
         }
-        Work::FreshSeek { shape, seconds } => {
+        Work::FreshSeek { shape, seconds, .. } => {
             let mut log: Log = open(job)?;
             load(&log, job, shape)?;
             seek(&mut log, job, &mut RandomRecords::new(job, shape, 0), seconds)
         }
-        Work::FreshReplay { shape } => {
+        Work::FreshReplay { shape, .. } => {
             let mut log: Log = open(job)?;
             load(&log, job, shape)?;
             replays(job, shape, 0.0, || log.replay())

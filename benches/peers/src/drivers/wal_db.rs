@@ -58,8 +58,8 @@ impl BlockingLog for WalDb {
         let logs = if matches!(job.work, Work::Write { .. }) { job.partitions } else { 1 };
         let open = |number| Wal::open(job.dir.join(format!("{number}.wal")));
         let logs = (0..logs).map(open).collect::<Result<_, _>>()?;
-        let reads =
-            job.neighbour().is_some_and(|it| matches!(it.activity, Activity::ColdReads { .. }));
+        let reads = matches!(job.work, Work::LoadAndSeek { .. })
+            || job.neighbour().is_some_and(|it| matches!(it.activity, Activity::ColdReads { .. }));
         let positions =
             reads.then(|| (0..job.all_partitions()).map(|_| Mutex::default()).collect());
         Ok(Self { logs, positions, payloads: Payloads::new(job) })

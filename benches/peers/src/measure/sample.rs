@@ -47,6 +47,9 @@ pub enum Figure {
     StoredMegabytes,
     NeighbourRate,
     NeighbourMegabytes,
+    DeliveryP99,
+    AddedP99,
+    DeviceReads,
 }
 
 impl Figure {
@@ -74,6 +77,9 @@ impl Figure {
             Self::StoredMegabytes => "MB of values",
             Self::NeighbourRate => "neighbour's seeks/s",
             Self::NeighbourMegabytes => "neighbour's MB/s",
+            Self::DeliveryP99 => "delivery p99 µs",
+            Self::AddedP99 => "µs added to p99",
+            Self::DeviceReads => "device reads",
         }
     }
 

@@ -118,7 +118,7 @@ impl Plan {
         let columns = &[OpenMillis, StoredMegabytes];
         let row =
             Row::new("open-after-kill", title, columns, job(MANY_PARTITIONS, SMALL, work(None)))
-                .ours_doing("10x", work(Some(Shape { records: 0, batch: 100 })));
+                .ours_doing("10x", work(Some(Shape::new(0, 100))));
         let calibration = Calibration {
             job: row.base(),
             apply: |little, work| {

@@ -51,7 +51,7 @@ impl Plan {
         let shape = self.shape(5_000_000, 1);
         let merged = |Shape { records, .. }| {
             let records = records.next_multiple_of(MERGED * PARTITIONS as u64);
-            Work::Write { shape: Shape { records, batch: MERGED }, threads: 1 }
+            Work::Write { shape: Shape::new(records, MERGED), threads: 1 }
         };
         let title = "100 B records from one thread, final sync; a call for each, which peers batch";
         let columns = &[Rate, AllocationsPerRecord, Cores];

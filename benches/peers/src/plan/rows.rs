@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::Row;
 use super::contenders::{Variant, job};
+use super::reads::Dataset::{Batches, Merged};
 use crate::job::{Shape, Work};
 use crate::measure::Figure::CorePercent;
 use crate::settings::{Setting, profile};
@@ -28,15 +29,21 @@ pub fn all(scale: f64) -> Result<Vec<Row>> {
         plan.beside_cold_reads(),
         plan.open_after_kill(),
         plan.rolls(),
-        plan.seek("seek-1", "Cached random seek by offset, 1 GB of one-record batches", 1),
-        plan.seek("seek-16", "Cached random seek by offset, 1 GB in batches of 16", 16),
-        plan.seek("seek-100", "Cached random seek by offset, 1 GB in batches of 100", 100),
-        plan.seek_time(),
+        plan.seek("seek-1", "Cached random seek by offset, 1 GB of one-record batches", Batches(1)),
+        plan.seek("seek-16", "Cached random seek by offset, 1 GB in batches of 16", Batches(16)),
+        plan.seek("seek-100", "Cached random seek by offset, 1 GB in batches of 100", Batches(100)),
+        plan.seek("seek-merged", "Cached random seek by offset, 250 MB of 100 B sent singly", Merged),
+        plan.seek_time("seek-time", "Cached random seek by time, as in seek-1", Batches(1)),
+        plan.seek_time("seek-time-16", "Cached random seek by time, as in seek-16", Batches(16)),
+        plan.seek_time("seek-time-100", "Cached random seek by time, as in seek-100", Batches(100)),
+        plan.seek_time("seek-time-merged", "Cached random seek by time, as in seek-merged", Merged),
         plan.replay("replay-100", "Cached replay, 1 GB in batches of 100", 100),
         plan.replay("replay-1", "Cached replay, 1 GB of one-record batches", 1),
         plan.cold_seek(),
         plan.fresh_seek(),
         plan.fresh_replay(),
+        plan.two_readers(),
+        plan.followers(),
         plan.growth(),
         plan.idle(),
     ])
@@ -64,7 +71,7 @@ impl Plan {
     /// Rounded up to whole calls of 16 and of 100 for every partition.
     pub fn shape(&self, records: u64, batch: u64) -> Shape {
         let records = (records as f64 * self.scale) as u64;
-        Shape { records: records.next_multiple_of(400 * PARTITIONS as u64), batch }
+        Shape::new(records.next_multiple_of(400 * PARTITIONS as u64), batch)
     }
 
     fn idle(&self) -> Row {

@@ -11,6 +11,7 @@ const FOUR_SHARDS: &str = "uringlog-4-shards";
 const LATENCY: &str = "uringlog-latency";
 const MAPPED: &str = "uringlog-mapped";
 const ONE_SHARD: &str = "uringlog-1-shard";
+const PACED: &str = "uringlog-50-mb-s";
 const SYSCALL: &str = "uringlog-syscall";
 const TASK: &str = "uringlog-task";
 const TENFOLD: &str = "uringlog-10x";
@@ -77,24 +78,33 @@ pub static TARGETS: &[Target] = &[
     target("beside-bulk", DEFAULT, PeakMebibytes, Nothing, WITHIN_MEMORY),
     target("beside-cold-reads", DEFAULT, PeakMebibytes, Nothing, WITHIN_MEMORY),
     target("rolls", "uringlog-rolling", P999, Named(DEFAULT), AtMost(2.0)),
-    target("seek-1", DEFAULT, Rate, BestPeer, AtLeast(0.7)),
-    target("seek-1", MAPPED, Rate, BestPeer, AtLeast(1.25)),
-    target("seek-16", DEFAULT, Rate, BestPeer, Report),
-    target("seek-16", MAPPED, Rate, BestPeer, Report),
-    target("seek-100", DEFAULT, Rate, BestPeer, Report),
-    target("seek-100", MAPPED, Rate, BestPeer, Report),
-    target("seek-time", DEFAULT, Rate, Named("kafka"), AtLeast(2.0)),
-    target("replay-100", DEFAULT, Megabytes, BestPeer, AtLeast(1.0)),
+    target("seek-1", DEFAULT, Rate, BestPeer, AtLeast(1.0)),
+    target("seek-1", MAPPED, Rate, BestPeer, AtLeast(2.0)),
+    target("seek-16", DEFAULT, Rate, BestPeer, AtLeast(1.0)),
+    target("seek-16", MAPPED, Rate, BestPeer, AtLeast(2.0)),
+    target("seek-100", DEFAULT, Rate, BestPeer, AtLeast(1.0)),
+    target("seek-100", MAPPED, Rate, BestPeer, AtLeast(2.0)),
+    target("seek-merged", DEFAULT, Rate, BestPeer, AtLeast(1.0)),
+    target("seek-merged", MAPPED, Rate, BestPeer, AtLeast(2.0)),
+    target("seek-time", DEFAULT, Rate, Named("kafka"), AtLeast(3.0)),
+    target("seek-time-16", DEFAULT, Rate, Named("kafka"), AtLeast(3.0)),
+    target("seek-time-100", DEFAULT, Rate, Named("kafka"), AtLeast(3.0)),
+    target("seek-time-merged", DEFAULT, Rate, Named("kafka"), AtLeast(3.0)),
+    target("replay-100", DEFAULT, Megabytes, BestPeer, AtLeast(1.25)),
     target("replay-100", MAPPED, Megabytes, BestPeer, Report),
     target("replay-1", DEFAULT, Megabytes, BestPeer, AtLeast(1.0)),
     target("replay-1", MAPPED, Megabytes, BestPeer, Report),
-    target("cold-seek", DEFAULT, Rate, Named("fio"), AtLeast(0.7)),
+    target("cold-seek", DEFAULT, Rate, Named("fio"), AtLeast(0.85)),
     // "One read", with a margin for the device's other users.
     target("cold-seek", DEFAULT, ReadsPerSeek, Nothing, AtMost(1.05)),
-    target("fresh-seek", DEFAULT, Rate, BestPeer, Report),
-    target("fresh-seek", BUFFERED, Rate, BestPeer, Report),
-    target("fresh-replay", DEFAULT, Megabytes, BestPeer, Report),
+    target("fresh-seek", DEFAULT, Rate, BestPeer, AtLeast(0.5)),
+    target("fresh-seek", PACED, Rate, Named("uringlog-cached"), AtLeast(0.9)),
+    target("fresh-replay", DEFAULT, Megabytes, BestPeer, AtLeast(1.0)),
+    target("fresh-replay", PACED, Megabytes, BestPeer, AtLeast(1.0)),
     target("fresh-replay", BUFFERED, Megabytes, BestPeer, Report),
+    target("two-readers", "uringlog-2-readers", Rate, Named(DEFAULT), AtLeast(1.7)),
+    target("followers-1024", DEFAULT, DeviceReads, Nothing, AtMost(0.0)),
+    target("followers-1024", DEFAULT, AddedP99, Nothing, AtMost(100.0)),
     target("growth", TENFOLD, MeanMicros, Named(DEFAULT), AtMost(1.5)),
     target("growth", TENFOLD, OpenMillis, Named(DEFAULT), AtMost(1.5)),
     // "Flat" leaves room for the list of segments.

@@ -13,11 +13,12 @@ use commonware_runtime::{Runner, Spawner, iouring, tokio};
 
 use self::journal::{Journal, new_cache};
 use self::lanes::Lanes;
-use super::phases::expect_records;
+use super::phases::{RandomRecords, WARM_UP, expect_records};
 use super::schedule::Schedule;
 use super::writer::Place;
 use crate::job::{Job, Shape, Work};
-use crate::measure::{Sample, Stopwatch};
+use crate::measure::page_cache::Files;
+use crate::measure::{Laps, Sample, Stopwatch};
 use crate::payload::Payloads;
 
 trait Runtime: commonware_storage::Context + Spawner {}
@@ -38,6 +39,9 @@ async fn run_on<R: Runtime>(runtime: R, job: &Job) -> Result<Sample> {
     if let Work::Write { shape, threads } = job.work {
         return write(&runtime, job, shape, threads).await;
     }
+    if let Work::LoadAndSeek { shape, seconds } = job.work {
+        return load_and_seek(&runtime, job, shape, seconds).await;
+    }
     let mut journal = Journal::open(&runtime, 0, &new_cache(), Payloads::new(job)).await?;
     rustix::fs::sync();
     match job.work {
@@ -57,6 +61,23 @@ async fn run_on<R: Runtime>(runtime: R, job: &Job) -> Result<Sample> {
         }
         work => bail!("commonware cannot do {work:?}"),
     }
+}
+
+async fn load_and_seek<R: Runtime>(runtime: &R, job: &Job, shape: Shape, seconds: f64) -> Result<Sample> {
+    let mut lanes = Lanes::open(runtime, job, 0..job.partitions).await?;
+    lanes.fill(shape.as_stored_by(job.subject).calls(job.partitions).collect()).await?;
+    Files::under(&job.dir)?.read_in()?;
+    let (mut records, mut sample) = (RandomRecords::new(job, shape, 0), Sample::default());
+    for seconds in [seconds * WARM_UP, seconds] {
+        let (mut laps, stopwatch) = (Laps::lasting(seconds), Stopwatch::start());
+        while laps.running() {
+            let (partition, index) = records.pick();
+            lanes.0[partition].1.fetch(index).await?;
+            laps.lap();
+        }
+        sample = laps.latencies.into_sample(stopwatch.stop(), job.value_len);
+    }
+    Ok(sample)
 }
 
 async fn write<R: Runtime>(runtime: &R, job: &Job, shape: Shape, threads: usize) -> Result<Sample> {

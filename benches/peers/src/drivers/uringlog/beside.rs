@@ -29,7 +29,7 @@ impl Log<'_> {
                 sample
             }
             Activity::ColdReads { shape } => {
-                other.load(shape)?;
+                other.load(shape, None)?;
                 let cold = cold_data(&other.segments()?, neighbour, shape)?;
                 let seed =
                     |partition| fastrand::Rng::with_seed((self.job.partitions + partition) as u64);

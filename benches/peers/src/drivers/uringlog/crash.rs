@@ -37,7 +37,7 @@ impl Log<'_> {
         ensure!(crash.writers <= self.job.partitions, "a partition would have several writers");
         let mut writers = Writer::all(crash.writers, self.job.partitions);
         if let Some(shape) = crash.earlier {
-            self.load(shape)?;
+            self.load(shape, None)?;
             let records = shape.per_partition(self.job.partitions);
             writers.iter_mut().for_each(|writer| writer.skip_in_each_lane(records));
         }

@@ -2,13 +2,14 @@
 
 mod beside;
 mod cold;
+mod concurrent;
 mod crash;
 mod durable;
 mod paced;
 mod read;
 mod write;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use uringlog::{Engine, Partition, Topic, Wait};
 
 use super::phases::{RandomRecords, expect_records, replays, seeks, warmed};
@@ -50,7 +51,7 @@ pub fn run(job: &Job) -> Result<Sample> {
             log.check_survivors(crash, &acknowledged)?.with(Figure::OpenMillis, open_millis)
         }
         Work::Idle { seconds } => log.idle(seconds)?,
-        Work::Load { shape } => log.load(shape)?,
+        Work::Load { shape } => log.load(shape, None)?,
         Work::Seek { shape, seconds } => log.warm_seeks(shape, seconds, Log::fetch)?,
         Work::SeekTime { shape, seconds } => log.warm_seeks(shape, seconds, Log::fetch_by_time)?,
         Work::OpenAndSeek { shape, seconds } => log
@@ -61,17 +62,20 @@ pub fn run(job: &Job) -> Result<Sample> {
         Work::Replay { shape, seconds } => {
             warmed(seconds, |seconds| replays(job, shape, seconds, || log.replay().wait()))?
         }
-        Work::FreshSeek { shape, seconds } => {
-            log.load(shape)?;
+        Work::FreshSeek { shape, bytes_per_second, seconds } => {
+            log.load(shape, bytes_per_second)?;
             let mut records = RandomRecords::new(job, shape, 0);
             seeks(job, &mut records, seconds, |partition, index| {
                 log.fetch(partition, index).wait()
             })?
         }
-        Work::FreshReplay { shape } => {
-            log.load(shape)?;
+        Work::FreshReplay { shape, bytes_per_second } => {
+            log.load(shape, bytes_per_second)?;
             replays(job, shape, 0.0, || log.replay().wait())?
         }
+        Work::SeeksBesideWriter { shape, readers, seconds } => log.seeks_beside_writer(shape, readers, seconds)?,
+        Work::Followers { rate, seconds } => log.followers(rate, seconds)?,
+        Work::LoadAndSeek { .. } => bail!("uringlog reopens its datasets"),
     };
     log.engine.close().wait()?;
     Ok(sample)

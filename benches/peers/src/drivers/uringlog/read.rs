@@ -38,7 +38,7 @@ impl Log<'_> {
     }
 
     #[inline]
-    fn check(&self, index: u64, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<()> {
+    pub fn check(&self, index: u64, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<()> {
         self.payload.check(index, key.unwrap_or_default(), value.unwrap_or_default())
     }
 }

@@ -13,7 +13,7 @@ use crate::measure::device::DeviceCounters;
 use crate::measure::{Figure, Sample, Stopwatch, heap, on_threads};
 use crate::payload::{KEY_LEN, key, timestamp};
 
-const BURST: Shape = Shape { records: 100_000, batch: 1 };
+const BURST: Shape = Shape::new(100_000, 1);
 /// Covers the work that follows a burst, such as moving the durable mark.
 const SETTLING: Duration = Duration::from_secs(1);
 /// The most records in a call. It lets a call be built on the stack.
@@ -47,7 +47,7 @@ impl Log<'_> {
         heap::start_counting();
         let (timed, _) = on_threads(&mut shares, |producers| {
             match shape.batch {
-                1 => self.send_records(producers, shape).wait()?,
+                1 => self.send_records(producers, shape, false).wait()?,
                 _ => {
                     self.send_batches(producers, shape.calls(self.job.partitions), false).wait()?
                 }
@@ -61,20 +61,32 @@ impl Log<'_> {
             .with(Figure::AllocationsPerRecord, allocations))
     }
 
-    /// Stores batches of exactly the shape's size, with the datasets' timestamps.
-    pub fn load(&self, shape: Shape) -> Result<Sample> {
+    /// Stores a dataset, with its timestamps.
+    pub fn load(&self, shape: Shape, bytes_per_second: Option<f64>) -> Result<Sample> {
         let mut producers: Vec<_> = self.partitions.iter().map(Partition::producer).collect();
         let stopwatch = Stopwatch::start();
-        self.send_batches(&mut producers, shape.calls(self.job.partitions), true).wait()?;
+        let wait_until_due = |indexes: &Range<u64>| {
+            let sent = indexes.start as f64 * (self.job.partitions * self.job.value_len) as f64;
+            if let Some(rate) = bytes_per_second {
+                sleep(Duration::from_secs_f64((sent / rate - stopwatch.seconds()).max(0.0)));
+            }
+        };
+        let calls = shape.calls(self.job.partitions).inspect(wait_until_due);
+        match shape.is_sent_singly {
+            true => self.send_records(&mut producers, shape, true).wait()?,
+            false => self.send_batches(&mut producers, calls, true).wait()?,
+        }
         self.topic.flush().wait()?;
         self.expect_records(shape.records)?;
         Ok(stopwatch.stop().counting(shape.records, self.job.value_len))
     }
 
-    async fn send_records(&self, producers: &mut [Producer], shape: Shape) -> Result<()> {
+    async fn send_records(&self, producers: &mut [Producer], shape: Shape, stamped: bool) -> Result<()> {
         for index in 0..shape.per_partition(self.job.partitions) {
             for producer in &mut *producers {
-                producer.send(Record::new(self.payload.value(index)).key(&key(index))).await?;
+                let key = key(index);
+                let record = Record::new(self.payload.value(index)).key(&key);
+                producer.send(if stamped { record.timestamp(timestamp(index)) } else { record }).await?;
             }
         }
         Ok(())
