@@ -38,7 +38,8 @@ fn index_and_read(mut log: Vec<u8>) -> Option<()> {
     }
     let (entries, _) = builder.take();
     for (batch, start) in batches {
-        let (bytes, is_special) = (&log[start..], batch.is_compressed() || batch.is_transactional());
+        let (bytes, is_special) =
+            (&log[start..], batch.is_compressed() || batch.is_transactional());
         if is_special || batch.check_records(bytes).is_err() {
             assert!(Span::find(end.segment, &entries, batch.last_offset).is_none());
             continue;

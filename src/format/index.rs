@@ -121,7 +121,11 @@ impl<'a> Indexes<'a> {
 /// so this search guesses where the key would then be, corrects that twice by the key that it finds,
 /// and widens from there. At worst it takes twice the steps.
 #[inline]
-pub(super) fn count_below<Entry>(entries: &[Entry], key: impl Fn(&Entry) -> i128, wanted: i128) -> usize {
+pub(super) fn count_below<Entry>(
+    entries: &[Entry],
+    key: impl Fn(&Entry) -> i128,
+    wanted: i128,
+) -> usize {
     let [first, .., last] = entries else {
         return entries.partition_point(|entry| key(entry) < wanted);
     };

@@ -131,7 +131,10 @@ impl Span {
         let word = |entry: &[u8], at| u32::from_be_bytes(field(entry, at));
         let last_offset = |entry: &[u8; ENTRY_LEN]| u64::from(word(entry, 0) & !KIND_BIT);
         let end_of = |entry: &[u8; ENTRY_LEN]| {
-            (base_offset + last_offset(entry) + 1, FilePosition((word(entry, 4) & !KIND_BIT).into()))
+            (
+                base_offset + last_offset(entry) + 1,
+                FilePosition((word(entry, 4) & !KIND_BIT).into()),
+            )
         };
         let (entries, wanted) = (entries.as_chunks().0, offset.checked_since(base_offset)?);
         let slot = count_below(entries, |entry| last_offset(entry).into(), wanted.into());
@@ -193,7 +196,11 @@ impl Span {
         let found = records.find(|record| record.deltas.offset == wanted)?;
         Some(RecordRef {
             offset,
-            timestamp: timestamp.wrapping_add(if has_one_time { 0 } else { found.deltas.timestamp }),
+            timestamp: timestamp.wrapping_add(if has_one_time {
+                0
+            } else {
+                found.deltas.timestamp
+            }),
             key: found.key,
             value: found.value,
             encoded_headers: found.encoded_headers,

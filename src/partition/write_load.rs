@@ -36,7 +36,8 @@ impl WriteLoad {
         let state = &mut *unpoisoned(self.state.lock());
         state.is_bulk &= now < state.caught_up_at;
         // The limit is how long a bulk load is remembered after it ends.
-        let lead = (state.caught_up_at.saturating_sub(now) + time_for(bytes)).min(4 * time_for(burst));
+        let lead =
+            (state.caught_up_at.saturating_sub(now) + time_for(bytes)).min(4 * time_for(burst));
         state.caught_up_at = now + lead;
         state.is_bulk |= lead >= time_for(burst);
         state.is_bulk

@@ -15,7 +15,8 @@ pub fn random_config(rng: &mut Rng) -> EngineConfig {
     let mut config = EngineConfig::default()
         .mapping(pick(rng, &[Mapping::Off, Mapping::Indexes, Mapping::Indexes, Mapping::All]));
     config.least_overread = 0;
-    config.bulk_threshold = BulkThreshold { bytes_per_second: 50_000, burst: pick(rng, &[1, 8_000]) };
+    config.bulk_threshold =
+        BulkThreshold { bytes_per_second: 50_000, burst: pick(rng, &[1, 8_000]) };
     match pick(rng, &[None, None, Some(WriteMode::Direct), Some(WriteMode::Buffered)]) {
         Some(mode) => config.write_mode(mode),
         None => config,
@@ -33,7 +34,8 @@ impl OldIndexes {
         for dir in machine.list(Path::new(DATA_DIR)).into_iter().flatten() {
             let dir = Path::new(DATA_DIR).join(dir.name);
             let files = machine.list(&dir).into_iter().flatten().map(|file| dir.join(file.name));
-            for path in files.filter(|path| path.extension().is_some_and(|it| it == "recordindex")) {
+            for path in files.filter(|path| path.extension().is_some_and(|it| it == "recordindex"))
+            {
                 let contents = machine.contents(&path);
                 self.0.entry(path).or_default().extend(contents);
             }

@@ -18,8 +18,7 @@ use crate::format::names::{FORMAT_FILE, JOURNAL_DIR, SegmentFile};
 use crate::format::text_file;
 use crate::format::version::FormatVersion;
 use crate::{
-    Engine, EngineConfig, Error, Partition, RecoveryEvent, Result, Seek, Topic,
-    TopicConfig,
+    Engine, EngineConfig, Error, Partition, RecoveryEvent, Result, Seek, Topic, TopicConfig,
 };
 
 const TOPIC: &str = "events";

@@ -52,7 +52,15 @@ impl Host for OsHost {
         // SAFETY: the kernel writes at most `len` bytes, into spare capacity that we own. A position in
         // a segment fits the lower of the call's two words for it.
         let read_with = |flags: libc::c_int| unsafe {
-            libc::syscall(libc::SYS_preadv2, fd, &target, 1usize, at, 0usize, libc::c_long::from(flags))
+            libc::syscall(
+                libc::SYS_preadv2,
+                fd,
+                &target,
+                1usize,
+                at,
+                0usize,
+                libc::c_long::from(flags),
+            )
         };
         let mut read = read_with(libc::RWF_NOWAIT);
         // Only after a refusal, since a partition can be a link to another file system.

@@ -438,7 +438,10 @@ impl Machine {
             }
             Op::SetModified { file, modified } => self.file(inode_of(file))?.modified = *modified,
             Op::MakeDir { path } => drop(self.create(path, Inode::Dir(Journal::new()))?),
-            Op::Advise { advice: Advice::Prefetch(_) | Advice::WriteBack(_) | Advice::Uncache(_), .. }
+            Op::Advise {
+                advice: Advice::Prefetch(_) | Advice::WriteBack(_) | Advice::Uncache(_),
+                ..
+            }
             | Op::Hold { .. }
             | Op::Watch { .. }
             | Op::ShareAccess { .. } => {}
@@ -546,7 +549,8 @@ impl Host for SimHost {
         machine.most_mappings = machine.most_mappings.max(Arc::strong_count(&_counted) - 1);
         let (file, _len) = (machine.file(inode_of(file))?, Arc::new(len));
         file.mappings.push(Arc::downgrade(&_len));
-        let bytes = file.bytes.cached.get(start..len).expect("a mapping reaches past its file").to_vec();
+        let bytes =
+            file.bytes.cached.get(start..len).expect("a mapping reaches past its file").to_vec();
         Ok(Bytes::from_owner(Mapped { bytes, _len, _counted }))
     }
 }

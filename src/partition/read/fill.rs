@@ -66,8 +66,7 @@ impl BatchScan {
         let whole_batches = (next_read_len / needed).max(1) * needed;
         let wanted = whole_batches + whole_batches / 64 + HEADER_LEN as u64;
         let (store, range) = (&self.log.store, position..end.position.min(position + wanted));
-        let (bytes, missed_cache) =
-            reader.read(range, store).await?;
+        let (bytes, missed_cache) = reader.read(range, store).await?;
         refresh(&self.log, Refresh::History).await?;
         if (bytes.len() as u64) < needed {
             return Box::pin(self.get_past(Flaw::Incomplete)).await;

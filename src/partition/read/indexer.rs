@@ -29,13 +29,19 @@ const PIECE_LEN: u64 = 256 << 10;
 /// For a reader whose `note_overread` has asked for it.
 pub(super) fn start_update(log: &Arc<Log>, segment: &Arc<Segment>, reader: &Arc<SegmentReader>) {
     // An update that waits its turn keeps no file open.
-    let (waiting, segment, reader) = (Arc::clone(log), Arc::downgrade(segment), Arc::downgrade(reader));
+    let (waiting, segment, reader) =
+        (Arc::clone(log), Arc::downgrade(segment), Arc::downgrade(reader));
     log.store.resources.remote.spawn(async move |disk| {
         update_in_turn(&waiting.store.health.guard(&disk), &waiting, segment, reader).await;
     });
 }
 
-async fn update_in_turn(disk: &Disk, log: &Log, segment: Weak<Segment>, reader: Weak<SegmentReader>) {
+async fn update_in_turn(
+    disk: &Disk,
+    log: &Log,
+    segment: Weak<Segment>,
+    reader: Weak<SegmentReader>,
+) {
     let resources = &log.store.resources;
     let _turn = resources.indexing.acquire(1).await;
     let _descriptor = resources.loads.acquire(1).await;
@@ -81,7 +87,10 @@ impl Indexer<'_> {
     ) -> Result<T> {
         let files = self.segment.lock_files().await;
         if *files != FileState::InPlace {
-            return Err(self.log.store.missing(self.segment.base_offset..self.segment.end_offset()));
+            return Err(self
+                .log
+                .store
+                .missing(self.segment.base_offset..self.segment.end_offset()));
         }
         if matches!(mode, OpenMode::Create { .. }) {
             self.disk.remove(&self.path).await?;
@@ -112,7 +121,10 @@ impl Indexer<'_> {
         }
         let mut crc = 0;
         for position in (start.get()..end.get()).step_by(PIECE_LEN as usize).map(FilePosition) {
-            crc = checksum::extend(crc, &self.read(file, position, PIECE_LEN.min(end - position)).await?);
+            crc = checksum::extend(
+                crc,
+                &self.read(file, position, PIECE_LEN.min(end - position)).await?,
+            );
         }
         Ok((crc == header.entries_crc).then_some(header))
     }
@@ -127,7 +139,8 @@ impl Indexer<'_> {
         if !fits {
             return Ok(false);
         }
-        let bytes = self.read(&self.reader.file, header.last_batch_position, HEADER_LEN as u64).await?;
+        let bytes =
+            self.read(&self.reader.file, header.last_batch_position, HEADER_LEN as u64).await?;
         Ok(BatchHeader::parse_stored(&bytes).is_ok_and(|batch| header.ends_with(&batch)))
     }
 

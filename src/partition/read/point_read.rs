@@ -43,7 +43,10 @@ fn attempt(log: &Log, offset: Offset) -> Option<Attempt> {
     let store = &log.store;
     let (version, start) = store.version_and_start();
     // Where the log is not cached, the index's mapping may not be, and a fault would block the caller.
-    if offset < start || log.health().check_readable().is_err() || !store.read_hints.cache_probe.expects_hit() {
+    if offset < start
+        || log.health().check_readable().is_err()
+        || !store.read_hints.cache_probe.expects_hit()
+    {
         return None;
     }
     let reader = store.segments().holding(offset)?.borrow_reader();
@@ -101,7 +104,8 @@ fn note_overread(log: &Arc<Log>, offset: Offset, batch: &StoredBatch) -> Option<
     }
     let segments = store.segments();
     let segment = segments.holding(offset)?;
-    let other_records = batch.header.len - batch.header.len / batch.header.record_count.max(1) as usize;
+    let other_records =
+        batch.header.len - batch.header.len / batch.header.record_count.max(1) as usize;
     let mut overread = other_records as u64 + store.read_hints.index_interval_bytes() / 2;
     if !store.read_hints.cache_probe.has_just_hit() {
         // Direct writes leave nothing cached, and indexing reads it in. An index would not speed up
@@ -112,6 +116,7 @@ fn note_overread(log: &Arc<Log>, offset: Offset, batch: &StoredBatch) -> Option<
     }
     let reader = segment.borrow_reader();
     let (reader, least) = (reader.as_ref()?, options.least_overread);
-    let is_due = reader.record_index.note_overread(offset, overread, reader.extent().end.position, least);
+    let is_due =
+        reader.record_index.note_overread(offset, overread, reader.extent().end.position, least);
     is_due.then(|| indexer::start_update(log, segment, reader))
 }

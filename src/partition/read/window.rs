@@ -156,8 +156,7 @@ impl ReadWindow {
             None => (FilePosition::ZERO, Expected::From(end.segment)),
         };
         let range = position..until.min(position + LARGEST_FIRST_READ);
-        let (bytes, _) =
-            reader.read(range, store).await?;
+        let (bytes, _) = reader.read(range, store).await?;
         let empty = Self::empty(end.segment, position, expected, SMALLEST_READ);
         Ok(Self { bytes, gap_limit: end.offset, ..empty })
     }

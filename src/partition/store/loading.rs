@@ -80,7 +80,8 @@ impl SegmentStore {
         }
         let maps_log =
             mapping == Mapping::All && !extent.is_empty() && extent.end.position <= file_end;
-        let mapped_log = maps_log.then(|| disk.host().map(&file, FilePosition::ZERO..extent.end.position).ok());
+        let mapped_log =
+            maps_log.then(|| disk.host().map(&file, FilePosition::ZERO..extent.end.position).ok());
         let indexes = OpenIndexes::Stored { extent, entries };
         let (mapped_log, record_index) = (mapped_log.flatten(), RecordIndexSlot::default());
         Ok(SegmentReader { file, indexes, mapped_log, record_index })
@@ -112,7 +113,9 @@ impl SegmentStore {
     async fn map_indexes(&self, disk: &Disk, segment: &Segment, entries: &mut IndexSet<Bytes>) {
         for (kind, entries) in INDEX_FILES.zip(entries.as_mut()) {
             let (path, len) = (kind.path(&self.dir, segment.base_offset), entries.len());
-            let map = async |file| Ok(disk.host().map(&file, FilePosition::ZERO..FilePosition(len as u64)).ok());
+            let map = async |file| {
+                Ok(disk.host().map(&file, FilePosition::ZERO..FilePosition(len as u64)).ok())
+            };
             if len > 0
                 && let Ok(Some(mapped)) = disk.with_file(&path, OpenMode::Read, map).await
             {

@@ -101,7 +101,11 @@ impl SegmentReader {
 
     /// The bytes of a range that the file is known to have, if that takes no wait.
     #[inline]
-    pub fn read_if_cached(&self, range: Range<FilePosition>, store: &SegmentStore) -> Option<Bytes> {
+    pub fn read_if_cached(
+        &self,
+        range: Range<FilePosition>,
+        store: &SegmentStore,
+    ) -> Option<Bytes> {
         if matches!(self.indexes, OpenIndexes::Live(_)) {
             store.read_hints.note_fresh_read();
         }
@@ -119,7 +123,13 @@ impl SegmentReader {
     }
 
     #[inline]
-    fn read_page_cache(&self, start: FilePosition, len: usize, bytes: &mut Vec<u8>, store: &SegmentStore) {
+    fn read_page_cache(
+        &self,
+        start: FilePosition,
+        len: usize,
+        bytes: &mut Vec<u8>,
+        store: &SegmentStore,
+    ) {
         store.read_hints.cache_probe.attempt(|| {
             store.resources.host.read_cached(&self.file, start, len, bytes);
             bytes.len() == len
@@ -134,6 +144,10 @@ impl SegmentReader {
         store: &SegmentStore,
     ) -> Result<Vec<u8>> {
         let file = self.file.clone();
-        store.resources.remote.run(async move |disk: Disk| disk.read(&file, range, bytes).await).await
+        store
+            .resources
+            .remote
+            .run(async move |disk: Disk| disk.read(&file, range, bytes).await)
+            .await
     }
 }

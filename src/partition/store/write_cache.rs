@@ -50,8 +50,10 @@ impl WriteCache {
     /// Grows or shrinks as the budget allows. If a reader is at the end, `followed` is the number of
     /// partitions that have one. Those share half of the budget.
     pub fn fit(&mut self, followed: Option<usize>, budget: &Arc<Semaphore>) {
-        let share = |count: usize| budget.capacity() / 2 / count.clamp(1, 1 << 20).next_power_of_two();
-        let wanted = followed.map_or(USUAL_LEN, |count| share(count).clamp(2 * BLOCK_LEN, FOLLOWED_LEN));
+        let share =
+            |count: usize| budget.capacity() / 2 / count.clamp(1, 1 << 20).next_power_of_two();
+        let wanted =
+            followed.map_or(USUAL_LEN, |count| share(count).clamp(2 * BLOCK_LEN, FOLLOWED_LEN));
         match &mut self.memory {
             Some(memory) if memory.units() == wanted => return,
             Some(memory) if memory.units() > wanted => memory.shrink_to(wanted),

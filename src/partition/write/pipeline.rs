@@ -367,8 +367,12 @@ impl<'a> Pipeline<'a> {
             let starts =
                 is_due || (is_near && !self.is_stopping && !self.timers.roll_is_postponed(now));
             if starts {
-                let preparing =
-                    roll::prepare_spare(self.disk.clone(), Arc::clone(&self.log.store), len, self.active_writer.is_direct());
+                let preparing = roll::prepare_spare(
+                    self.disk.clone(),
+                    Arc::clone(&self.log.store),
+                    len,
+                    self.active_writer.is_direct(),
+                );
                 self.spare = Some(maybe_done(preparing.boxed_local()));
             }
             return starts;

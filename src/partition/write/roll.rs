@@ -99,8 +99,7 @@ pub(super) async fn prepare_spare(
     let path = store.dir.join(SPARE_FILE);
     // Always a new file: an old spare could hold batches that were reported as not stored.
     disk.remove(&path).await?;
-    let file =
-        disk.open(&path, OpenMode::Create { direct }).await?;
+    let file = disk.open(&path, OpenMode::Create { direct }).await?;
     let wanted = FilePosition::ZERO..preallocation::first_step(&store.settings(), previous_len);
     let is_reserved = !wanted.is_empty() && disk.allocate(&file, wanted.clone()).await.1.is_ok();
     Ok(Spare { file, reserved: if is_reserved { wanted.end } else { wanted.start } })

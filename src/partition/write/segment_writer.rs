@@ -219,8 +219,10 @@ impl SegmentWriter {
             self.written = end;
         }
         if let Some(cache) = &mut *self.live.write_cache() {
-            let (resources, is_followed) = (&self.store.resources, self.store.read_hints.is_followed());
-            let followed = is_followed.then(|| resources.followed_partitions.load(Ordering::Relaxed));
+            let (resources, is_followed) =
+                (&self.store.resources, self.store.read_hints.is_followed());
+            let followed =
+                is_followed.then(|| resources.followed_partitions.load(Ordering::Relaxed));
             cache.fit(followed, &resources.write_cache_budget);
             cache.push(range.start, &buffer[..(range.end - range.start) as usize]);
         }

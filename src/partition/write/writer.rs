@@ -251,7 +251,8 @@ impl Writer {
     ) -> Result<Ending> {
         self.prepare_to_write(rolls_first).await?;
         let direct = self.state.caching.is_direct(&self.log.store, self.disk.host().now());
-        let writer = self.state.active.open_for_writing(&self.disk, &self.log.store, direct).await?;
+        let writer =
+            self.state.active.open_for_writing(&self.disk, &self.log.store, direct).await?;
         let mut pipeline = Pipeline::new(&self.log, &self.disk, &mut self.state, writer);
         if rolls_first {
             pipeline.roll_first();

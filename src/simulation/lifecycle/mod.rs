@@ -14,8 +14,7 @@ use super::point_reads::{OldIndexes, random_config};
 use super::seeds::{self, pick};
 use super::world::World;
 use crate::{
-    CleanupPolicy, Engine, EngineConfig, Partition, RecoveryEvent, Result, Seek, Topic,
-    TopicConfig,
+    CleanupPolicy, Engine, EngineConfig, Partition, RecoveryEvent, Result, Seek, Topic, TopicConfig,
 };
 use actors::{Actor, GROUP};
 use history::History;

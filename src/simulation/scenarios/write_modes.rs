@@ -19,7 +19,11 @@ fn ends_direct(rig: &Rig, partition: &Partition, pause: Duration, opened: &Mutex
 
 #[test]
 fn by_default_only_a_bulk_load_that_nobody_reads_is_direct_and_a_mode_that_is_set_always_holds() {
-    let modes = [(None, [false, true, false, true, false]), (Some(WriteMode::Direct), [true; 5]), (Some(WriteMode::Buffered), [false; 5])];
+    let modes = [
+        (None, [false, true, false, true, false]),
+        (Some(WriteMode::Direct), [true; 5]),
+        (Some(WriteMode::Buffered), [false; 5]),
+    ];
     for (mode, expected) in modes {
         for mut rig in rigs(0..1) {
             let config = EngineConfig::default().journal_bytes(0);
@@ -38,7 +42,9 @@ fn by_default_only_a_bulk_load_that_nobody_reads_is_direct_and_a_mode_that_is_se
             });
             let (_engine, partition) = rig.open();
             let (slow, fast) = (Duration::from_millis(300), Duration::ZERO);
-            let mut found = Vec::from([slow, fast, slow, fast].map(|pause| ends_direct(&rig, &partition, pause, &opened)));
+            let mut found = Vec::from(
+                [slow, fast, slow, fast].map(|pause| ends_direct(&rig, &partition, pause, &opened)),
+            );
             let mut follower = rig.run(partition.reader(Seek::Latest)).unwrap();
             assert!(rig.run(follower.next()).unwrap().is_none());
             found.push(ends_direct(&rig, &partition, fast, &opened));

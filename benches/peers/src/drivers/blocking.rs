@@ -105,12 +105,19 @@ pub fn write<Log: BlockingLog>(
     Ok(timed.counting(shape.records, job.value_len))
 }
 
-fn load_and_seek<Log: BlockingLog>(log: &Log, job: &Job, shape: Shape, seconds: f64) -> Result<Sample> {
+fn load_and_seek<Log: BlockingLog>(
+    log: &Log,
+    job: &Job,
+    shape: Shape,
+    seconds: f64,
+) -> Result<Sample> {
     write(log, job, shape.as_stored_by(job.subject), 1)?;
     log.settle(&job.dir)?.read_in()?;
     let (mut records, mut scratch) = (RandomRecords::new(job, shape, 0), Log::Scratch::default());
     warmed(seconds, |seconds| {
-        seeks(job, &mut records, seconds, |partition, index| log.fetch(&mut scratch, partition, index))
+        seeks(job, &mut records, seconds, |partition, index| {
+            log.fetch(&mut scratch, partition, index)
+        })
     })
 }
 

@@ -30,7 +30,9 @@ impl Plan {
     fn shape_of(&self, dataset: Dataset) -> (Shape, usize) {
         match dataset {
             Dataset::Batches(batch) => (self.shape(GIGABYTE, batch), LARGE),
-            Dataset::Merged => (Shape { is_sent_singly: true, ..self.shape(2_500_000, 100) }, SMALL),
+            Dataset::Merged => {
+                (Shape { is_sent_singly: true, ..self.shape(2_500_000, 100) }, SMALL)
+            }
         }
     }
 
@@ -87,11 +89,16 @@ impl Plan {
         let (shape, seconds) = (self.shape(GIBIBYTE / 2, 16), self.seconds(2.0));
         let work = |bytes_per_second| Work::FreshSeek { shape, bytes_per_second, seconds };
         let title = "Random seeks for 2 s, straight after writing 512 MiB in batches of 16";
-        Row::new("fresh-seek", title, &[Rate, P50, P99, P999, Cores], job(PARTITIONS, LARGE, work(None)))
-            .ours_doing("50-mb-s", work(ORDINARY_RATE))
-            .ours_doing("cached", Work::Seek { shape, seconds })
-            .peers(&PEERS)
-            .without(&WRITERS, FOR_WRITING)
+        Row::new(
+            "fresh-seek",
+            title,
+            &[Rate, P50, P99, P999, Cores],
+            job(PARTITIONS, LARGE, work(None)),
+        )
+        .ours_doing("50-mb-s", work(ORDINARY_RATE))
+        .ours_doing("cached", Work::Seek { shape, seconds })
+        .peers(&PEERS)
+        .without(&WRITERS, FOR_WRITING)
     }
 
     pub fn fresh_replay(&self) -> Row {

@@ -32,7 +32,11 @@ pub fn all(scale: f64) -> Result<Vec<Row>> {
         plan.seek("seek-1", "Cached random seek by offset, 1 GB of one-record batches", Batches(1)),
         plan.seek("seek-16", "Cached random seek by offset, 1 GB in batches of 16", Batches(16)),
         plan.seek("seek-100", "Cached random seek by offset, 1 GB in batches of 100", Batches(100)),
-        plan.seek("seek-merged", "Cached random seek by offset, 250 MB of 100 B sent singly", Merged),
+        plan.seek(
+            "seek-merged",
+            "Cached random seek by offset, 250 MB of 100 B sent singly",
+            Merged,
+        ),
         plan.seek_time("seek-time", "Cached random seek by time, as in seek-1", Batches(1)),
         plan.seek_time("seek-time-16", "Cached random seek by time, as in seek-16", Batches(16)),
         plan.seek_time("seek-time-100", "Cached random seek by time, as in seek-100", Batches(100)),

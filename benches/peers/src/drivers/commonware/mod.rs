@@ -63,7 +63,12 @@ async fn run_on<R: Runtime>(runtime: R, job: &Job) -> Result<Sample> {
     }
 }
 
-async fn load_and_seek<R: Runtime>(runtime: &R, job: &Job, shape: Shape, seconds: f64) -> Result<Sample> {
+async fn load_and_seek<R: Runtime>(
+    runtime: &R,
+    job: &Job,
+    shape: Shape,
+    seconds: f64,
+) -> Result<Sample> {
     let mut lanes = Lanes::open(runtime, job, 0..job.partitions).await?;
     lanes.fill(shape.as_stored_by(job.subject).calls(job.partitions).collect()).await?;
     Files::under(&job.dir)?.read_in()?;

@@ -22,17 +22,22 @@ const PAUSE: Duration = Duration::from_millis(2);
 impl Log<'_> {
     pub fn seeks_beside_writer(&self, shape: Shape, readers: u64, seconds: f64) -> Result<Sample> {
         self.load(shape, None)?;
-        let mut readers = Vec::from_iter((0..readers).map(|seed| RandomRecords::new(self.job, shape, seed)));
+        let mut readers =
+            Vec::from_iter((0..readers).map(|seed| RandomRecords::new(self.job, shape, seed)));
         let read = |seconds| {
             let (timed, samples) = on_threads(&mut readers, |records| {
-                seeks(self.job, records, seconds, |partition, index| self.fetch(partition, index).wait())
+                seeks(self.job, records, seconds, |partition, index| {
+                    self.fetch(partition, index).wait()
+                })
             })?;
             Ok(timed.counting(samples.iter().map(|it| it.operations).sum(), self.job.value_len))
         };
         let has_read = AtomicBool::new(false);
         let write = || {
             for index in (shape.records..).take_while(|_| !has_read.load(Ordering::Relaxed)) {
-                self.partitions[0].append(Record::new(self.payload.value(index)).key(&key(index))).wait()?;
+                self.partitions[0]
+                    .append(Record::new(self.payload.value(index)).key(&key(index)))
+                    .wait()?;
                 sleep(PAUSE);
             }
             anyhow::Ok(())
@@ -66,7 +71,10 @@ impl Log<'_> {
             let following = scope.spawn(|| as_tasks(self.partitions.iter().map(follow)));
             let written = self.append_for_followers(origin, rate, warm_up);
             let closed = self.engine.close().wait();
-            (closed.map_err(Into::into).and(written), following.join().expect("a follower panicked"))
+            (
+                closed.map_err(Into::into).and(written),
+                following.join().expect("a follower panicked"),
+            )
         });
         let (sample, followed) = (written?, followed?);
         self.expect_records(followed.iter().map(|(position, _)| position).sum())?;
@@ -76,11 +84,18 @@ impl Log<'_> {
         ensure!(delivery.operations == sample.operations, "a timed record was not delivered");
         let p99 = |sample: &Sample| sample.figure(Figure::P99).context("nothing was timed");
         let (append_p99, delivery_p99) = (p99(&sample)?, p99(&delivery)?);
-        Ok(sample.with(Figure::DeliveryP99, delivery_p99).with(Figure::AddedP99, delivery_p99 - append_p99))
+        Ok(sample
+            .with(Figure::DeliveryP99, delivery_p99)
+            .with(Figure::AddedP99, delivery_p99 - append_p99))
     }
 
     /// Goes on for twice `warm_up`, and times the second half.
-    fn append_for_followers(&self, origin: Instant, rate: f64, warm_up: Duration) -> Result<Sample> {
+    fn append_for_followers(
+        &self,
+        origin: Instant,
+        rate: f64,
+        warm_up: Duration,
+    ) -> Result<Sample> {
         let (mut schedule, mut latencies) = (Schedule::new(self.job, rate)?, Latencies::default());
         let mut before = None;
         schedule.start_phase(2.0 * warm_up.as_secs_f64());

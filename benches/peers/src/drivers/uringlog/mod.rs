@@ -73,7 +73,9 @@ pub fn run(job: &Job) -> Result<Sample> {
             log.load(shape, bytes_per_second)?;
             replays(job, shape, 0.0, || log.replay().wait())?
         }
-        Work::SeeksBesideWriter { shape, readers, seconds } => log.seeks_beside_writer(shape, readers, seconds)?,
+        Work::SeeksBesideWriter { shape, readers, seconds } => {
+            log.seeks_beside_writer(shape, readers, seconds)?
+        }
         Work::Followers { rate, seconds } => log.followers(rate, seconds)?,
         Work::LoadAndSeek { .. } => bail!("uringlog reopens its datasets"),
     };

@@ -81,12 +81,19 @@ impl Log<'_> {
         Ok(stopwatch.stop().counting(shape.records, self.job.value_len))
     }
 
-    async fn send_records(&self, producers: &mut [Producer], shape: Shape, stamped: bool) -> Result<()> {
+    async fn send_records(
+        &self,
+        producers: &mut [Producer],
+        shape: Shape,
+        stamped: bool,
+    ) -> Result<()> {
         for index in 0..shape.per_partition(self.job.partitions) {
             for producer in &mut *producers {
                 let key = key(index);
                 let record = Record::new(self.payload.value(index)).key(&key);
-                producer.send(if stamped { record.timestamp(timestamp(index)) } else { record }).await?;
+                producer
+                    .send(if stamped { record.timestamp(timestamp(index)) } else { record })
+                    .await?;
             }
         }
         Ok(())
