@@ -131,6 +131,10 @@ impl Partition {
     /// The record at `offset`, or `None` if that offset is a gap. Gaps come only from compaction,
     /// [`repair`](crate::repair) and Kafka's transaction markers.
     ///
+    /// It reads and checks the record's whole batch at first. A segment that gets many such reads is
+    /// given a *record index* in the background, about 2% of its size, after which it reads only
+    /// the record and its nearest neighbours. Compressed batches are always read whole.
+    ///
     /// # Errors
     /// [`Error::OffsetOutOfRange`] unless `offset` is in [`offsets`](Self::offsets), and otherwise
     /// as for [`Reader::next`].

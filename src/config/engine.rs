@@ -21,7 +21,8 @@ const DESCRIPTORS_PER_SHARD: usize = 4;
 const FEWEST_FILES_PER_SHARD: usize =
     ((Resources::FEWEST_DESCRIPTORS + DESCRIPTORS_PER_SHARD) * 4 / 3).next_power_of_two();
 
-/// How segments are written. Either way, a synced append is equally safe.
+/// How segments are written. Either way, a synced append is equally safe. An engine that is given
+/// neither [uses both](EngineConfig::write_mode).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum WriteMode {

@@ -101,3 +101,36 @@ fn a_reader_that_is_behind_at_close_gets_right_records_and_then_an_error() {
         }
     });
 }
+
+#[test]
+fn with_no_write_mode_set_a_reader_that_joins_a_bulk_load_gets_every_record() {
+    const BATCHES: u64 = 800;
+    on_every_setup(|site| {
+        if site.write_mode == uringlog::WriteMode::Buffered {
+            return;
+        }
+        let (engine, partition) =
+            site.open_log_with(site.config_without_write_mode(), TopicConfig::default());
+        // Its odd length leaves a part-filled block wherever the mode changes.
+        let value = |offset: u64| offset.to_be_bytes().repeat(12_501);
+        let read_all = |partition: &uringlog::Partition| {
+            let mut reader = partition.reader(Seek::Earliest).wait().unwrap();
+            while reader.position() < BATCHES {
+                let batch = reader.next_or_wait().wait().unwrap();
+                assert!(batch.records().all(|it| it.value() == Some(&value(it.offset())[..])));
+            }
+        };
+        std::thread::scope(|scope| {
+            let mut producer = partition.producer();
+            for offset in 0..BATCHES {
+                drop(producer.send(uringlog::Record::new(&value(offset))).wait().unwrap());
+                if offset == BATCHES / 2 {
+                    scope.spawn(|| read_all(&partition));
+                }
+            }
+            producer.flush().wait().unwrap();
+        });
+        engine.close().wait().unwrap();
+        read_all(&site.open_log(TopicConfig::default()).1);
+    });
+}

@@ -31,9 +31,13 @@ impl Site {
     /// Unpinned, or the shards of all concurrent tests would crowd onto one CPU. Without
     /// background maintenance, or a slow run would find its records expired or compacted.
     pub fn config(&self) -> EngineConfig {
+        self.config_without_write_mode().write_mode(self.write_mode)
+    }
+
+    /// Such an engine reports direct writes, and buffers all but bulk loads.
+    pub fn config_without_write_mode(&self) -> EngineConfig {
         EngineConfig::default()
             .backend(self.backend)
-            .write_mode(self.write_mode)
             .shards(1)
             .pin(false)
             .background_maintenance(false)

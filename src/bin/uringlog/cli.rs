@@ -45,7 +45,7 @@ pub struct StoreArgs {
     #[arg(long, global = true, ignore_case = true)]
     #[arg(value_parser = one_of::<Backend>(&["auto", "uring", "syscall"]))]
     pub backend: Option<Backend>,
-    /// How segments are written [default: direct]
+    /// How segments are written [default: direct for bulk loads, and otherwise buffered]
     #[arg(long, global = true, ignore_case = true)]
     #[arg(value_parser = one_of::<WriteMode>(&["direct", "buffered"]))]
     pub io: Option<WriteMode>,

@@ -169,8 +169,10 @@ impl Message {
 
 /// Opens a directory that has suffered nothing worse than a crash. Its journal soon reuses its files.
 pub fn open_after_crash(site: &Site) -> Engine {
+    let leaves_mode_unset = site.write_mode == uringlog::WriteMode::Direct && fastrand::bool();
+    let config = if leaves_mode_unset { site.config_without_write_mode() } else { site.config() };
     let engine =
-        open_exactly(site, site.config().shards(fastrand::usize(1..=3)).journal_bytes(256 << 10));
+        open_exactly(site, config.shards(fastrand::usize(1..=3)).journal_bytes(256 << 10));
     for event in &engine.report().recovery {
         use RecoveryEvent::{IndexesRebuilt, TornTailCut};
         assert!(matches!(event, TornTailCut { .. } | IndexesRebuilt { .. }), "{event}");

@@ -63,7 +63,7 @@ pub struct Cli {
     /// How to reach the disk: auto, uring or syscall [default: auto]
     #[arg(long)]
     backend: Option<Backend>,
-    /// How segments are written: direct or buffered [default: direct]
+    /// How segments are written: direct or buffered [default: direct only for bulk loads]
     #[arg(long)]
     io: Option<WriteMode>,
     /// Shard threads [default: half the CPUs, from 1 to 4]
