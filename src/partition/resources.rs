@@ -3,7 +3,6 @@
 //! The memory is shared with the other shards too, so that no limit depends on their number.
 
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
@@ -73,8 +72,8 @@ pub(crate) struct Resources {
     pub write_cache_budget: Arc<Semaphore>,
     pub bulk_writes: Arc<BulkWrites>,
     pub write_load: Arc<WriteLoad>,
-    /// The engine's partitions that have a reader at their end.
-    pub followed_partitions: Arc<AtomicUsize>,
+    /// One unit for each of the engine's write caches that serves a reader at the end of direct writes.
+    pub followed_caches: Arc<Semaphore>,
     pub writers: WriterSlots,
     /// The writer slots of every shard.
     all_writers: Arc<[Arc<Semaphore>]>,
@@ -109,7 +108,7 @@ impl Resources {
         let write_cache_budget = Semaphore::new(options.memory_budget / 4);
         let bulk_writes = BulkWrites::new();
         let write_load = Arc::new(WriteLoad::new(options.bulk_threshold));
-        let followed_partitions = Arc::default();
+        let followed_caches = Semaphore::new(usize::MAX);
         let more_descriptors = options.descriptors.saturating_sub(Self::FEWEST_DESCRIPTORS);
         let held_segments =
             if options.journal.is_some() { more_descriptors.div_ceil(2) } else { 0 };
@@ -126,7 +125,7 @@ impl Resources {
                 write_cache_budget: Arc::clone(&write_cache_budget),
                 bulk_writes: Arc::clone(&bulk_writes),
                 write_load: Arc::clone(&write_load),
-                followed_partitions: Arc::clone(&followed_partitions),
+                followed_caches: Arc::clone(&followed_caches),
                 writers: WriterSlots::new(slots),
                 all_writers: Arc::clone(&all_writers),
                 held_segments: Semaphore::new(held_segments),

@@ -5,6 +5,7 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::Poll;
 
 use bytes::Bytes;
@@ -189,7 +190,7 @@ impl Cursor {
         }
         self.empty_polls = self.empty_polls.saturating_add(1);
         if !std::mem::replace(&mut self.has_caught_up, true) {
-            self.scan.log.store.add_follower();
+            self.scan.log.store.read_hints.caught_up_readers.fetch_add(1, Ordering::Relaxed);
         }
         Ok(None)
     }
@@ -280,7 +281,7 @@ impl Cursor {
 impl Drop for Cursor {
     fn drop(&mut self) {
         if self.has_caught_up {
-            self.scan.log.store.remove_follower();
+            self.scan.log.store.read_hints.caught_up_readers.fetch_sub(1, Ordering::Relaxed);
         }
     }
 }

@@ -68,7 +68,7 @@ impl Indexer<'_> {
         let stored = self.with_file(OpenMode::Read, async |file| self.load(&file).await).await;
         let stored = if_found(stored)?.flatten();
         let mut header = stored.unwrap_or(IndexHeader::empty(stamp, self.segment.base_offset));
-        if self.reader.record_index.header().is_some() {
+        if self.reader.record_index.is_loaded() {
             header = self.extend(IndexHeader { stamp, ..header }).await?;
         }
         Ok(RecordIndex { header, entries: self.map(header).await? })
@@ -114,9 +114,8 @@ impl Indexer<'_> {
         let Range { start, end } = header.entry_bytes();
         if self.disk.stat(&self.path).await?.end() < end {
             return Ok(None);
-        } else if self.reader.record_index.header() == Some(header) {
-            return Ok(Some(header));
-        } else if !self.is_for_this_segment(&header).await? {
+        }
+        if !self.is_for_this_segment(&header).await? {
             return Ok(None);
         }
         let mut crc = 0;

@@ -42,15 +42,12 @@ pub(crate) async fn fetch(log: &Arc<Log>, offset: Offset) -> Result<Option<Fetch
 fn attempt(log: &Log, offset: Offset) -> Option<Attempt> {
     let store = &log.store;
     let (version, start) = store.version_and_start();
-    // Where the log is not cached, the index's mapping may not be, and a fault would block the caller.
-    if offset < start
-        || log.health().check_readable().is_err()
-        || !store.read_hints.cache_probe.expects_hit()
-    {
+    if offset < start || log.health().check_readable().is_err() {
         return None;
     }
     let reader = store.segments().holding(offset)?.borrow_reader();
-    let reader = reader.as_ref()?;
+    // Where the log is not cached, the index's mapping may not be, and a fault would block the caller.
+    let reader = reader.as_ref().filter(|it| it.is_mapped() || store.read_hints.cache_probe.expects_hit())?;
     let span = reader.record_index.find(offset)?;
     match reader.read_if_cached(span.bytes.clone(), store) {
         Some(bytes) => record_in(log, reader, &span, bytes, offset, version).map(Attempt::Found),
@@ -107,15 +104,16 @@ fn note_overread(log: &Arc<Log>, offset: Offset, batch: &StoredBatch) -> Option<
     let other_records =
         batch.header.len - batch.header.len / batch.header.record_count.max(1) as usize;
     let mut overread = other_records as u64 + store.read_hints.index_interval_bytes() / 2;
-    if !store.read_hints.cache_probe.has_just_hit() {
+    let reader = segment.borrow_reader();
+    let reader = reader.as_ref()?;
+    if !reader.is_mapped() && !store.read_hints.cache_probe.has_just_hit() {
         // Direct writes leave nothing cached, and indexing reads it in. An index would not speed up
         // other cold reads.
         let is_recent = segments.iter().rev().take(2).any(|it| Arc::ptr_eq(it, segment));
         (is_recent && segment.is_fresh()).then_some(())?;
         overread = overread.max(COLD_READ_BYTES);
     }
-    let reader = segment.borrow_reader();
-    let (reader, least) = (reader.as_ref()?, options.least_overread);
+    let least = options.least_overread;
     let is_due =
         reader.record_index.note_overread(offset, overread, reader.extent().end.position, least);
     is_due.then(|| indexer::start_update(log, segment, reader))

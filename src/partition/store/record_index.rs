@@ -40,8 +40,8 @@ impl RecordIndexSlot {
         (span.bytes.end <= header.end.position).then_some(span)
     }
 
-    pub fn header(&self) -> Option<IndexHeader> {
-        self.index.load().as_ref().map(|index| index.header)
+    pub fn is_loaded(&self) -> bool {
+        self.index.load().is_some()
     }
 
     /// Counts a point read of `offset` that the index did not serve, in a segment that ends at `end`.
@@ -52,7 +52,7 @@ impl RecordIndexSlot {
             Some(index) if offset < index.header.end.offset && !index.entries.is_empty() => {
                 return false;
             }
-            // The entries so far are mapped again.
+            // The entries so far are read and mapped again.
             Some(RecordIndex { header, .. }) => {
                 let unindexed = end.get().saturating_sub(header.end.position.get());
                 unindexed / BYTES_INDEXED_FOR_EACH_OVERREAD + header.entry_bytes().end.get()
@@ -65,7 +65,7 @@ impl RecordIndexSlot {
     /// With no `index`, the update has failed.
     pub fn end_update(&self, index: Option<RecordIndex>) {
         // What paid for loading also goes towards extending.
-        if index.is_none() || self.index.load().is_some() {
+        if index.is_none() || self.is_loaded() {
             self.overread.store(0, Ordering::Relaxed);
         }
         if let Some(index) = index {

@@ -59,7 +59,7 @@ struct PublishedList {
 pub(crate) struct ReadHints {
     pub cache_probe: CacheProbe,
     /// Readers that have caught up with the end, for whom fresh records are kept in memory.
-    caught_up_readers: AtomicUsize,
+    pub caught_up_readers: AtomicUsize,
     /// Whether the active segment has been read since its writer last asked.
     has_fresh_read: AtomicBool,
     widest_batch: AtomicU64,
@@ -136,19 +136,6 @@ impl SegmentStore {
             gapless_from: gapless_from.get().into(),
             recovery_is_durable: AtomicBool::new(false),
         })
-    }
-
-    /// For a reader that has first caught up with the end. `remove_follower` must follow.
-    pub fn add_follower(&self) {
-        if self.read_hints.caught_up_readers.fetch_add(1, Ordering::Relaxed) == 0 {
-            self.resources.followed_partitions.fetch_add(1, Ordering::Relaxed);
-        }
-    }
-
-    pub fn remove_follower(&self) {
-        if self.read_hints.caught_up_readers.fetch_sub(1, Ordering::Relaxed) == 1 {
-            self.resources.followed_partitions.fetch_sub(1, Ordering::Relaxed);
-        }
     }
 
     /// Runs `work` on the partition's shard, with the partition's own disk handle.

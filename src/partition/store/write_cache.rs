@@ -11,6 +11,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::io::BLOCK_LEN;
+use crate::partition::resources::Resources;
 use crate::sync::{Permit, Semaphore};
 use crate::units::FilePosition;
 
@@ -27,12 +28,14 @@ pub(crate) struct WriteCache {
     bytes: VecDeque<u8>,
     /// With direct writes, it need not cover the last block.
     memory: Option<Permit>,
+    /// Counts the cache among the followed ones.
+    followed: Option<Permit>,
 }
 
 impl WriteCache {
     /// `last_block` is the file's bytes from `start` to its end.
     pub fn new(start: FilePosition, last_block: Vec<u8>) -> Self {
-        Self { start, bytes: last_block.into(), memory: None }
+        Self { start, bytes: last_block.into(), memory: None, followed: None }
     }
 
     pub fn start(&self) -> FilePosition {
@@ -47,13 +50,15 @@ impl WriteCache {
         self.memory.as_ref().map_or(BLOCK_LEN, Permit::units)
     }
 
-    /// Grows or shrinks as the budget allows. If a reader is at the end, `followed` is the number of
-    /// partitions that have one. Those share half of the budget.
-    pub fn fit(&mut self, followed: Option<usize>, budget: &Arc<Semaphore>) {
-        let share =
-            |count: usize| budget.capacity() / 2 / count.clamp(1, 1 << 20).next_power_of_two();
-        let wanted =
-            followed.map_or(USUAL_LEN, |count| share(count).clamp(2 * BLOCK_LEN, FOLLOWED_LEN));
+    /// Grows or shrinks as the budget allows. The caches that have a reader at the end, as `is_followed`
+    /// says, share half of the budget.
+    pub fn fit(&mut self, is_followed: bool, resources: &Resources) {
+        let (budget, followed) = (&resources.write_cache_budget, &resources.followed_caches);
+        if is_followed != self.followed.is_some() {
+            self.followed = followed.try_acquire(1).filter(|_| is_followed);
+        }
+        let share = || budget.capacity() / 2 / followed.in_use().next_power_of_two();
+        let wanted = if is_followed { share().clamp(2 * BLOCK_LEN, FOLLOWED_LEN) } else { USUAL_LEN };
         match &mut self.memory {
             Some(memory) if memory.units() == wanted => return,
             Some(memory) if memory.units() > wanted => memory.shrink_to(wanted),

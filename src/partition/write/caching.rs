@@ -8,14 +8,15 @@ use std::time::Duration;
 
 use crate::partition::store::SegmentStore;
 
-/// After a read of the active segment, more are expected for this long.
-const READS_EXPECTED_FOR: Duration = Duration::from_secs(10);
+/// After a bulk write, or a read of the active segment, more are expected for this long. It keeps
+/// bursts from changing the mode back and forth.
+const EXPECTED_FOR: Duration = Duration::from_secs(10);
 /// A smaller write gains little by being direct. It is a share of the largest write.
 const SMALL_WRITES_IN_THE_LARGEST: usize = 32;
 
 #[derive(Default)]
 pub(super) struct Caching {
-    prefers_direct: bool,
+    bulk_expected_until: Duration,
     reads_expected_until: Duration,
 }
 
@@ -32,12 +33,12 @@ impl Caching {
             return resources.options.direct;
         }
         if store.read_hints.take_is_read_fresh() {
-            self.reads_expected_until = now + READS_EXPECTED_FOR;
+            self.reads_expected_until = now + EXPECTED_FOR;
         }
         let is_large = len >= resources.largest_write() / SMALL_WRITES_IN_THE_LARGEST;
-        self.prefers_direct = resources.write_load.note(len as u64, now)
-            && (self.prefers_direct || is_large)
-            && now >= self.reads_expected_until;
-        self.prefers_direct
+        if resources.write_load.note(len as u64, now) && is_large {
+            self.bulk_expected_until = now + EXPECTED_FOR;
+        }
+        self.reads_expected_until <= now && now < self.bulk_expected_until
     }
 }

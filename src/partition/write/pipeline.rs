@@ -182,7 +182,7 @@ impl<'a> Pipeline<'a> {
         let (mut changed, has_lease) = (false, self.lease.is_valid(now));
         if has_lease {
             self.acknowledge(now);
-            if self.is_for_journal || self.has_wrong_mode {
+            if self.is_for_journal || (self.has_wrong_mode && !self.checkpointer.is_running()) {
                 self.stop(cx);
             }
             changed = self.activate_successor();

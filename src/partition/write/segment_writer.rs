@@ -9,7 +9,6 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -219,11 +218,7 @@ impl SegmentWriter {
             self.written = end;
         }
         if let Some(cache) = &mut *self.live.write_cache() {
-            let (resources, is_followed) =
-                (&self.store.resources, self.store.read_hints.is_followed());
-            let followed =
-                is_followed.then(|| resources.followed_partitions.load(Ordering::Relaxed));
-            cache.fit(followed, &resources.write_cache_budget);
+            cache.fit(self.store.read_hints.is_followed(), &self.store.resources);
             cache.push(range.start, &buffer[..(range.end - range.start) as usize]);
         }
     }

@@ -41,7 +41,7 @@ fn by_default_only_a_bulk_load_that_nobody_reads_is_direct_and_a_mode_that_is_se
                 None
             });
             let (_engine, partition) = rig.open();
-            let (slow, fast) = (Duration::from_millis(300), Duration::ZERO);
+            let (slow, fast) = (Duration::from_millis(700), Duration::ZERO);
             let mut found = Vec::from(
                 [slow, fast, slow, fast].map(|pause| ends_direct(&rig, &partition, pause, &opened)),
             );
