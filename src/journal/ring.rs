@@ -4,6 +4,7 @@
 //! over, and as many again may be made in their place.
 
 use std::io::ErrorKind;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,8 +21,9 @@ use crate::units::FilePosition;
 
 const FIRST_FILE_LEN: u64 = 1 << 20;
 const GROWTH: u64 = 4;
-/// Zeros are written in pieces, so that no commit waits long behind them.
+/// Zeros are written in pieces, and in small ones beside commits, which queue behind each piece.
 const PIECE_LEN: u64 = 1 << 20;
+const PIECE_LEN_BESIDE_COMMITS: u64 = 64 << 10;
 /// How long the ring does without more space once it has failed to get some.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
 
@@ -85,8 +87,14 @@ impl Ring {
         self.usable().any(|file| Some(&file.path) != head)
     }
 
-    /// Gives `None` after a failure, which `source` then takes into account.
-    pub async fn prepare(&mut self, disk: &Disk, source: Source) -> Option<Head> {
+    /// Gives `None` after a failure, which `source` then takes into account. `has_file` says whether
+    /// commits can go on meanwhile.
+    pub async fn prepare(
+        &mut self,
+        disk: &Disk,
+        source: Source,
+        has_file: impl Fn() -> bool,
+    ) -> Option<Head> {
         let now = disk.host().now();
         let mut file = match source {
             Source::Free(at) => self.files.remove(at),
@@ -100,7 +108,7 @@ impl Ring {
         };
         let end = if now < self.grows_from { file.end } else { FilePosition(self.file_len) };
         self.remove_free(disk, |file| file.usage.is_faulty()).await;
-        let prepared = self.start_use(disk, &mut file, end).await;
+        let prepared = self.start_use(disk, &mut file, end, has_file).await;
         if let Err(error) = &prepared {
             tracing::warn!(%error, "cannot prepare a journal file");
             file.usage.set_faulty();
@@ -118,6 +126,7 @@ impl Ring {
         disk: &Disk,
         it: &mut RingFile,
         end: FilePosition,
+        has_file: impl Fn() -> bool,
     ) -> Result<Head> {
         let (is_new, direct) = (it.end == FilePosition::ZERO, self.direct);
         if is_new {
@@ -126,7 +135,7 @@ impl Ring {
         let mode = if is_new { OpenMode::Create { direct } } else { OpenMode::Write { direct } };
         let file = disk.open(&it.path, mode).await?;
         if it.end < end {
-            write_zeros(disk, &file, it.end, end).await?;
+            write_zeros(disk, &file, it.end..end, has_file).await?;
             it.end = end;
         }
         let salt = disk.host().random().into_iter().fold(0, |salt, half| salt ^ half);
@@ -188,13 +197,15 @@ fn allocate(file: &File, len: usize) -> Result<Buffer> {
 async fn write_zeros(
     disk: &Disk,
     file: &File,
-    from: FilePosition,
-    end: FilePosition,
+    Range { mut start, end }: Range<FilePosition>,
+    is_beside_commits: impl Fn() -> bool,
 ) -> Result<()> {
-    let mut zeros = allocate(file, PIECE_LEN.min(end - from) as usize)?;
-    for start in (from.get()..end.get()).step_by(PIECE_LEN as usize).map(FilePosition) {
-        let len = PIECE_LEN.min(end - start) as usize;
-        zeros = disk.write(file, start, zeros, len, BLOCK_LEN, false).await?;
+    let mut zeros = allocate(file, PIECE_LEN.min(end - start) as usize)?;
+    while start < end {
+        let piece = if is_beside_commits() { PIECE_LEN_BESIDE_COMMITS } else { PIECE_LEN };
+        let len = piece.min(end - start);
+        zeros = disk.write(file, start, zeros, len as usize, BLOCK_LEN, false).await?;
+        start += len;
     }
     disk.sync(file).await
 }

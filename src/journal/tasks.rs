@@ -155,7 +155,7 @@ impl Journal {
                 FileWork::Look => continue,
                 FileWork::Close => return,
             };
-            if let Some(next) = ring.prepare(disk, source).await {
+            if let Some(next) = ring.prepare(disk, source, || self.state().has_file()).await {
                 let mut state = self.state();
                 (state.next, state.needs_file) = (Some(next), false);
                 state.checkpoints.is_short_of_files = false;

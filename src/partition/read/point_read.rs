@@ -47,7 +47,9 @@ fn attempt(log: &Log, offset: Offset) -> Option<Attempt> {
     }
     let reader = store.segments().holding(offset)?.borrow_reader();
     // Where the log is not cached, the index's mapping may not be, and a fault would block the caller.
-    let reader = reader.as_ref().filter(|it| it.is_mapped() || store.read_hints.cache_probe.expects_hit())?;
+    let reader = reader
+        .as_ref()
+        .filter(|it| it.is_mapped() || store.read_hints.cache_probe.expects_hit())?;
     let span = reader.record_index.find(offset)?;
     match reader.read_if_cached(span.bytes.clone(), store) {
         Some(bytes) => record_in(log, reader, &span, bytes, offset, version).map(Attempt::Found),

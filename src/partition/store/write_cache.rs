@@ -58,7 +58,8 @@ impl WriteCache {
             self.followed = followed.try_acquire(1).filter(|_| is_followed);
         }
         let share = || budget.capacity() / 2 / followed.in_use().next_power_of_two();
-        let wanted = if is_followed { share().clamp(2 * BLOCK_LEN, FOLLOWED_LEN) } else { USUAL_LEN };
+        let wanted =
+            if is_followed { share().clamp(2 * BLOCK_LEN, FOLLOWED_LEN) } else { USUAL_LEN };
         match &mut self.memory {
             Some(memory) if memory.units() == wanted => return,
             Some(memory) if memory.units() > wanted => memory.shrink_to(wanted),

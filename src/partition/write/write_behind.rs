@@ -8,6 +8,7 @@
 use std::io::ErrorKind;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::tail::Tail;
 use crate::error::Result;
@@ -21,8 +22,10 @@ const SMALLEST_RESERVATION: u64 = 64 << 10;
 const LARGEST_RESERVATION: u64 = 64 << 20;
 /// The ratio of space reserved to what has been written so far.
 const GROWTH: u64 = 4;
-/// A piece this large starts for the disk at once. Left to the sync, many would hold up a commit.
+/// A piece this large starts for the disk at once, if it comes this soon after the last. Left to the
+/// sync, many would hold up a commit. Slow partitions tend to fill their pieces together, which would too.
 const SMALLEST_WRITE_BACK: u64 = 32 << 10;
+const WRITE_BACK_WITHIN: Duration = Duration::from_millis(100);
 const MODE: OpenMode = OpenMode::Write { direct: false };
 
 pub(super) struct WriteBehind {
@@ -33,6 +36,7 @@ pub(super) struct WriteBehind {
     /// Where the tail started.
     origin: FilePosition,
     synced: FilePosition,
+    last_write: Duration,
     /// Those that `sync` has taken from the tail.
     pins: Pins,
 }
@@ -47,6 +51,7 @@ impl WriteBehind {
             held: None,
             origin,
             synced: origin,
+            last_write: Duration::ZERO,
             pins,
         }
     }
@@ -81,6 +86,8 @@ impl WriteBehind {
         if end == if syncs { synced } else { start } {
             return Ok(());
         }
+        let now = disk.host().now();
+        let is_frequent = now < std::mem::replace(&mut self.last_write, now) + WRITE_BACK_WITHIN;
         let write = async |file: &File, stays_open: bool| {
             disk.write_bytes(file, start, tail.live.read_cached(start..end)).await?;
             if stays_open {
@@ -93,7 +100,7 @@ impl WriteBehind {
                 if !tail.log.store.resources.options.may_buffer && !blocks.is_empty() {
                     let _only_frees_memory = disk.advise(file, Advice::Uncache(blocks)).await;
                 }
-            } else if end - start >= SMALLEST_WRITE_BACK {
+            } else if is_frequent && end - start >= SMALLEST_WRITE_BACK {
                 let blocks = start.round_down(BLOCK_LEN)..end.round_down(BLOCK_LEN);
                 let _the_sync_reports_it = disk.advise(file, Advice::WriteBack(blocks)).await;
             }

@@ -171,8 +171,7 @@ impl Message {
 pub fn open_after_crash(site: &Site) -> Engine {
     let leaves_mode_unset = site.write_mode == uringlog::WriteMode::Direct && fastrand::bool();
     let config = if leaves_mode_unset { site.config_without_write_mode() } else { site.config() };
-    let engine =
-        open_exactly(site, config.shards(fastrand::usize(1..=3)).journal_bytes(256 << 10));
+    let engine = open_exactly(site, config.shards(fastrand::usize(1..=3)).journal_bytes(256 << 10));
     for event in &engine.report().recovery {
         use RecoveryEvent::{IndexesRebuilt, TornTailCut};
         assert!(matches!(event, TornTailCut { .. } | IndexesRebuilt { .. }), "{event}");
