@@ -12,7 +12,7 @@ use crate::shard::Backend;
 pub struct OpenReport {
     /// The back end in use. It is never [`Backend::Auto`].
     pub backend: Backend,
-    /// The write mode in use.
+    /// The write mode in use. If none was set, it is that of bulk loads.
     pub write_mode: WriteMode,
     /// For each shard, the CPU that it is pinned to.
     pub shard_cpus: Vec<Option<usize>>,

@@ -51,6 +51,9 @@ impl BatchScan {
         else {
             return Ok(());
         };
+        if self.fill_from_write_cache(needed).is_some() {
+            return Ok(());
+        }
         let (reader, next_base) = self.open_segment(segment).await?;
         let end = reader.extent().end;
         if position >= end.position {
@@ -83,6 +86,18 @@ impl BatchScan {
             prefetcher.keep_ahead(&reader.file, unread, FULL_DISTANCE, &store.resources.remote);
         }
         Ok(())
+    }
+
+    /// A reader that keeps up needs no descriptor, however many partitions are followed.
+    fn fill_from_write_cache(&mut self, needed: u64) -> Option<()> {
+        let (store, window) = (&self.log.store, self.window.as_mut()?);
+        let (segments, most) = (store.segments(), needed.max(largest_read(&self.log)));
+        let segment = segments.last().filter(|last| last.base_offset == window.segment)?;
+        let bytes = segment.read_write_cache(window.position, most)?;
+        (bytes.len() as u64 >= needed).then(|| {
+            store.read_hints.note_fresh_read();
+            (window.bytes, window.gap_limit) = (bytes.into(), segment.end_offset());
+        })
     }
 
     fn leave_segment(&mut self, next_base: Option<Offset>) -> Result<()> {

@@ -142,6 +142,19 @@ impl Segment {
         reader
     }
 
+    /// The acknowledged bytes from `start` on, up to `most`, if the write cache has them.
+    pub fn read_write_cache(&self, start: FilePosition, most: u64) -> Option<Vec<u8>> {
+        let Kind::Live(live) = &self.kind else { return None };
+        let end = live.acknowledged().end.position.min(start.saturating_add(most));
+        live.write_cache().as_ref().filter(|cache| cache.start() <= start && start < end).map(
+            |cache| {
+                let mut bytes = Vec::with_capacity((end - start) as usize);
+                cache.copy(start..end, &mut |piece| bytes.extend_from_slice(piece));
+                bytes
+            },
+        )
+    }
+
     pub fn is_fresh(&self) -> bool {
         self.files.is_fresh.load(Ordering::Relaxed)
     }

@@ -73,7 +73,7 @@ impl ReadHints {
     }
 
     #[inline]
-    pub(super) fn note_fresh_read(&self) {
+    pub fn note_fresh_read(&self) {
         // Checked first, so that readers do not pass the cache line back and forth.
         if !self.has_fresh_read.load(Ordering::Relaxed) {
             self.has_fresh_read.store(true, Ordering::Relaxed);

@@ -228,3 +228,34 @@ fn a_seek_that_guesses_wrong_still_finds_its_record() {
         }
     }
 }
+
+#[test]
+fn readers_that_keep_up_with_more_partitions_than_can_be_open_read_no_file() {
+    for mut rig in super::rig::journal_rigs(0..1, 40) {
+        rig.config = rig.config.journal_bytes(1 << 20).max_open_files(64);
+        let partitions = rig.open().1.topic().partitions();
+        let follow = |partition: &crate::Partition| {
+            rig.start_journal(partition);
+            rig.run(partition.reader(crate::Seek::Latest)).unwrap()
+        };
+        let mut readers = Vec::from_iter(partitions.iter().map(follow));
+        let mut opened_for_reading = |round| {
+            let opened = Arc::new(AtomicU32::new(0));
+            let count = Arc::clone(&opened);
+            rig.plan(move |op| {
+                let is_for_reading =
+                    matches!(op, Op::Open { mode: crate::io::OpenMode::ReadRandom, .. });
+                count.fetch_add(is_for_reading.into(), Ordering::Relaxed);
+                None
+            });
+            for (partition, reader) in partitions.iter().zip(&mut readers) {
+                rig.run(append(partition, round..round + 1)).unwrap();
+                assert_eq!(rig.run(reader.next()).unwrap().unwrap().records().count(), 1);
+            }
+            opened.load(Ordering::Relaxed)
+        };
+        // The first read finds its place through the index. A later one may just miss a checkpoint.
+        assert!(opened_for_reading(0) >= 40);
+        assert!((1..6).map(opened_for_reading).sum::<u32>() < 10);
+    }
+}
