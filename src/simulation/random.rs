@@ -275,9 +275,12 @@ impl Simulation {
                 let machine = self.world.machine();
                 (machine.failed_operations, machine.failed_syncs)
             };
+            // Most steady lives end while the journal is in use, which chance alone seldom brings about.
+            let frames = if self.is_steady && !is_last { self.pick(&[0, 1, 5, 20, 60]) } else { 0 };
+            let operations = if frames > 0 { operations % 40 } else { operations };
             let outcome = self
                 .world
-                .run_for(operations, self.live(faulty_open, audit, was_closed))
+                .run_for_after_frames(frames, operations, self.live(faulty_open, audit, was_closed))
                 .unwrap_or(Outcome::Crashed);
 
             self.world.kill();

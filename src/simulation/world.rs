@@ -154,6 +154,22 @@ impl World {
         }
     }
 
+    /// Like `run_for`, but counts only from when the journal has written `frames` more.
+    pub fn run_for_after_frames<T>(
+        &self,
+        frames: u64,
+        operations: u64,
+        future: impl Future<Output = T>,
+    ) -> Option<T> {
+        let (last_frame, mut future) = (self.machine().frames_written + frames, pin!(future));
+        while self.machine().frames_written < last_frame {
+            if let Some(output) = self.run_for(5, future.as_mut()) {
+                return Some(output);
+            }
+        }
+        self.run_for(operations, future)
+    }
+
     fn wakeups(&self) -> Vec<Option<Duration>> {
         self.shards.borrow().iter().map(|(_, wakeup)| wakeup.at()).collect()
     }

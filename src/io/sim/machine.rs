@@ -47,6 +47,8 @@ pub(crate) struct Machine {
     pub operations: u64,
     /// The durable writes that callers have made on their own threads.
     pub callers_writes: u64,
+    /// The writes to a journal file that were neither its header nor zeros.
+    pub frames_written: u64,
     pub files_opened: u64,
     pub bytes_read: u64,
     pub most_descriptors: usize,
@@ -371,6 +373,10 @@ impl Machine {
                 let end = *position as usize + range.len();
                 let overwrites = self.file(inode_of(file))?.is_overwritten_by(end);
                 assert!(overwrites || !*durable, "a durable write changes the file's metadata");
+                let is_journal = file.path().extension().is_some_and(|it| it == "journal");
+                let has_bytes =
+                    || buffer[range.clone()].iter().take(BLOCK_LEN).any(|&byte| byte != 0);
+                self.frames_written += u64::from(is_journal && *position > 0 && has_bytes());
                 let count = self.write(file, *position as usize, &buffer[range.clone()], fault)?;
                 if *durable && count > 0 {
                     self.file(inode_of(file))?.bytes.make_last_change_durable();
@@ -465,6 +471,7 @@ impl SimHost {
             failed_syncs: 0,
             operations: 0,
             callers_writes: 0,
+            frames_written: 0,
             files_opened: 0,
             bytes_read: 0,
             most_descriptors: 0,

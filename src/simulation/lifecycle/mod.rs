@@ -211,7 +211,10 @@ impl Simulation {
         for _ in 0..self.pick(&[2, 4]) {
             let longest = self.pick(&[60, 600, 2_000, 5_000]);
             let operations = self.rng.borrow_mut().u64(..longest);
-            self.world.run_for(operations, self.live());
+            match self.pick(&[0, 0, 0, 2, 10]) {
+                0 => self.world.run_for(operations, self.live()),
+                frames => self.world.run_for_after_frames(frames, operations % 100, self.live()),
+            };
             self.crash();
             if self.pick(&[true, false]) {
                 self.world.run_for(self.pick(&[20, 40, u64::MAX]), self.audit());

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::rig::{
-    Rig, append, file_names, journal_files, journal_rigs, log_dir, read_all, segment_file,
+    Rig, append, back_up, file_names, journal_files, journal_rigs, log_dir, read_all, segment_file,
 };
 use crate::format::journal::{FIRST_FRAME, FileHeader, Frame};
 use crate::format::mark::Mark;
@@ -144,16 +144,13 @@ fn entries_for_a_later_segment_than_an_older_copy_has_are_set_aside_and_hide_no_
     for mut rig in journal_rigs(0..3, 1) {
         rig.topic = rig.topic.clone().segment_bytes(20_000);
         rig.fill(2);
-        let paths =
-            || Vec::from_iter(file_names(&rig, &log_dir()).iter().map(|it| log_dir().join(it)));
-        let copy = Vec::from_iter(paths().into_iter().map(|it| (rig.machine().contents(&it), it)));
+        let restore = back_up(&rig);
         let (engine, partition) = rig.open();
         rig.run(append(&partition, 2..55)).unwrap();
         rig.start_journal(&partition);
         assert_eq!(engine.stats().rolls, 1);
         rig.kill();
-        paths().iter().for_each(|path| rig.machine().tamper(path, None));
-        copy.into_iter().for_each(|(contents, path)| rig.machine().tamper(&path, contents));
+        restore();
 
         let (engine, partition) = rig.open();
         let is_it =
@@ -161,6 +158,21 @@ fn entries_for_a_later_segment_than_an_older_copy_has_are_set_aside_and_hide_no_
         assert!(engine.report().recovery.iter().any(is_it), "{:?}", engine.report());
         let end = rig.start_journal(&partition);
         assert_eq!(rig.survivors(), end);
+    }
+}
+
+#[test]
+fn entries_from_after_a_truncation_do_not_go_into_a_copy_from_before_it() {
+    for rig in journal_rigs(0..3, 1) {
+        rig.fill(20);
+        let restore = back_up(&rig);
+        let (_engine, partition) = rig.open();
+        rig.run(partition.truncate_from(5)).unwrap();
+        rig.run(append(&partition, 1005..1020)).unwrap();
+        rig.start_journal(&partition);
+        rig.kill();
+        restore();
+        assert_eq!(rig.survivors(), 20);
     }
 }
 

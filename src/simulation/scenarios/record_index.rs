@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use super::rig::{Rig, file_names, log_dir, rigs, segment_file, value};
+use super::rig::{Rig, back_up, file_names, log_dir, rigs, segment_file, value};
 use crate::format::names::SegmentFile;
 use crate::format::record_index::IndexHeader;
 use crate::io::Op;
@@ -39,7 +39,8 @@ fn fetch(rig: &Rig, partition: &Partition, offsets: Range<u64>) -> Vec<Option<i6
         assert_eq!((record.offset(), record.value()), (offset, Some(&value(offset % BATCH)[..])));
         Some(record.timestamp())
     };
-    offsets.map(fetch_one).collect()
+    // Backwards, since a span that holds a header would show a stale index up before it could mislead.
+    Vec::from_iter(offsets.rev().map(fetch_one)).into_iter().rev().collect()
 }
 
 /// Fetches until the index has had its chance, and gives the bytes that a fetch of offset 5 then reads.
@@ -163,6 +164,25 @@ fn an_index_from_before_a_truncation_is_not_used_though_only_one_header_differs(
         let (_engine, partition) = reopen_with(&rig, &engine, stale);
         assert!(settle(&rig, &partition) < 1000);
         assert_eq!(fetch(&rig, &partition, 0..200), by_batch(timestamps));
+    }
+}
+
+#[test]
+fn an_index_from_another_copy_of_the_log_is_not_used_though_no_epoch_tells_them_apart() {
+    for rig in cached_rigs() {
+        rig.fill(0);
+        let restore = back_up(&rig);
+        rig.run(indexed(&rig).0.close()).unwrap();
+        let stale = index_file(&rig);
+        restore();
+        let (engine, partition) = rig.open();
+        append_batches(&rig, &partition, 50..60);
+
+        let (_engine, partition) = reopen_with(&rig, &engine, stale);
+        for _ in 0..3 {
+            assert_eq!(fetch(&rig, &partition, 190..200), [Some(59); 10]);
+            rig.run(rig.sleep(Duration::from_secs(1)));
+        }
     }
 }
 

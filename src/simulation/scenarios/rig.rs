@@ -213,6 +213,16 @@ pub fn file_names(rig: &Rig, dir: &Path) -> Vec<String> {
     rig.machine().list(dir).unwrap().into_iter().map(|entry| entry.name).collect()
 }
 
+/// Copies the first partition's files. Calling the result puts the copy in their place.
+pub fn back_up(rig: &Rig) -> impl FnOnce() {
+    let paths = || Vec::from_iter(file_names(rig, &log_dir()).iter().map(|it| log_dir().join(it)));
+    let copy = Vec::from_iter(paths().into_iter().map(|it| (rig.machine().contents(&it), it)));
+    move || {
+        paths().iter().for_each(|path| rig.machine().tamper(path, None));
+        copy.into_iter().for_each(|(contents, path)| rig.machine().tamper(&path, contents));
+    }
+}
+
 pub fn segment_count(rig: &Rig) -> usize {
     file_names(rig, &log_dir()).iter().filter(|name| name.ends_with(".log")).count()
 }
