@@ -180,7 +180,7 @@ fn an_index_from_another_copy_of_the_log_is_not_used_though_no_epoch_tells_them_
 
         let (_engine, partition) = reopen_with(&rig, &engine, stale);
         for _ in 0..3 {
-            assert_eq!(fetch(&rig, &partition, 190..200), [Some(59); 10]);
+            assert_eq!(fetch(&rig, &partition, 110..120), [Some(55); 10]);
             rig.run(rig.sleep(Duration::from_secs(1)));
         }
     }
