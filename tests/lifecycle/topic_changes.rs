@@ -101,6 +101,11 @@ fn a_topic_with_only_some_of_its_partitions_keeps_just_those_when_it_gets_settin
 fn a_deleted_topic_leaves_nothing_and_its_handles_never_reach_its_successor() {
     on_every_setup(|site| {
         let engine = site.open();
+        // The journal starts in the background, and replaces the format file as it does.
+        let is_the_engines = |name: &str| {
+            name.starts_with("__uringlog_offsets")
+                || ["uringlog.journal", "uringlog.fo~"].contains(&name)
+        };
         let (empty, old) = (file_names(&site.dir), topic(&engine, small().partitions(2)));
         let partition = old.partition(0).unwrap();
         append_each(&partition, &numbered(0..30));
@@ -117,7 +122,7 @@ fn a_deleted_topic_leaves_nothing_and_its_handles_never_reach_its_successor() {
             engine.delete_topic(TOPIC).wait().unwrap();
         });
         let mut left = file_names(&site.dir);
-        left.retain(|name| !name.starts_with("__uringlog_offsets") && name != "uringlog.journal");
+        left.retain(|name| !is_the_engines(name));
         assert_eq!((left, engine.topics().len()), (empty, 0));
         assert_fails!(engine.delete_topic(TOPIC).wait(), Error::UnknownTopic { .. });
 
