@@ -42,6 +42,10 @@ impl Files {
         self
     }
 
+    pub fn total_len(&self) -> Result<u64> {
+        self.0.iter().map(|path| Ok(fs::metadata(path)?.len())).sum()
+    }
+
     pub fn but_the_last_by_name(mut self) -> Self {
         self.0.sort();
         self.0.pop();

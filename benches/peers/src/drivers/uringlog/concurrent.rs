@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use uringlog::{Error, Partition, Record, Seek, Wait};
 
 use super::Log;
-use crate::drivers::phases::{RandomRecords, as_tasks, seeks, warmed};
+use crate::drivers::phases::{RandomRecords, as_tasks, seeks};
 use crate::drivers::schedule::Schedule;
 use crate::job::Shape;
 use crate::measure::device::DeviceCounters;
@@ -43,7 +43,7 @@ impl Log<'_> {
             anyhow::Ok(())
         };
         scope(|scope| {
-            let (writer, sample) = (scope.spawn(write), warmed(seconds, read));
+            let (writer, sample) = (scope.spawn(write), self.once_indexed(seconds, read));
             has_read.store(true, Ordering::Relaxed);
             writer.join().expect("the writer panicked").and(sample)
         })

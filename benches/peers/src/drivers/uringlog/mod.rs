@@ -9,14 +9,20 @@ mod paced;
 mod read;
 mod write;
 
+use std::path::Path;
+
 use anyhow::{Result, bail, ensure};
 use uringlog::{Engine, Partition, Topic, Wait};
 
-use super::phases::{RandomRecords, expect_records, replays, seeks, warmed};
+use super::phases::{RandomRecords, WARM_UP, expect_records, replays, seeks, warmed};
 use crate::job::{Job, Shape, Work};
+use crate::measure::page_cache::Files;
 use crate::measure::{Figure, Sample, Stopwatch, heap};
 use crate::payload::Payload;
 use crate::settings::configure;
+
+/// The index of a partition that is being written never stops growing.
+const MOST_WARM_UPS: usize = 40;
 
 struct Log<'a> {
     job: &'a Job,
@@ -109,11 +115,30 @@ impl<'a> Log<'a> {
         fetch: impl AsyncFn(&Self, usize, u64) -> Result<()>,
     ) -> Result<Sample> {
         let mut records = RandomRecords::new(self.job, shape, 0);
-        warmed(seconds, |seconds| {
+        self.once_indexed(seconds, |seconds| {
             seeks(self.job, &mut records, seconds, |partition, index| {
                 fetch(self, partition, index).wait()
             })
         })
+    }
+
+    /// Warms up until the record indexes stop growing, since the peers' indexes are made before their
+    /// seeks are timed too. `fresh-seek` times the making.
+    fn once_indexed(
+        &self,
+        seconds: f64,
+        mut phase: impl FnMut(f64) -> Result<Sample>,
+    ) -> Result<Sample> {
+        let is_index = |path: &Path| path.extension().is_some_and(|it| it == "recordindex");
+        let indexed = || Files::under(&self.job.dir)?.only(is_index).total_len();
+        for _ in 0..MOST_WARM_UPS {
+            let before = indexed()?;
+            phase(seconds * WARM_UP)?;
+            if indexed()? == before {
+                break;
+            }
+        }
+        phase(seconds)
     }
 
     fn expect_records(&self, expected: u64) -> Result<()> {
