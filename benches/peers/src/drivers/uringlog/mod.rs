@@ -23,6 +23,8 @@ use crate::settings::configure;
 
 /// The index of a partition that is being written never stops growing.
 const MOST_WARM_UPS: usize = 40;
+/// Over many segments, it takes this many before any has had enough seeks to be indexed.
+const STEADY_WARM_UPS: usize = 4;
 
 struct Log<'a> {
     job: &'a Job,
@@ -131,12 +133,11 @@ impl<'a> Log<'a> {
     ) -> Result<Sample> {
         let is_index = |path: &Path| path.extension().is_some_and(|it| it == "recordindex");
         let indexed = || Files::under(&self.job.dir)?.only(is_index).total_len();
-        for _ in 0..MOST_WARM_UPS {
-            let before = indexed()?;
+        let mut sizes = vec![indexed()?];
+        while sizes.len() <= MOST_WARM_UPS && sizes.iter().nth_back(STEADY_WARM_UPS) != sizes.last()
+        {
             phase(seconds * WARM_UP)?;
-            if indexed()? == before {
-                break;
-            }
+            sizes.push(indexed()?);
         }
         phase(seconds)
     }
