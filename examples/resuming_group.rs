@@ -14,7 +14,8 @@ use uringlog::{
 };
 
 fn bill(mut consumer: Consumer, crashes: bool) -> uringlog::Result<()> {
-    // A service would use `poll_or_wait`, and never run out.
+    // Each batch is committed, so that the crash repeats little. A service would take all that is ready
+    // with `poll_many_or_wait`, and commit once for that.
     while let Some(delivery) = consumer.poll().wait()? {
         for record in delivery.records() {
             let order = String::from_utf8_lossy(record.value().unwrap_or_default());

@@ -40,7 +40,9 @@ pub enum Error {
     },
 
     /// Another engine, or a Kafka broker, has the directory open for writing.
-    #[error("{path} is in use by another writer; close that one first")]
+    #[error(
+        "{path} is in use by another writer. Reading and backing up work beside it; to change anything, call the library in that process or go through its Kafka endpoint, or else close that one first"
+    )]
     #[non_exhaustive]
     Locked {
         /// The data directory.
@@ -126,6 +128,32 @@ pub enum Error {
         setting: &'static str,
     },
 
+    /// An [`AtomicAppend`](crate::AtomicAppend) does not fit one write to the journal.
+    #[error(
+        "an atomic append of {bytes} bytes exceeds the {limit} that one can take; put less in each"
+    )]
+    #[non_exhaustive]
+    AtomicTooLarge {
+        /// The encoded size, with about 110 bytes for each partition.
+        bytes: u64,
+        /// The largest size allowed: 128 KiB, or less if `journal.bytes` is under 1.1 MiB.
+        limit: u64,
+    },
+
+    /// The append would take the partition past its topic's `partition.max.bytes`, and was not stored.
+    #[error(
+        "{path} is full: it holds {bytes} of the {limit} bytes that partition.max.bytes allows; let retention free some, or raise that topic setting"
+    )]
+    #[non_exhaustive]
+    PartitionFull {
+        /// The partition's directory.
+        path: PathBuf,
+        /// Its size, with the appends that are admitted.
+        bytes: u64,
+        /// The largest size allowed.
+        limit: u64,
+    },
+
     /// A compressed batch holds more than the topic's `max.uncompressed.bytes` allows.
     #[error(
         "{} expands past the {limit} bytes that max.uncompressed.bytes allows; raise that topic setting",
@@ -157,7 +185,8 @@ pub enum Error {
         timestamp: i64,
     },
 
-    /// A `try_` call found the memory budget spent. Try again later.
+    /// A `try_` call found the memory budget spent, or its partition briefly held for an atomic append.
+    /// Try again later.
     #[error("the memory budget is spent; wait for earlier appends to be written")]
     BudgetFull,
 
@@ -225,6 +254,19 @@ pub enum Error {
         path: PathBuf,
         /// What is wrong, and its cure.
         reason: String,
+    },
+
+    /// A backup cannot be made there or just now, or the directory is a backup that is not finished.
+    /// Any earlier backup is as it was.
+    #[error("{}: {reason}", path_excerpt(path))]
+    #[non_exhaustive]
+    Backup {
+        /// The backup's directory.
+        path: PathBuf,
+        /// What is wrong, and its cure.
+        reason: String,
+        /// Whether the cause is that the data kept changing, so that a newly opened engine may succeed.
+        can_retry: bool,
     },
 
     /// The engine was opened read-only.
@@ -416,6 +458,10 @@ impl Error {
         expected: impl Into<String>,
     ) -> Self {
         Self::InvalidSetting { name, value: value.to_string(), expected: expected.into() }
+    }
+
+    pub(crate) fn backup(path: &Path, reason: impl Into<String>) -> Self {
+        Self::Backup { path: path.into(), reason: reason.into(), can_retry: false }
     }
 
     pub(crate) fn invalid_record(reason: impl Into<String>) -> Self {

@@ -52,9 +52,11 @@
 //! |---|---|
 //! | Open a directory, and manage its topics | [`Engine`], [`EngineConfig`], [`TopicConfig`] |
 //! | Append and wait for the disk | [`Topic::append`], or [`Partition::append_batch`] for all or none |
+//! | Append to several partitions, all or none | [`AtomicAppend`] |
 //! | Append many without waiting for each | [`Producer`] |
 //! | Read one partition, or one record | [`Reader`], [`Partition::fetch`] |
 //! | Read whole topics, and resume after a restart | [`Consumer`] |
+//! | Copy a directory that is in use | [`Engine::backup`] |
 //! | Check or mend a directory | [`verify`], [`repair`] |
 //!
 //! # Cargo features
@@ -64,6 +66,7 @@
 //! | Feature | Gives |
 //! |---|---|
 //! | `gzip`, `snappy`, `lz4`, `zstd` | That [`Compression`] |
+//! | `metrics` | [`Stats`] as Prometheus text, and [`Latencies`] in HdrHistogram's encoding |
 //! | `cli` | The `uringlog` command, which a library does not need |
 
 #![warn(missing_debug_implementations, unnameable_types, clippy::missing_errors_doc)]
@@ -99,13 +102,13 @@ mod topics;
 mod units;
 
 pub use api::{
-    Ack, AckLevel, Appended, Commit, Consumer, Delivery, Engine, Group, Health, Lag, Latencies,
-    Partition, Partitioner, Problem, ProblemKind, Producer, Reader, Routing, Stats, Topic, Wait,
-    repair, verify,
+    Ack, AckLevel, Appended, AtomicAppend, BatchInfo, Commit, Consumer, Delivery, Engine, Group,
+    Health, Lag, Latencies, Partition, Partitioner, Problem, ProblemKind, Producer, Reader,
+    Routing, Stats, Topic, TopicStats, Wait, repair, verify,
 };
 #[doc(no_inline)]
 pub use bytes::Bytes;
-pub use config::{Assignor, ConsumerConfig, EngineConfig, TopicConfig, WriteMode};
+pub use config::{Assignor, BackupConfig, ConsumerConfig, EngineConfig, TopicConfig, WriteMode};
 pub use error::{Error, Operation, Result};
 pub use format::codec::Compression;
 pub use format::record::{Header, Record, RecordRef};
@@ -119,7 +122,7 @@ pub use shard::Backend;
 #[cfg(any(feature = "cli", feature = "unstable-internals"))]
 #[doc(hidden)]
 pub use tools::dump as unstable_dump;
-pub use tools::{Finding, Inspection};
+pub use tools::{BackupReport, Finding, Inspection};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

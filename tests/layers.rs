@@ -35,6 +35,7 @@ const PARTITION: &[&str] = &[
     "store",
     "events",
     "resources",
+    "acknowledged",
     "write_load",
     "counters",
     "settings",

@@ -250,6 +250,26 @@ fn format_2_opens_whole_and_is_format_1_once_it_is_closed() {
 }
 
 #[test]
+fn a_format_2_backup_of_an_outbox_opens_whole_and_is_brought_up_to_date() {
+    on_every_setup(|site| {
+        let (original, backup) =
+            (version_1().with_file_name("format-2").join("backup-of-outbox"), site.beside("copy"));
+        copy_tree(&original, &site.dir);
+        copy_tree(&original, &backup.dir);
+        let (engine, partition) = site.reopen_log();
+        let config = engine.topic(TOPIC).unwrap().config();
+        assert_eq!(config.get_retention_groups(), ["relay", "audit"]);
+        assert_eq!(config.get_partition_max_bytes(), Some(1 << 20));
+        assert_eq!(engine.group("relay").unwrap().committed().wait().unwrap()[0].offset, 2);
+        append_each(&partition, &numbered(5..6));
+        let report = engine.backup(&backup.dir, Default::default(), |_, _| ()).wait().unwrap();
+        assert!(report.copied_bytes < report.bytes, "{report:?}");
+        let copied = replay(&backup.reopen_log().1);
+        assert_eq!((copied.len(), copied), (6, replay(&partition)));
+    });
+}
+
+#[test]
 fn the_format_1_fixture_is_the_one_that_was_released() {
     let listing = fingerprint(&version_1()).into_iter().map(|(path, contents)| {
         format!("{} {contents:?}\n", path.strip_prefix(version_1()).unwrap().display())

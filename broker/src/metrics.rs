@@ -16,15 +16,13 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpStream;
-use uringlog::{Latencies, Topic};
+use uringlog::Stats;
 
 use crate::node::Node;
 use crate::wire::APIS;
 
 const LONGEST_SCRAPE: Duration = Duration::from_secs(10);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-const BUCKET_SECONDS: [f64; 14] =
-    [1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, f64::MAX];
 
 struct Figures(Arc<Node>);
 
@@ -34,46 +32,11 @@ impl fmt::Debug for Figures {
     }
 }
 
-fn histogram(
-    out: &mut DescriptorEncoder<'_>,
-    name: &str,
-    help: &str,
-    latencies: &Latencies,
-) -> fmt::Result {
-    let mut buckets = BUCKET_SECONDS.map(|bound| (bound, 0));
-    for (latency, count) in latencies.buckets() {
-        buckets[BUCKET_SECONDS.partition_point(|&bound| bound < latency.as_secs_f64())].1 += count;
-    }
-    let sum = latencies.mean().as_secs_f64() * latencies.count() as f64;
-    out.encode_descriptor(name, help, None, MetricType::Histogram)?.encode_histogram::<NoLabelSet>(
-        sum,
-        latencies.count(),
-        &buckets,
-        None,
-    )
-}
-
 impl Collector for Figures {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
-        let (node, stats) = (&self.0, self.0.engine.stats());
+        let node = &self.0;
         let (counters, read) = (&node.counters, |counter: &AtomicU64| counter.load(Relaxed));
         for (name, help, value) in [
-            ("records", "Records acknowledged.", stats.records),
-            ("appended_bytes", "Bytes acknowledged.", stats.bytes),
-            ("writes", "Writes to segments.", stats.writes),
-            ("syncs", "Syncs of appended data.", stats.syncs),
-            ("rolls", "Segments started by a roll.", stats.rolls),
-            (
-                "segments_deleted",
-                "Segments removed from the head of a log.",
-                stats.segments_deleted,
-            ),
-            ("compactions", "Passes of compaction.", stats.compactions),
-            (
-                "maintenance_failures",
-                "Failed runs of retention or compaction.",
-                stats.maintenance_failures,
-            ),
             ("broker_received_bytes", "Bytes of requests.", read(&counters.bytes_received)),
             ("broker_sent_bytes", "Bytes of responses.", read(&counters.bytes_sent)),
             (
@@ -92,10 +55,6 @@ impl Collector for Figures {
                 .encode_counter::<NoLabelSet, _, u64>(&value, None)?;
         }
         for (name, help, value) in [
-            ("queued_records", "Records admitted and not yet acknowledged.", stats.queue_depth),
-            ("memory_budget_bytes", "The engine's memory budget.", stats.memory_budget as u64),
-            ("memory_used_bytes", "How much of that is in use.", stats.memory_used as u64),
-            ("index_memory_bytes", "Indexes in memory or mapped.", stats.index_memory as u64),
             ("broker_connections", "Open connections.", read(&counters.connections)),
             (
                 "broker_buffered_bytes",
@@ -111,19 +70,6 @@ impl Collector for Figures {
             out.encode_descriptor(name, help, None, MetricType::Gauge)?
                 .encode_gauge(&(value as i64))?;
         }
-        histogram(
-            &mut out,
-            "append_seconds",
-            "From admission to acknowledgement.",
-            &stats.append_latency,
-        )?;
-        histogram(
-            &mut out,
-            "sync_seconds",
-            "From submitting a sync to its completion.",
-            &stats.sync_latency,
-        )?;
-
         let mut family = out.encode_descriptor(
             "broker_requests",
             "Requests received.",
@@ -135,45 +81,36 @@ impl Collector for Figures {
                 .encode_family(&[("api", format!("{:?}", api.key))])?
                 .encode_counter::<NoLabelSet, _, u64>(&read(count), None)?;
         }
-        let partitions = Vec::from_iter(node.engine.topics().iter().flat_map(Topic::partitions));
-        for (name, help, is_end) in [
-            ("start_offset", "A partition's first offset.", false),
-            ("end_offset", "The offset after a partition's last record.", true),
-        ] {
-            let mut family = out.encode_descriptor(name, help, None, MetricType::Gauge)?;
-            for partition in &partitions {
-                let Ok(offsets) = partition.offsets() else { continue };
-                let labels = [
-                    ("topic", partition.topic().name().to_owned()),
-                    ("partition", partition.index().to_string()),
-                ];
-                family
-                    .encode_family(&labels)?
-                    .encode_gauge(&(if is_end { offsets.end } else { offsets.start } as i64))?;
-            }
-        }
         Ok(())
     }
 }
 
+/// Without the groups' lag, which takes a wait.
 pub fn render(node: Arc<Node>) -> String {
+    let stats = node.engine.stats();
+    render_with(node, &stats)
+}
+
+fn render_with(node: Arc<Node>, stats: &Stats) -> String {
     let (mut registry, mut page) = (Registry::with_prefix("uringlog"), String::new());
     registry.register_collector(Box::new(Figures(node)));
-    let _a_string_cannot_fail = text::encode(&mut page, &registry);
-    page
+    let _a_string_cannot_fail = text::encode_registry(&mut page, &registry);
+    page + &stats.to_prometheus()
 }
 
 /// Answers one request.
 pub async fn serve(node: Arc<Node>, socket: TcpStream) {
-    let answer = |request: Request<_>| {
+    let answer = async |request: Request<_>| {
         let mut response = Response::new(String::new());
         if request.uri().path() == "/metrics" {
-            *response.body_mut() = render(Arc::clone(&node));
+            // The other figures matter all the more when the commits cannot be read.
+            let stats = node.engine.stats_with_lag().await.unwrap_or_else(|_| node.engine.stats());
+            *response.body_mut() = render_with(Arc::clone(&node), &stats);
             response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(OPEN_METRICS));
         } else {
             *response.status_mut() = StatusCode::NOT_FOUND;
         }
-        std::future::ready(Ok::<_, Infallible>(response))
+        Ok::<_, Infallible>(response)
     };
     let scrape = http1::Builder::new()
         .keep_alive(false)

@@ -64,6 +64,12 @@ impl From<Error> for Refusal {
                 let reason = format_args!("offset {offset} is outside {valid:?}");
                 return Self::new(Code::OffsetOutOfRange, reason);
             }
+            Error::PartitionFull { limit, .. } => {
+                // Clients try again on this.
+                let reason =
+                    format_args!("the partition has reached its partition.max.bytes of {limit}");
+                return Self::new(Code::KafkaStorageError, reason);
+            }
             Error::Truncated { offset, .. } => {
                 // Clients try again on this.
                 let reason = format_args!("the log was truncated at offset {offset}");

@@ -5,14 +5,16 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures_lite::future::or;
-use futures_util::{Stream, stream};
+use futures_util::{FutureExt, Stream, stream};
 
+use super::commit_timer::CommitTimer;
 use super::delivery::commit;
 use super::turns::Turns;
 use super::{Delivery, Engine, Lag, Partition};
 use crate::config::ConsumerConfig;
 use crate::error::{Error, Result};
 use crate::groups::{Lease, Membership, no_group};
+use crate::partition::counters::Tally;
 use crate::partition::read::{Batch, Bookmark, Cursor, Seek};
 use crate::runtime::Core;
 use crate::sync::unpoisoned;
@@ -20,7 +22,8 @@ use crate::sync::unpoisoned;
 /// Reads the partitions of some topics, each in order and all in turn.
 ///
 /// Delivery is at least once: whoever has a partition next, after a rebalance or a crash, goes on
-/// from its last commit. Nothing is committed unless the caller says so. A member is never timed
+/// from its last commit. Nothing is committed unless the caller says so, or sets a
+/// [`commit_interval`](ConsumerConfig::commit_interval). A member is never timed
 /// out, and keeps its partitions until it is dropped or the group rebalances.
 ///
 /// Partitions that have nothing new cost a poll nothing. A read-only engine is not told of appends,
@@ -36,12 +39,12 @@ use crate::sync::unpoisoned;
 /// # orders.append(Record::new("paid")).await?;
 /// let config = ConsumerConfig::default().group("billing");
 /// let mut consumer = engine.consumer(&["orders"], config).await?;
-/// while let Some(delivery) = consumer.poll().await? {
+/// for delivery in consumer.poll_many_or_wait(10_000).await? {
 ///     for record in delivery.records() {
 ///         assert_eq!(record.value(), Some(&b"paid"[..]));
 ///     }
 /// }
-/// consumer.commit().await?;
+/// consumer.commit().await?; // one sync for them all
 /// # engine.close().await
 /// # }
 /// ```
@@ -57,6 +60,7 @@ pub struct Consumer {
     rebalance: u64,
     /// For the next commit to report: a partition was lost with records read and not committed.
     lost: Option<Error>,
+    commit_timer: CommitTimer,
     config: ConsumerConfig,
     membership: Membership,
     engine: Engine,
@@ -116,6 +120,8 @@ impl Consumer {
         if let Some(name) = &config.group {
             engine.group(name)?;
             engine.core().topics.dir.check_writable()?;
+        } else if config.commit_interval.is_some() {
+            return Err(no_group());
         }
         let membership = Membership::join(
             &engine.core().groups.members,
@@ -130,6 +136,7 @@ impl Consumer {
             next: 0,
             rebalance: 0,
             lost: None,
+            commit_timer: CommitTimer::Stopped,
             config,
             membership,
             engine: engine.clone(),
@@ -194,12 +201,76 @@ impl Consumer {
     ///
     /// # Errors
     /// As for [`Reader::next`](crate::Reader::next). The error is one partition's, and the next
-    /// call starts with the others.
+    /// call starts with the others. With a commit interval, also as for [`commit`](Self::commit), but
+    /// for `NotAssigned`.
     ///
     /// # Cancellation
     /// Dropping the future loses no record.
     pub async fn poll(&mut self) -> Result<Option<Delivery>> {
         self.engine.core().control.process.check()?;
+        if self.commit_timer.is_due() {
+            let committed = Box::pin(self.commit()).await;
+            self.commit_timer = CommitTimer::Stopped;
+            match committed {
+                // The partition's new owner repeats the records.
+                Ok(()) | Err(Error::NotAssigned { .. }) => {}
+                Err(error) => {
+                    self.start_commit_timer();
+                    return Err(error);
+                }
+            }
+        }
+        self.take_next().await
+    }
+
+    fn start_commit_timer(&mut self) {
+        if let Some(interval) = self.config.commit_interval {
+            self.commit_timer.start_unless_started(&self.engine.core().control, interval);
+        }
+    }
+
+    /// Like [`poll`](Self::poll), but takes with the first batch all the others that are ready, until they
+    /// have `max_records` or more. It is empty if all partitions are at their ends. Committing once for
+    /// them all takes one sync, where committing each takes a sync for each.
+    ///
+    /// # Errors
+    /// As for `poll`. An error that follows some batches is left for a later call.
+    ///
+    /// # Cancellation
+    /// Dropping the future loses no record.
+    pub async fn poll_many(&mut self, max_records: usize) -> Result<Vec<Delivery>> {
+        Ok(self.poll().await?.map(|first| self.with_ready(first, max_records)).unwrap_or_default())
+    }
+
+    /// Like [`poll_many`](Self::poll_many), but sleeps until there is a batch.
+    ///
+    /// # Errors
+    /// As for [`poll_or_wait`](Self::poll_or_wait).
+    ///
+    /// # Cancellation
+    /// Dropping the future loses no record.
+    pub async fn poll_many_or_wait(&mut self, max_records: usize) -> Result<Vec<Delivery>> {
+        self.poll_or_wait().await.map(|first| self.with_ready(first, max_records))
+    }
+
+    /// It never waits, since a caller who gave up then would lose `first`.
+    fn with_ready(&mut self, first: Delivery, max_records: usize) -> Vec<Delivery> {
+        let count = |delivery: &Delivery| delivery.batch.0.header.record_count as usize;
+        let (mut records, mut deliveries) = (count(&first), vec![first]);
+        while records < max_records {
+            let next = self.next;
+            let Some(Ok(Some(delivery))) = self.take_next().now_or_never() else {
+                // A partition that has failed comes first next time, so that its error is not starved.
+                self.next = next;
+                break;
+            };
+            records += count(&delivery);
+            deliveries.push(delivery);
+        }
+        deliveries
+    }
+
+    async fn take_next(&mut self) -> Result<Option<Delivery>> {
         loop {
             self.follow_rebalance();
             let unwatched = self.turns.begin_poll();
@@ -209,6 +280,7 @@ impl Consumer {
                 delivery = self.read_in_turn().await?;
             }
             if delivery.is_some() {
+                self.start_commit_timer();
                 return Ok(delivery);
             }
             let control = &self.engine.core().control;
@@ -242,6 +314,7 @@ impl Consumer {
                     self.turns.pass_over(at);
                 } else if let Some((batch, end)) = read? {
                     claim.has_moved = true;
+                    claim.lease.log.usage.read(Tally::of(&batch.0.header));
                     let (lease, core) = (Arc::clone(&claim.lease), Arc::clone(core));
                     return Ok(Some(Delivery { batch, end, lease, core }));
                 } else if let Some(cursor) = &claim.cursor {
@@ -275,13 +348,14 @@ impl Consumer {
                     None => self.engine.core().control.stopping().await,
                 }
             };
-            or(grown, async { drop(self.membership.rebalances.reach(self.rebalance + 1).await) })
-                .await;
+            let rebalanced =
+                async { drop(self.membership.rebalances.reach(self.rebalance + 1).await) };
+            or(grown, or(rebalanced, self.commit_timer.due())).await;
         }
     }
 
-    /// What [`poll_or_wait`](Self::poll_or_wait) gives, until the engine closes. Commit through
-    /// [`Delivery::commit`]. An error repeats until its cause is dealt with.
+    /// What [`poll_or_wait`](Self::poll_or_wait) gives, until the engine closes. Commit on an interval, or
+    /// through [`Delivery::commit`]. An error repeats until its cause is dealt with.
     pub fn into_stream(self) -> impl Stream<Item = Result<Delivery>> + Send + Unpin {
         Box::pin(stream::unfold(self, async |mut consumer| match consumer.poll_or_wait().await {
             Err(Error::Closed) => None,

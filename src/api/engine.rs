@@ -1,10 +1,12 @@
 //! The engine's handle, and its life from open to close.
 
-use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fmt, thread};
 
-use super::{Consumer, Group, Health, Stats, Topic, Wait};
+use futures_channel::oneshot;
+
+use super::{Appended, AtomicAppend, Consumer, Group, Health, Stats, Topic, Wait};
 use crate::config::{ConsumerConfig, EngineConfig, TopicConfig};
 use crate::error::{Error, Result};
 use crate::format::names::{self, OFFSETS_TOPIC};
@@ -45,13 +47,48 @@ impl Engine {
     /// The topics and partitions are those there are now. Each partition is looked at again when a
     /// reader seeks or reaches its end, and at least four times a second while one waits. **Such a
     /// reader may see records that are not yet acknowledged**, which a power cut or a failed write
-    /// can still take back. It never sees part of a batch. All changes fail with
+    /// can still take back, unless it is opened with
+    /// [`acknowledged_only`](EngineConfig::acknowledged_only). It never sees part of a batch. All changes fail with
     /// [`Error::ReadOnly`].
     ///
     /// # Errors
     /// As for [`open`](Self::open), but for `Locked`.
     pub fn open_read_only(dir: impl AsRef<Path>, config: EngineConfig) -> Result<Self> {
         Launch::on_threads(dir.as_ref(), &config)?.open_read_only().wait().map(Self::new)
+    }
+
+    /// Like [`open`](Self::open), on a thread of its own, so that it blocks no executor.
+    ///
+    /// # Errors
+    /// As for `open`.
+    ///
+    /// # Cancellation
+    /// If the future is dropped, opening goes on, and the engine is then closed.
+    pub async fn open_async(dir: impl AsRef<Path>, config: EngineConfig) -> Result<Self> {
+        Self::on_own_thread(dir.as_ref(), move |dir| Self::open(dir, config)).await
+    }
+
+    /// Like [`open_read_only`](Self::open_read_only), on a thread of its own.
+    ///
+    /// # Errors
+    /// As for `open_read_only`.
+    ///
+    /// # Cancellation
+    /// If the future is dropped, opening goes on, and the engine is then closed.
+    pub async fn open_read_only_async(dir: impl AsRef<Path>, config: EngineConfig) -> Result<Self> {
+        Self::on_own_thread(dir.as_ref(), move |dir| Self::open_read_only(dir, config)).await
+    }
+
+    async fn on_own_thread(
+        dir: &Path,
+        open: impl FnOnce(PathBuf) -> Result<Self> + Send + 'static,
+    ) -> Result<Self> {
+        let ((sender, opened), dir) = (oneshot::channel(), dir.to_owned());
+        let thread = thread::Builder::new().name("uringlog-open".into());
+        thread.spawn(move || drop(sender.send(open(dir)))).map_err(|cause| {
+            Error::BackendUnavailable { reason: format!("no thread can be started: {cause}") }
+        })?;
+        opened.await.unwrap_or(Err(Error::ShardFailed))
     }
 
     pub(crate) fn new(runtime: Runtime) -> Self {
@@ -83,7 +120,7 @@ impl Engine {
         self.check_topic(name, &config)?;
         let name = name.to_owned();
         let created = self.core().on_control_shard(async move |disk, core| {
-            core.topics.create(disk, &name, config, &core.groups).await
+            core.topics.create(disk, &name, config, &*core.groups).await
         });
         Ok(self.handle(created.await?))
     }
@@ -163,8 +200,31 @@ impl Engine {
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
         let name = name.to_owned();
         self.core()
-            .free_space(async move |disk, core| core.topics.delete(disk, &name, &core.groups).await)
+            .free_space(async move |disk, core| {
+                core.topics.delete(disk, &name, &*core.groups).await
+            })
             .await
+    }
+
+    /// Stores all of `append` or none of it, and resolves once it is synced. It gives where each
+    /// partition's records went, in the order in which the partitions were first named.
+    ///
+    /// It costs about one commit, which concurrent calls share. No reader in this process sees any part
+    /// until all are durable. The parts then appear one partition after another, microseconds apart,
+    /// and all have by the time this resolves. Calls that are in flight together have no order.
+    ///
+    /// # Errors
+    /// After [`Error::OutcomeUnknown`] its partitions are fenced, and the next open finds all of it or
+    /// none. Any other error has stored nothing:
+    /// - [`Error::UnexpectedOffset`], or [`Error::AtomicTooLarge`] above 128 KiB.
+    /// - [`Error::InvalidSetting`] if `journal.bytes` is 0.
+    /// - As for [`Producer::send_batch`](crate::Producer::send_batch), and for each commit as for
+    ///   [`Delivery::commit`](crate::Delivery::commit) or [`Group::commit`].
+    ///
+    /// # Cancellation
+    /// If the future is dropped, it may still be stored: all or none.
+    pub async fn append_atomic(&self, append: &AtomicAppend<'_>) -> Result<Vec<Appended>> {
+        append.store(self).await
     }
 
     /// A consumer of these topics. It joins its group at once, and leaves when it is dropped.
@@ -228,6 +288,21 @@ impl Engine {
     /// A snapshot of the engine's counters and latencies since it was opened.
     pub fn stats(&self) -> Stats {
         Stats::collect(self.core())
+    }
+
+    /// Like [`stats`](Self::stats), with how far every group is behind.
+    ///
+    /// # Errors
+    /// As for [`Group::lag`].
+    ///
+    /// # Cancellation
+    /// Dropping the future changes nothing.
+    pub async fn stats_with_lag(&self) -> Result<Stats> {
+        let mut stats = self.stats();
+        for group in self.groups().await? {
+            stats.groups.insert(group.name().into(), group.lag().await?);
+        }
+        Ok(stats)
     }
 
     /// Syncs every append that has been admitted, trims the segments, writes their indexes and

@@ -10,11 +10,12 @@ use futures_util::future::try_join_all;
 use super::Engine;
 use crate::error::{Error, Result};
 use crate::format::commit::{CommitKey, CommitValue};
+use crate::format::names::LONGEST_GROUP_NAME;
+use crate::groups::Position;
 use crate::partition::log::Log;
 use crate::partition::read::{Cursor, refresh_end};
 use crate::units::Offset;
 
-const LONGEST_NAME: usize = 255;
 const LONGEST_METADATA: usize = 4096;
 
 /// Where a group goes on in one partition.
@@ -80,17 +81,17 @@ impl Lag {
 /// A consumer group's committed offsets, which stay until they are deleted. Clones are cheap.
 #[derive(Clone)]
 pub struct Group {
-    engine: Engine,
+    pub(super) engine: Engine,
     name: Arc<str>,
 }
 
 impl Group {
     pub(super) fn named(engine: &Engine, name: &str) -> Result<Self> {
-        if !(1..=LONGEST_NAME).contains(&name.len()) {
+        if !(1..=LONGEST_GROUP_NAME).contains(&name.len()) {
             return Err(Error::invalid_setting(
                 "group.id",
                 name,
-                format!("1 to {LONGEST_NAME} bytes"),
+                format!("1 to {LONGEST_GROUP_NAME} bytes"),
             ));
         }
         Ok(Self { engine: engine.clone(), name: name.into() })
@@ -189,37 +190,36 @@ impl Group {
         if commits.is_empty() {
             return Ok(());
         }
-        let (mut positions, mut changes) = (Vec::new(), Vec::new());
-        for Commit { topic, partition, offset, metadata } in commits.iter().cloned() {
-            if metadata.len() > LONGEST_METADATA {
-                let (given, expected) = (
-                    format!("{} bytes", metadata.len()),
-                    format!("at most {LONGEST_METADATA} bytes"),
-                );
-                return Err(Error::invalid_setting("metadata", given, expected));
-            }
-            let (log, offset) = (self.log(&topic, partition)?, Offset(offset));
-            // Retention may have overtaken the reader.
-            positions.push((Cursor::at(&log, |start, _| offset.max(start))?.position, log));
-            let key = CommitKey { group: self.name().into(), topic, partition };
-            changes.push((key, offset, metadata));
-        }
-        let name = Arc::clone(&self.name);
+        let positions = commits.iter().map(|commit| self.position(commit.clone()));
+        let (positions, name) = (positions.collect::<Result<Vec<_>>>()?, Arc::clone(&self.name));
         let committed = self.engine.core().on_control_shard(async move |disk, core| {
-            try_join_all(
-                positions.iter().map(|(position, log)| log.queue.sync_below(position.offset)),
-            )
-            .await?;
+            try_join_all(positions.iter().map(|it| it.log.queue.sync_below(it.bookmark.offset)))
+                .await?;
             let offsets = core.groups.offsets_for_commit(disk).await?;
             core.groups.members.check_unused(&name)?;
-            positions.iter().try_for_each(|(position, log)| position.check(log))?;
-            let stamped = changes.into_iter().zip(&positions).map(|(change, (_, log))| {
-                let (key, offset, metadata) = change;
-                (key, Some(CommitValue { offset, metadata, stamp: log.stamp() }))
-            });
+            positions.iter().try_for_each(|it| it.bookmark.check(&it.log))?;
+            let stamped =
+                positions.into_iter().map(|Position { key, log, offset, metadata, .. }| {
+                    (key, Some(CommitValue { offset, metadata, stamp: log.stamp() }))
+                });
             offsets.store_and_release(&Vec::from_iter(stamped)).await
         });
         committed.await
+    }
+
+    /// Checks `commit` against its partition as that is now.
+    pub(super) fn position(&self, commit: Commit) -> Result<Position> {
+        let Commit { topic, partition, offset, metadata } = commit;
+        if metadata.len() > LONGEST_METADATA {
+            let (given, expected) =
+                (format!("{} bytes", metadata.len()), format!("at most {LONGEST_METADATA} bytes"));
+            return Err(Error::invalid_setting("metadata", given, expected));
+        }
+        let (log, offset) = (self.log(&topic, partition)?, Offset(offset));
+        // Retention may have overtaken the reader.
+        let bookmark = Cursor::at(&log, |start, _| offset.max(start))?.position;
+        let key = CommitKey { group: self.name().into(), topic, partition };
+        Ok(Position { key, log, offset, metadata, bookmark, lease: None })
     }
 
     /// Durably forgets its committed offsets.
@@ -230,13 +230,29 @@ impl Group {
     /// # Cancellation
     /// If the future is dropped, it may still go ahead.
     pub async fn delete(&self) -> Result<()> {
+        self.forget(None).await
+    }
+
+    /// Like [`delete`](Self::delete), for one topic's offsets alone.
+    ///
+    /// # Errors
+    /// As for `delete`.
+    ///
+    /// # Cancellation
+    /// If the future is dropped, it may still go ahead.
+    pub async fn delete_offsets(&self, topic: &str) -> Result<()> {
+        self.forget(Some(topic.into())).await
+    }
+
+    async fn forget(&self, topic: Option<String>) -> Result<()> {
         let name = Arc::clone(&self.name);
         let deleted = self.engine.core().on_control_shard(async move |_, core| {
             core.topics.dir.check_writable()?;
             let mut offsets = core.groups.offsets().await?;
             core.groups.members.check_unused(&name)?;
             offsets.check_whole()?;
-            offsets.remove(|key| *key.group == *name).await
+            let is_of_topic = |key: &CommitKey| topic.as_ref().is_none_or(|it| *it == key.topic);
+            offsets.remove(|key| *key.group == *name && is_of_topic(key)).await
         });
         deleted.await
     }

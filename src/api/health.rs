@@ -24,9 +24,11 @@ pub struct Problem {
     pub partition: Option<(String, u32)>,
     /// The error behind it, if there is one.
     pub cause: Option<Error>,
+    /// The group in the topic's `retention.groups` that holds retention back, if one does.
+    pub group: Option<String>,
 }
 
-/// The kinds of [`Problem`]. Only the last two leave appends alone.
+/// The kinds of [`Problem`]. Only the two about maintenance leave appends alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ProblemKind {
@@ -49,8 +51,10 @@ pub enum ProblemKind {
     /// Retention or compaction failed when it last ran.
     MaintenanceFailing,
     /// Retention or compaction cannot tell how old the records are, since the clock is behind the
-    /// times of their files.
+    /// times of their files. Or else retention is keeping a sealed segment for [`Problem::group`].
     MaintenanceHeldBack,
+    /// The partition has reached its topic's `partition.max.bytes`.
+    Full,
 }
 
 impl Health {
@@ -67,6 +71,7 @@ impl Health {
             kind,
             partition: None,
             cause: None,
+            group: None,
         }));
         for topic in core.topics.catalog.all() {
             for partition in &topic.layout.load().partitions {
@@ -91,20 +96,25 @@ impl Health {
             Some(_) if health.is_deleted() => Some((ProblemKind::Deleted, None)),
             Some(cause @ Error::Fenced { .. }) => Some((ProblemKind::Fenced, Some(cause))),
             Some(cause) => Some((ProblemKind::Unrecovered, Some(cause))),
-            None => health.write_failure().map(|cause| match cause.is_out_of_space() {
-                true => (ProblemKind::OutOfSpace, Some(cause)),
-                false => (ProblemKind::WritesFailing, Some(cause)),
-            }),
+            None => match health.write_failure() {
+                Some(it) if it.is_out_of_space() => Some((ProblemKind::OutOfSpace, Some(it))),
+                Some(cause) => Some((ProblemKind::WritesFailing, Some(cause))),
+                None => open.log.queue.fullness().map(|cause| (ProblemKind::Full, Some(cause))),
+            },
         };
+        let group = open.maintenance.holding_group();
         let maintenance = match open.maintenance.error() {
             _ if !health.is_writable() => None,
             Some(cause) => Some((ProblemKind::MaintenanceFailing, Some(cause))),
-            None => {
-                open.maintenance.is_held_back().then_some((ProblemKind::MaintenanceHeldBack, None))
-            }
+            None => (open.maintenance.is_held_back() || group.is_some())
+                .then_some((ProblemKind::MaintenanceHeldBack, None)),
         };
-        let problem =
-            |(kind, cause)| Problem { kind, partition: Some((topic.into(), open.number)), cause };
+        let problem = |(kind, cause)| {
+            let is_about_group =
+                matches!(kind, ProblemKind::MaintenanceHeldBack | ProblemKind::Full);
+            let group = group.clone().filter(|_| is_about_group);
+            Problem { kind, partition: Some((topic.into(), open.number)), cause, group }
+        };
         Self { problems: appends.into_iter().chain(maintenance).map(problem).collect() }
     }
 
@@ -136,7 +146,8 @@ impl ProblemKind {
             Self::OutOfSpace => "out of space",
             Self::WritesFailing => "writes are failing",
             Self::MaintenanceFailing => "maintenance is failing",
-            Self::MaintenanceHeldBack => "maintenance is held back by files dated in the future",
+            Self::MaintenanceHeldBack => "maintenance is held back",
+            Self::Full => "full",
         }
     }
 }
@@ -151,8 +162,14 @@ impl Problem {
             ProblemKind::ReadOnly => "open the engine for writing",
             ProblemKind::ShardFailed => "close the engine and open it again",
             ProblemKind::Deleted => "create the topic again, and take new handles",
+            _ if self.group.is_some() => {
+                "have that group read and commit, or take it out of retention.groups"
+            }
             ProblemKind::MaintenanceHeldBack => {
                 "correct the clock, or drop the old records with truncate_before"
+            }
+            ProblemKind::Full => {
+                "have any retention.groups commit, lower the retention, or raise partition.max.bytes"
             }
             _ if is_damage => "close the engine, then restore the partition or repair it",
             ProblemKind::Fenced if lacks_space => "free some space, then reopen the engine",
@@ -183,7 +200,15 @@ impl fmt::Display for Problem {
             Some((topic, number)) => write!(f, "{topic}-{number}: {}", self.kind.describe()),
             None => write!(f, "the engine: {}", self.kind.describe()),
         }?;
-        if let Some(cause) = &self.cause {
+        match (&self.group, self.kind) {
+            (Some(group), ProblemKind::Full) => {
+                write!(f, ", with retention held back by group {group:?}")
+            }
+            (Some(group), _) => write!(f, " by group {group:?}"),
+            (None, ProblemKind::MaintenanceHeldBack) => write!(f, " by files dated in the future"),
+            (None, _) => Ok(()),
+        }?;
+        if let Some(cause) = self.cause.as_ref().filter(|_| self.kind != ProblemKind::Full) {
             write!(f, " ({cause})")?;
         }
         write!(f, "; {}", self.cure())

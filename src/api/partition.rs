@@ -9,11 +9,12 @@ use super::producer::{Route, append_once};
 use super::{Appended, Health, Producer, Reader, Topic};
 use crate::error::{Error, Result};
 use crate::format::record::Record;
+use crate::partition::counters::Tally;
 use crate::partition::log::Log;
 use crate::partition::maintenance::advance_start_offset;
 use crate::partition::open::OpenPartition;
 use crate::partition::queue::Append;
-use crate::partition::read::{Cursor, FetchedRecord, Seek, fetch};
+use crate::partition::read::{Cursor, FetchedRecord, Seek, fetch, refresh_end};
 use crate::topics::Layout;
 use crate::units::Offset;
 
@@ -61,6 +62,32 @@ impl Partition {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// The offset below which every record is synced. Only appends that are acknowledged as
+    /// [`Written`](crate::AckLevel::Written) leave it behind the end. In a read-only engine it is as far
+    /// as the writer had recorded at the last look, which can be some seconds behind.
+    pub fn synced_end(&self) -> u64 {
+        let log = self.log();
+        let synced = match log.store.resources.options.is_read_only {
+            true => log.store.mark.get().durable.offset,
+            false => log.queue.generation().durable.get(),
+        };
+        synced.min(log.end.get()).get()
+    }
+
+    /// The bytes of the batches in its segments, which `retention.bytes` and `partition.max.bytes` go by.
+    /// The first call reads a small file for each segment.
+    ///
+    /// # Errors
+    /// As for [`Reader::next`].
+    ///
+    /// # Cancellation
+    /// Dropping the future changes nothing.
+    pub async fn size(&self) -> Result<u64> {
+        refresh_end(self.log()).await?;
+        self.log().health().check_readable()?;
+        self.log().store.on_shard(async |disk, store| store.size(disk).await).await
     }
 
     /// Appends a record, and resolves once it is synced.
@@ -142,7 +169,11 @@ impl Partition {
     /// # Cancellation
     /// Dropping the future changes nothing.
     pub async fn fetch(&self, offset: u64) -> Result<Option<FetchedRecord>> {
-        fetch(self.log(), Offset(offset)).await
+        let record = fetch(self.log(), Offset(offset)).await?;
+        if let Some(record) = &record {
+            self.log().usage.read(Tally { records: 1, bytes: record.read_len() as u64 });
+        }
+        Ok(record)
     }
 
     /// Drops the records below `offset`, durably. It may be the end of the log, and one at or below

@@ -41,6 +41,9 @@ pub struct Appended {
     pub offset: u64,
     /// The number of records.
     pub count: u32,
+    /// The first record's timestamp as stored: its own, or the log's under
+    /// [`LogAppendTime`](crate::TimestampType::LogAppendTime).
+    pub timestamp: i64,
 }
 
 /// Resolves when an append is acknowledged. A partition's appends resolve in offset order.
@@ -56,6 +59,16 @@ pub struct Ack {
 }
 
 impl Ack {
+    /// The number of the partition that the append went to.
+    pub fn partition(&self) -> u32 {
+        self.partition
+    }
+
+    /// The offset that the first record has been given. If the append fails, another may get it.
+    pub fn offset(&self) -> u64 {
+        self.ticket.offset.get()
+    }
+
     /// Whether awaiting it would return at once.
     pub fn is_finished(&self) -> bool {
         self.ticket.is_finished()
@@ -68,8 +81,8 @@ impl Future for Ack {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { partition, ticket } = self.get_mut();
-        let appended =
-            Appended { partition: *partition, offset: ticket.offset.get(), count: ticket.count };
+        let Ticket { offset, count, timestamp, .. } = *ticket;
+        let appended = Appended { partition: *partition, offset: offset.get(), count, timestamp };
         Pin::new(ticket).poll(cx).map_ok(|()| appended)
     }
 }
@@ -234,7 +247,7 @@ impl Producer {
     /// - [`Error::TooLarge`] or [`Error::InvalidTimestamp`] for the record itself, and
     ///   [`Error::InvalidRecord`] if it has no key and the topic is compacted.
     /// - [`Error::UnknownTopic`] once it is deleted, or [`Error::UnknownPartition`].
-    /// - [`Error::EarlierAppendFailed`], [`Error::Fenced`], [`Error::ReadOnly`] or
+    /// - [`Error::PartitionFull`], [`Error::EarlierAppendFailed`], [`Error::Fenced`], [`Error::ReadOnly`] or
     ///   [`Error::Closed`].
     ///
     /// # Cancellation

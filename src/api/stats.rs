@@ -1,13 +1,59 @@
 //! A snapshot of what an engine has done.
 
-use std::fmt;
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::ops::Range;
 
-use hdrhistogram::Histogram;
-
-use super::Health;
-use crate::partition::counters::Counters;
+use super::{Health, Lag, Latencies};
+use crate::format::names::INTERNAL_PREFIX;
+use crate::partition::counters::{Counters, Tally};
 use crate::runtime::Core;
+use crate::topics::OpenTopic;
+use crate::units::Offset;
+
+/// One topic's totals since the engine was opened, or the topic created.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TopicStats {
+    /// Records acknowledged.
+    pub records: u64,
+    /// The bytes that they take in segments.
+    pub bytes: u64,
+    /// Records given to readers, consumers and `fetch`. A batch counts whole, and a busy reader's last
+    /// few count late.
+    pub records_read: u64,
+    /// The bytes that were read for them.
+    pub bytes_read: u64,
+    /// The offsets of each partition that can be read, by its number.
+    pub offsets: BTreeMap<u32, Range<u64>>,
+}
+
+impl TopicStats {
+    fn of(topic: &OpenTopic) -> Self {
+        let (mut appended, mut read, mut offsets) =
+            (Tally::default(), Tally::default(), BTreeMap::new());
+        for partition in &topic.layout.load().partitions {
+            let (log, totals) = (&partition.log, partition.log.usage.totals());
+            appended.add(totals.0);
+            read.add(totals.1);
+            if log.health().is_readable() {
+                offsets.insert(partition.number, Offset::plain(log.offsets()));
+            }
+        }
+        let Tally { records, bytes } = appended;
+        Self { records, bytes, records_read: read.records, bytes_read: read.bytes, offsets }
+    }
+
+    fn counters(&mut self) -> [&mut u64; 4] {
+        [&mut self.records, &mut self.bytes, &mut self.records_read, &mut self.bytes_read]
+    }
+}
+
+/// A counter that has fallen has started again from zero.
+fn subtract<const N: usize>(counters: [&mut u64; N], earlier: [&mut u64; N]) {
+    for (counter, earlier) in counters.into_iter().zip(earlier) {
+        *counter = counter.checked_sub(*earlier).unwrap_or(*counter);
+    }
+}
 
 /// Totals since the engine was opened, and its present load.
 #[derive(Clone, Debug)]
@@ -48,6 +94,11 @@ pub struct Stats {
     pub append_latency: Latencies,
     /// From submitting a sync to its completion.
     pub sync_latency: Latencies,
+    /// By name, the topics that [`Engine::topics`](crate::Engine::topics) gives.
+    pub topics: BTreeMap<String, TopicStats>,
+    /// By name, how far each group is behind. Only
+    /// [`Engine::stats_with_lag`](crate::Engine::stats_with_lag) fills it in.
+    pub groups: BTreeMap<String, Vec<Lag>>,
     synced_records: u64,
 }
 
@@ -64,6 +115,8 @@ impl Stats {
             Health::of_engine(core).problems.into_iter().filter_map(|it| it.partition),
         );
         unhealthy.dedup();
+        let topics = core.topics.catalog.all();
+        let topics = topics.iter().filter(|topic| !topic.name.starts_with(INTERNAL_PREFIX));
         Self {
             records: total.records,
             bytes: total.bytes,
@@ -80,58 +133,48 @@ impl Stats {
             memory_used: core.shards[0].memory_used(),
             index_memory: partitions.iter().map(|it| it.log.store.index_memory()).sum::<usize>()
                 + core.segment_cache.index_memory(),
-            append_latency: Latencies(total.append_latency),
-            sync_latency: Latencies(total.sync_latency),
+            append_latency: Latencies {
+                histogram: total.append_latency,
+                sum: total.append_latency_sum,
+            },
+            sync_latency: Latencies { histogram: total.sync_latency, sum: total.sync_latency_sum },
+            topics: topics.map(|topic| (topic.name.clone(), TopicStats::of(topic))).collect(),
+            groups: BTreeMap::new(),
             synced_records: total.synced_records,
         }
+    }
+
+    /// What has happened since `earlier`, a snapshot of the same engine. Totals and latencies become
+    /// differences, and figures of the present, such as the queue's depth, stay as they are.
+    #[must_use]
+    pub fn since(&self, earlier: &Self) -> Self {
+        let (mut stats, mut earlier) = (self.clone(), earlier.clone());
+        subtract(stats.counters(), earlier.counters());
+        for (name, topic) in &mut stats.topics {
+            subtract(topic.counters(), earlier.topics.remove(name).unwrap_or_default().counters());
+        }
+        stats.append_latency = stats.append_latency.since(&earlier.append_latency);
+        stats.sync_latency = stats.sync_latency.since(&earlier.sync_latency);
+        stats
+    }
+
+    fn counters(&mut self) -> [&mut u64; 10] {
+        [
+            &mut self.records,
+            &mut self.bytes,
+            &mut self.writes,
+            &mut self.syncs,
+            &mut self.rolls,
+            &mut self.segments_deleted,
+            &mut self.compactions,
+            &mut self.maintenance_failures,
+            &mut self.failed_appends,
+            &mut self.synced_records,
+        ]
     }
 
     /// How many records a sync has covered on average, or zero before the first.
     pub fn records_per_sync(&self) -> f64 {
         self.synced_records as f64 / self.syncs.max(1) as f64
-    }
-}
-
-/// A histogram of durations.
-#[derive(Clone)]
-pub struct Latencies(Histogram<u64>);
-
-impl Latencies {
-    /// How many were recorded. While it is zero, so is every other figure.
-    pub fn count(&self) -> u64 {
-        self.0.len()
-    }
-
-    /// The duration that this percentage of them, from 0 to 100, did not exceed.
-    pub fn percentile(&self, percent: f64) -> Duration {
-        Duration::from_nanos(self.0.value_at_percentile(percent))
-    }
-
-    /// The mean.
-    pub fn mean(&self) -> Duration {
-        Duration::from_nanos(self.0.mean() as u64)
-    }
-
-    /// The longest.
-    pub fn max(&self) -> Duration {
-        Duration::from_nanos(self.0.max())
-    }
-
-    /// Each occupied bucket's upper bound and count, in rising order, for export.
-    pub fn buckets(&self) -> impl Iterator<Item = (Duration, u64)> {
-        self.0.iter_recorded().map(|bucket| {
-            (Duration::from_nanos(bucket.value_iterated_to()), bucket.count_at_value())
-        })
-    }
-}
-
-impl fmt::Debug for Latencies {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Latencies")
-            .field("count", &self.count())
-            .field("p50", &self.percentile(50.0))
-            .field("p99", &self.percentile(99.0))
-            .field("max", &self.max())
-            .finish()
     }
 }

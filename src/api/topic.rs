@@ -76,8 +76,9 @@ impl Topic {
             let (topic, old) = (Arc::clone(&self.open), self.config());
             let new = change(old.clone())?;
             let altered = self.engine.core().on_control_shard(async move |disk, core| {
-                let alter =
-                    async || core.topics.alter(disk, &topic, &old, new.clone(), &core.groups).await;
+                let alter = async || {
+                    core.topics.alter(disk, &topic, &old, new.clone(), &*core.groups).await
+                };
                 // New partitions would keep the reserve's space, and free none.
                 match new.partitions > old.partitions {
                     true => alter().await,

@@ -1,5 +1,7 @@
 //! A consumer's settings.
 
+use std::time::Duration;
+
 use crate::partition::read::{Isolation, ReadOptions, Seek};
 
 /// How a group shares out partitions: Kafka's `partition.assignment.strategy`. Members are in the
@@ -24,6 +26,7 @@ pub struct ConsumerConfig {
     pub(crate) group: Option<String>,
     pub(crate) assignor: Assignor,
     pub(crate) start: Seek,
+    pub(crate) commit_interval: Option<Duration>,
     pub(crate) read_options: ReadOptions,
 }
 
@@ -33,6 +36,7 @@ impl Default for ConsumerConfig {
             group: None,
             assignor: Assignor::Range,
             start: Seek::Earliest,
+            commit_interval: None,
             read_options: ReadOptions::default(),
         }
     }
@@ -56,6 +60,14 @@ impl ConsumerConfig {
     /// before its first commit.
     pub fn start(self, start: Seek) -> Self {
         Self { start, ..self }
+    }
+
+    /// `auto.commit.interval.ms`: has the consumer commit by itself, this long after it is first given
+    /// records that it has not committed. It does so only within a later poll, which takes all that it
+    /// was given before to be dealt with. Call [`commit`](crate::Consumer::commit) before dropping it.
+    /// By default it commits only when told to.
+    pub fn commit_interval(self, interval: Duration) -> Self {
+        Self { commit_interval: Some(interval), ..self }
     }
 
     /// Whether it skips ahead when records that it has not read are deleted. By default it fails

@@ -62,6 +62,7 @@ pub struct EngineConfig {
     shards: Option<usize>,
     cpus: Option<Vec<usize>>,
     pin: bool,
+    acknowledged_only: bool,
     pub(crate) spin: Duration,
     pub(crate) memory_budget: usize,
     journal_bytes: u64,
@@ -83,6 +84,7 @@ impl Default for EngineConfig {
             shards: None,
             cpus: None,
             pin: true,
+            acknowledged_only: false,
             spin: Duration::from_micros(100),
             memory_budget: 64 << 20,
             journal_bytes: 64 << 20,
@@ -156,9 +158,17 @@ impl EngineConfig {
         Self { memory_budget: bytes, ..self }
     }
 
+    /// Has an engine that is [opened read-only](crate::Engine::open_read_only) show only the records
+    /// that the writer has acknowledged, and be woken for them. The default is false. With no writer
+    /// running, it shows what the next one will keep.
+    pub fn acknowledged_only(self, acknowledged_only: bool) -> Self {
+        Self { acknowledged_only, ..self }
+    }
+
     /// The size to which each shard's journal may grow. Through it, small appends to any of the
     /// shard's partitions share one durable write. The default is 64 MiB, and the range is 64 KiB to
-    /// 4 GiB. Partitions that have failed can make it take twice that. With zero there is no journal, and every commit syncs its own segment.
+    /// 4 GiB. Partitions that have failed can make it take twice that. With zero there is no journal:
+    /// every commit syncs its own segment, and atomic appends are refused.
     pub fn journal_bytes(self, bytes: u64) -> Self {
         Self { journal_bytes: bytes, ..self }
     }
@@ -296,6 +306,7 @@ impl EngineConfig {
         let cached_segments = files / 4;
         let each_shard = ShardOptions {
             is_read_only: false,
+            acknowledged_only: self.acknowledged_only,
             direct: self.write_mode != Some(WriteMode::Buffered),
             may_buffer: self.write_mode != Some(WriteMode::Direct),
             bulk_threshold: self.bulk_threshold,

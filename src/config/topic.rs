@@ -152,6 +152,21 @@ impl TopicConfig {
         self.with(|log| log.retention_bytes = bytes.map_or(UNLIMITED, |bytes| bytes.min(LONG)))
     }
 
+    /// `retention.groups`: retention deletes nothing that any of these consumer groups has not
+    /// committed, and nothing at all from a partition for which one has no commit. Compaction and
+    /// [`truncate_before`](crate::Partition::truncate_before) take no notice. The default is none.
+    /// Kafka has no such setting.
+    pub fn retention_groups(self, groups: &[&str]) -> Self {
+        self.with(|log| log.retention_groups = groups.iter().map(|&it| it.into()).collect())
+    }
+
+    /// `partition.max.bytes`: an append that would take a partition past this fails with
+    /// [`Error::PartitionFull`] until space is freed. Segments roll at a quarter of it at the latest,
+    /// and retention runs as it fills. The default, `None`, is no limit. Kafka has no such setting.
+    pub fn partition_max_bytes(self, bytes: Option<u64>) -> Self {
+        self.with(|log| log.max_bytes = bytes.map_or(UNLIMITED, |bytes| bytes.min(LONG)))
+    }
+
     /// `delete.retention.ms`: how long a tombstone stays after compaction first meets it. The
     /// default is a day.
     pub fn tombstone_retention(self, age: Duration) -> Self {

@@ -4,12 +4,19 @@ use std::ops::RangeInclusive;
 
 use crate::error::{Error, Result};
 use crate::format::codec::Compression;
+use crate::format::names::LONGEST_GROUP_NAME;
 use crate::partition::settings::{CleanupPolicy, LogSettings, TimestampType, UNLIMITED};
 
 const INT: u64 = i32::MAX as u64;
 pub(super) const LONG: u64 = i64::MAX as u64;
 /// Room for a batch header and a small record.
 const SMALLEST_BATCH_LIMIT: u64 = 128;
+
+const MAX_BYTES: &str = "partition.max.bytes";
+const RETENTION_GROUPS: &str = "retention.groups";
+const MOST_RETENTION_GROUPS: usize = 64;
+/// The settings that only format 2 can store.
+pub(crate) const FORMAT_2: [&str; 2] = [MAX_BYTES, RETENTION_GROUPS];
 
 struct Number {
     name: &'static str,
@@ -26,7 +33,7 @@ const fn number(
     Number { name, range, field }
 }
 
-static NUMBERS: [Number; 15] = [
+static NUMBERS: [Number; 16] = [
     number("segment.bytes", SMALLEST_BATCH_LIMIT..=INT, |s| &mut s.segment_bytes),
     number("segment.ms", 1..=LONG, |s| &mut s.segment_ms),
     number("segment.jitter.ms", 0..=LONG, |s| &mut s.segment_jitter_ms),
@@ -43,6 +50,7 @@ static NUMBERS: [Number; 15] = [
     number("flush.ms", 0..=LONG, |s| &mut s.flush_ms),
     number("retention.ms", 0..=UNLIMITED, |s| &mut s.retention_ms),
     number("retention.bytes", 0..=UNLIMITED, |s| &mut s.retention_bytes),
+    number(MAX_BYTES, SMALLEST_BATCH_LIMIT..=UNLIMITED, |s| &mut s.max_bytes),
     number("delete.retention.ms", 0..=LONG, |s| &mut s.delete_retention_ms),
     number("min.compaction.lag.ms", 0..=LONG, |s| &mut s.min_compaction_lag_ms),
     number("max.compaction.lag.ms", 1..=LONG, |s| &mut s.max_compaction_lag_ms),
@@ -52,7 +60,10 @@ impl Number {
     fn check(&self, given: impl std::fmt::Display, parsed: Option<u64>) -> Result<u64> {
         parsed.filter(|value| self.range.contains(value)).ok_or_else(|| {
             let expected = match *self.range.end() {
-                UNLIMITED => format!("a whole number up to {LONG}, or -1 for no limit"),
+                UNLIMITED => match *self.range.start() {
+                    0 => format!("a whole number up to {LONG}, or -1 for no limit"),
+                    start => format!("a whole number from {start} to {LONG}, or -1 for no limit"),
+                },
                 end => format!("a whole number from {} to {end}", self.range.start()),
             };
             Error::invalid_setting(self.name, given, expected)
@@ -146,6 +157,11 @@ pub(super) fn share(ratio: f64) -> u64 {
 }
 
 pub(super) fn set(settings: &mut LogSettings, name: &str, value: &str) -> Result<()> {
+    if name == RETENTION_GROUPS {
+        let names = value.split(',').map(str::trim).filter(|name| !name.is_empty());
+        let groups = Vec::from_iter(names.take(MOST_RETENTION_GROUPS + 1).map(String::from));
+        return check_groups(&groups).map(|()| settings.retention_groups = groups);
+    }
     let text = value.trim().to_ascii_lowercase();
     if let Some(word) = WORDS.iter().find(|word| word.name == name) {
         return (word.parse)(settings, &text)
@@ -158,13 +174,32 @@ pub(super) fn set(settings: &mut LogSettings, name: &str, value: &str) -> Result
     Ok(())
 }
 
+/// The names have to come back the same from a list on one line of a text file.
+fn check_groups(groups: &[String]) -> Result<()> {
+    let is_listable = |name: &String| {
+        (1..=LONGEST_GROUP_NAME).contains(&name.len())
+            && name.trim() == name
+            && !name.contains(|it: char| it == ',' || it.is_control())
+    };
+    if groups.len() <= MOST_RETENTION_GROUPS && groups.iter().all(is_listable) {
+        return Ok(());
+    }
+    let expected = format!(
+        "up to {MOST_RETENTION_GROUPS} group names of 1 to {LONGEST_GROUP_NAME} bytes, with no \
+         comma, control character or space at either end"
+    );
+    Err(Error::invalid_setting(RETENTION_GROUPS, groups.join(","), expected))
+}
+
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
-    NUMBERS.iter().map(|number| number.name).chain(WORDS.iter().map(|word| word.name))
+    let numbers = NUMBERS.iter().map(|number| number.name);
+    numbers.chain(WORDS.iter().map(|word| word.name)).chain([RETENTION_GROUPS])
 }
 
 pub(super) fn get(mut settings: LogSettings, name: &str) -> Option<String> {
     match NUMBERS.iter().find(|number| number.name == name) {
         Some(number) => Some((number.field)(&mut settings).cast_signed().to_string()),
+        None if name == RETENTION_GROUPS => Some(settings.retention_groups.join(",")),
         None => WORDS.iter().find(|word| word.name == name).map(|word| (word.print)(&settings)),
     }
 }
@@ -175,6 +210,7 @@ pub(super) fn check(mut settings: LogSettings) -> Result<()> {
         let value = *(number.field)(&mut settings);
         number.check(value, Some(value))?;
     }
+    check_groups(&settings.retention_groups)?;
     if settings.min_dirty_share > LogSettings::WHOLE {
         let Word { name, expected, print, .. } = DIRTY_RATIO;
         return Err(Error::invalid_setting(name, print(&settings), expected));

@@ -11,10 +11,11 @@ impl Error {
     ///
     /// | Error | Retriable |
     /// |---|---|
-    /// | [`BudgetFull`](Self::BudgetFull), [`Locked`](Self::Locked), [`GroupInUse`](Self::GroupInUse) | Yes |
+    /// | [`BudgetFull`](Self::BudgetFull), [`PartitionFull`](Self::PartitionFull), [`Locked`](Self::Locked), [`GroupInUse`](Self::GroupInUse) | Yes |
     /// | [`Io`](Self::Io) for want of space, quota, descriptors, memory or threads, or that was busy, interrupted, cancelled or timed out | Yes, unless the operation is [`Sync`](Operation::Sync): a second sync can succeed without storing what the first lost |
     /// | Any other `Io`, such as `EIO` or a missing file | No |
     /// | [`OutcomeUnknown`](Self::OutcomeUnknown) | As its cause is |
+    /// | [`Backup`](Self::Backup) | As its `can_retry` says |
     /// | [`Fenced`](Self::Fenced) | No, whatever its cause |
     /// | [`EarlierAppendFailed`](Self::EarlierAppendFailed) | No, since that producer refuses for good. Its `cause` says whether a new one may succeed |
     /// | Every other | No |
@@ -23,9 +24,13 @@ impl Error {
     pub fn is_retriable(&self) -> bool {
         // No wildcard, so that each new variant gets an answer.
         match self {
-            Self::BudgetFull | Self::Locked { .. } | Self::GroupInUse { .. } => true,
+            Self::BudgetFull
+            | Self::PartitionFull { .. }
+            | Self::Locked { .. }
+            | Self::GroupInUse { .. } => true,
             Self::Io { operation, cause, .. } => *operation != Operation::Sync && can_pass(cause),
             Self::OutcomeUnknown { cause } => cause.is_retriable(),
+            Self::Backup { can_retry, .. } => *can_retry,
             Self::BackendUnavailable { .. }
             | Self::InvalidTopicName { .. }
             | Self::UnknownSetting { .. }
@@ -34,6 +39,7 @@ impl Error {
             | Self::UnknownTopic { .. }
             | Self::UnknownPartition { .. }
             | Self::TooLarge { .. }
+            | Self::AtomicTooLarge { .. }
             | Self::ExpandsTooFar { .. }
             | Self::InvalidRecord { .. }
             | Self::InvalidTimestamp { .. }

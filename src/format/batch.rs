@@ -288,6 +288,12 @@ pub fn producer_id(batch: &[u8]) -> Option<i64> {
     Some(i64::from_be_bytes(field(batch, PRODUCER_FIELDS.start))).filter(|&id| id >= 0)
 }
 
+/// The producer's epoch, and the sequence number of the first record.
+pub fn producer_sequence(batch: &[u8]) -> (i16, i32) {
+    let at = PRODUCER_FIELDS.start + size_of::<i64>();
+    (i16::from_be_bytes(field(batch, at)), i32::from_be_bytes(field(batch, at + size_of::<i16>())))
+}
+
 /// Whether a control batch commits its producer's transaction. `None` if it does not end one.
 pub fn commits_transaction(header: &BatchHeader, plain: &[u8]) -> Option<bool> {
     match header.records(plain).next()?.key? {
@@ -336,6 +342,11 @@ impl<'a> Measured<'a> {
 
     pub fn record(&self) -> &'a Record<'a> {
         self.record
+    }
+
+    #[inline]
+    pub fn timestamp(&self) -> i64 {
+        self.timestamp
     }
 
     pub fn fields_len(&self) -> usize {

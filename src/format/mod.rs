@@ -16,6 +16,7 @@ pub(crate) mod kafka_checkpoint;
 pub(crate) mod legacy;
 pub(crate) mod mark;
 pub(crate) mod names;
+pub(crate) mod publication;
 pub(crate) mod record;
 pub(crate) mod record_index;
 pub(crate) mod rewrite;

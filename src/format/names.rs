@@ -10,6 +10,9 @@ pub const FORMAT_FILE: &str = "uringlog.format";
 pub const RESERVE_FILE: &str = "uringlog.reserve";
 pub const MAINTAINED_FILE: &str = "uringlog.maintained";
 pub const JOURNAL_DIR: &str = "uringlog.journal";
+pub const ACKNOWLEDGED_FILE: &str = "uringlog.acknowledged";
+pub const BACKUP_FILE: &str = "uringlog.backup";
+pub const UNFINISHED_FILE: &str = "uringlog.unfinished";
 pub const MARK_FILE: &str = "uringlog.mark";
 pub const SPARE_FILE: &str = "uringlog.spare";
 pub const COMPACTED_FILE: &str = "uringlog.compacted";
@@ -28,6 +31,7 @@ pub const INTERNAL_PREFIX: &str = "__uringlog_";
 
 /// With the longest topic name, a sixth digit would overflow a 255-byte file name.
 pub const MAX_PARTITIONS: u32 = 100_000;
+pub const LONGEST_GROUP_NAME: usize = 255;
 const MAX_TOPIC_LEN: usize = 249;
 pub const EXPORTED_EXTENSION: &str = "exported";
 const JOURNAL_SUFFIX: &str = ".journal";

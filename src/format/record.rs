@@ -17,7 +17,21 @@ pub struct Record<'a> {
     pub(crate) key: Option<&'a [u8]>,
     pub(crate) value: Option<&'a [u8]>,
     pub(crate) timestamp: Option<i64>,
-    pub(crate) headers: &'a [Header<'a>],
+    pub(super) headers: Headers<'a>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Headers<'a> {
+    Given(&'a [Header<'a>]),
+    /// As a stored record has them, without their count.
+    Encoded(&'a [u8]),
+}
+
+impl<'a> From<RecordRef<'a>> for Record<'a> {
+    /// The same key, value, timestamp and headers, to append somewhere.
+    fn from(RecordRef { key, value, timestamp, encoded_headers, .. }: RecordRef<'a>) -> Self {
+        Self { key, value, timestamp: Some(timestamp), headers: Headers::Encoded(encoded_headers) }
+    }
 }
 
 impl<'a> Record<'a> {
@@ -29,7 +43,7 @@ impl<'a> Record<'a> {
     /// A record whose value is null, which is not the same as empty. With a key, it is a
     /// *tombstone*: compaction removes the key's earlier records, and in time this one.
     pub fn null() -> Self {
-        Self { key: None, value: None, timestamp: None, headers: &[] }
+        Self { key: None, value: None, timestamp: None, headers: Headers::Given(&[]) }
     }
 
     /// Sets the key, which also chooses the partition when appending to a topic.
@@ -45,16 +59,28 @@ impl<'a> Record<'a> {
 
     /// Sets the headers. Their order is kept, and names may repeat.
     pub fn headers(self, headers: &'a [Header<'a>]) -> Self {
-        Self { headers, ..self }
+        Self { headers: Headers::Given(headers), ..self }
     }
 
     /// The encoded size of the fields that do not depend on the record's place in its batch.
     #[inline]
     pub(crate) fn fields_len(&self) -> usize {
-        let headers = self.headers.iter();
-        let headers = headers.map(|h| bytes_len(Some(h.name)) + bytes_len(h.value));
-        let fixed = bytes_len(self.key) + bytes_len(self.value);
-        headers.fold(fixed + varint::len(self.headers.len() as i64), usize::saturating_add)
+        let fixed = bytes_len(self.key) + bytes_len(self.value) + varint::len(self.header_count());
+        match self.headers {
+            Headers::Given(headers) => {
+                let lens = headers.iter().map(|it| bytes_len(Some(it.name)) + bytes_len(it.value));
+                lens.fold(fixed, usize::saturating_add)
+            }
+            Headers::Encoded(bytes) => fixed + bytes.len(),
+        }
+    }
+
+    #[inline]
+    fn header_count(&self) -> i64 {
+        match self.headers {
+            Headers::Given(headers) => headers.len() as i64,
+            Headers::Encoded(bytes) => decode_headers(bytes).count() as i64,
+        }
     }
 }
 
@@ -176,8 +202,12 @@ pub(super) fn encode(out: &mut [u8], record: &Record<'_>, deltas: Deltas, fields
     let mut at = deltas.encode(out, fields_len);
     at = put_bytes(out, at, record.key);
     at = put_bytes(out, at, record.value);
-    at = varint::put(out, at, record.headers.len() as i64);
-    for header in record.headers {
+    at = varint::put(out, at, record.header_count());
+    let headers = match record.headers {
+        Headers::Given(headers) => headers,
+        Headers::Encoded(bytes) => return out[at..at + bytes.len()].copy_from_slice(bytes),
+    };
+    for header in headers {
         at = put_bytes(out, at, Some(header.name));
         at = put_bytes(out, at, header.value);
     }

@@ -56,7 +56,7 @@ fn encode(samples: &[Sample], base_offset: u64) -> Vec<u8> {
             key: sample.key.as_deref(),
             value: sample.value.as_deref(),
             timestamp: None,
-            headers: &headers,
+            headers: super::record::Headers::Given(&headers),
         };
         let record = Measured::new(&record, sample.timestamp);
         // Pooled buffers are dirty, and exactly the measured size must do.

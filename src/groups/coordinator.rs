@@ -1,11 +1,12 @@
 //! Keeps members and committed offsets in step with each other, and with the topics.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use futures_util::future::join_all;
+use futures_util::future::{LocalBoxFuture, join_all};
 
 use super::membership::{Lease, Members};
-use super::offsets::{CommittedOffsets, OffsetStore};
+use super::offsets::{CommittedOffsets, OffsetStore, offsets_log};
 use super::validity;
 use crate::config::TopicConfig;
 use crate::error::{Error, Result};
@@ -14,6 +15,7 @@ use crate::format::names::{self, OFFSETS_TOPIC};
 use crate::io::Disk;
 use crate::partition::events::RecoveryEvent;
 use crate::partition::log::Log;
+use crate::partition::maintenance::CommitSource;
 use crate::partition::read::{Bookmark, Cursor};
 use crate::sync::unpoisoned;
 use crate::topics::{TopicListener, Topics};
@@ -134,9 +136,25 @@ impl Groups {
         self.offsets().await
     }
 
+    /// The log that holds the commits, once there is one.
+    pub fn log(&self) -> Option<Arc<Log>> {
+        offsets_log(&self.topics.catalog)
+    }
+
+    pub(super) fn expect_atomic_commits(&self) {
+        self.offsets.has_atomic_commits.store(true, Ordering::SeqCst);
+    }
+
     /// A cursor at the lease's committed offset, if it has one.
     pub async fn resume(&self, lease: &Lease, skips_deleted: bool) -> Result<Option<Cursor>> {
         let Ok(key) = lease.key() else { return Ok(None) };
+        // The last holder may have an atomic append in flight, whose work must not be done again. If
+        // that ends in doubt the commits are fenced, and so the work cannot be committed twice.
+        if let Some(log) =
+            self.log().filter(|_| self.offsets.has_atomic_commits.load(Ordering::SeqCst))
+        {
+            let _stored_or_failed = log.queue.sync_admitted().await;
+        }
         // The offsets stay locked until the cursor exists, so that no truncation can come between.
         let offsets = self.offsets().await?;
         let Some(commit) = offsets.get(&key)? else { return Ok(None) };
@@ -185,5 +203,24 @@ impl TopicListener for Groups {
 
     async fn forget_topic(&self, name: &str) -> Result<()> {
         self.offsets().await?.remove(|key| key.topic == name).await
+    }
+}
+
+impl CommitSource for Groups {
+    fn committed<'a>(
+        &'a self,
+        log: &'a Log,
+        groups: &'a [String],
+    ) -> LocalBoxFuture<'a, Result<Vec<Offset>>> {
+        Box::pin(async move {
+            let (topic, partition) = names::parse_partition_dir(log.name()).unwrap_or_default();
+            let offsets = self.offsets().await?;
+            let offset_of = |group: &String| {
+                let key = CommitKey { group: group.clone(), topic: topic.into(), partition };
+                let commit = offsets.get(&key)?;
+                Ok(commit.map_or(Offset::ZERO, |commit| validity::valid_offset(commit, log)))
+            };
+            groups.iter().map(offset_of).collect()
+        })
     }
 }

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use super::assignment::{Assignment, MemberId, Place, TopicName};
 use super::assignors::assign;
@@ -26,6 +26,8 @@ pub(crate) struct Lease {
     pub log: Arc<Log>,
     /// What was last committed under the lease, or found committed.
     pub committed: Mutex<Option<Bookmark>>,
+    /// Alive while an atomic append that commits under the lease is in flight.
+    pub(super) atomic_commit: Mutex<Weak<()>>,
     is_revoked: AtomicBool,
 }
 
@@ -154,6 +156,7 @@ impl Group {
                     partition: partition.number,
                     log: Arc::clone(&partition.log),
                     committed: Mutex::new(None),
+                    atomic_commit: Mutex::default(),
                     is_revoked: AtomicBool::new(false),
                 };
                 member.leases.insert(place, Arc::new(lease));

@@ -2,10 +2,12 @@
 
 mod assignment;
 mod assignors;
+mod atomic;
 mod coordinator;
 mod membership;
 mod offsets;
 mod validity;
 
+pub(crate) use atomic::Position;
 pub(crate) use coordinator::Groups;
 pub(crate) use membership::{Lease, Membership, no_group};

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::error::{Error, Result};
 use crate::format::commit::{CommitKey, CommitValue};
@@ -20,7 +21,11 @@ use crate::units::Offset;
 const RECORDS_PER_BATCH: usize = 48;
 
 #[derive(Default)]
-pub(super) struct OffsetStore(FairMutex<Totals>);
+pub(super) struct OffsetStore {
+    totals: FairMutex<Totals>,
+    /// Whether any commit has been part of an atomic append. Those are stored without the lock.
+    pub has_atomic_commits: AtomicBool,
+}
 
 #[derive(Default)]
 struct Totals {
@@ -40,6 +45,7 @@ pub(crate) struct CommittedOffsets<'a> {
     /// Absent until the first commit.
     log: Option<Arc<Log>>,
     totals: FairGuard<'a, Totals>,
+    has_atomic_commits: &'a AtomicBool,
 }
 
 /// `None` removes the commit.
@@ -47,11 +53,16 @@ pub(crate) type Change = (CommitKey, Option<CommitValue>);
 
 impl OffsetStore {
     pub async fn lock(&self, catalog: &Catalog) -> Result<CommittedOffsets<'_>> {
-        let totals = self.0.lock().await;
-        let log = catalog.get(OFFSETS_TOPIC).and_then(|it| it.layout.load().logs().next().cloned());
-        let mut offsets = CommittedOffsets { log, totals };
+        let totals = self.totals.lock().await;
+        let (log, has_atomic_commits) = (offsets_log(catalog), &self.has_atomic_commits);
+        let mut offsets = CommittedOffsets { log, totals, has_atomic_commits };
         offsets.catch_up().await.map(|()| offsets)
     }
+}
+
+/// `None` until the first commit.
+pub(super) fn offsets_log(catalog: &Catalog) -> Option<Arc<Log>> {
+    catalog.get(OFFSETS_TOPIC)?.layout.load().logs().next().cloned()
 }
 
 impl CommittedOffsets<'_> {
@@ -174,7 +185,7 @@ impl CommittedOffsets<'_> {
 
     /// Waits for the commits that are on their way to the disk, and takes them in.
     pub async fn settle(&mut self) -> Result<()> {
-        if self.totals.has_been_written {
+        if self.totals.has_been_written || self.has_atomic_commits.load(Ordering::SeqCst) {
             // Once a later record is stored, every commit before it is either readable or erased.
             let nobody = CommitKey { group: String::new(), topic: String::new(), partition: 0 };
             self.store(&[(nobody, None)]).await?;

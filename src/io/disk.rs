@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use super::{
     Advice, BLOCK_LEN, Buffer, DISPLACED, DirEntry, File, FileInfo, Host, LockOutcome, Op,
-    OpenMode, Overlay, Patch, Pending, Reactor, Reply, SyncObserver, Timer,
+    OpenMode, Overlay, Patch, Pending, Reactor, Reply, Role, SyncObserver, Timer,
 };
 use crate::error::{Error, Result};
 use crate::sync::Semaphore;
@@ -380,6 +380,34 @@ impl Disk {
 
     pub async fn hold(&self, lock: File) -> Result<()> {
         self.run(Op::Hold { lock }).await
+    }
+
+    pub async fn take_role(&self, path: &Path, role: Role) -> Result<File> {
+        reply!(self, Op::TakeRole { path: path.into(), role }, Reply::File)
+    }
+
+    /// False if there is no such file.
+    pub async fn is_role_taken(&self, path: &Path, role: Role) -> Result<bool> {
+        let _descriptor = self.brief_descriptors.acquire(1).await;
+        let ask = async { reply!(self, Op::IsRoleTaken { path: path.into(), role }, Reply::Flag) };
+        Ok(if_found(ask.await)?.unwrap_or(false))
+    }
+
+    pub async fn publish(&self, file: &File, position: FilePosition, bytes: Vec<u8>) -> Result<()> {
+        self.run(Op::Publish { file: file.clone(), position: position.get(), bytes }).await
+    }
+
+    pub async fn listen(&self, path: &Path) -> Result<File> {
+        reply!(self, Op::Listen { path: path.into() }, Reply::File)
+    }
+
+    /// It takes up one of the driver's workers meanwhile.
+    pub async fn await_change(&self, listener: &File, timeout: Duration) -> Result<()> {
+        self.run(Op::AwaitChange { listener: listener.clone(), timeout }).await
+    }
+
+    pub async fn stop_listening(&self, listener: &File) -> Result<()> {
+        self.run(Op::StopListening { listener: listener.clone() }).await
     }
 }
 

@@ -61,7 +61,8 @@ impl Disk {
         self.rename(&names::temporary(path), path).await
     }
 
-    async fn prepare_replacement(
+    /// Writes and syncs the temporary file of `path`.
+    pub async fn prepare_replacement(
         &self,
         path: &Path,
         fill: impl AsyncFnOnce(&File) -> Result<()>,

@@ -25,9 +25,9 @@ use futures_util::future::LocalBoxFuture;
 
 pub(crate) use buffer::{BLOCK_LEN, Buffer, BufferPool, HUGE_LEN, Memory, Take};
 pub(crate) use disk::{Disk, WriteAll, if_found};
-pub(crate) use format_file::FormatFile;
+pub(crate) use format_file::{DirectoryFormat, FormatFile};
 pub(crate) use op::{
-    Advice, Completion, DISPLACED, DirEntry, File, FileInfo, LockOutcome, Op, OpenMode, Reply,
+    Advice, Completion, DISPLACED, DirEntry, File, FileInfo, LockOutcome, Op, OpenMode, Reply, Role,
 };
 pub(crate) use os::{Process, prefetch};
 pub(crate) use overlay::{Overlay, Patch};

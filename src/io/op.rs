@@ -7,6 +7,7 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Buffer;
 use crate::error::{Error, Operation};
@@ -76,6 +77,17 @@ pub(crate) enum Advice {
     Uncache(Range<FilePosition>),
     /// Drop the file's clean pages from the page cache.
     Evict,
+}
+
+/// What a process lets others know by holding a lock on one byte. The kernel ends it with the process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// On the lock file, where `Op::Lock` takes it, and on the file of acknowledged ends.
+    Writing = 0,
+    /// On the data directory: it wants the acknowledged ends.
+    Following = 1,
+    /// On the data directory: it is making a backup.
+    Copying = 2,
 }
 
 pub(crate) enum Op {
@@ -178,6 +190,35 @@ pub(crate) enum Op {
     Hold {
         lock: File,
     },
+    /// Takes a role that any number may have, until the file that it gives is dropped. It needs only
+    /// the right to read `path`, and changes nothing there.
+    TakeRole {
+        path: PathBuf,
+        role: Role,
+    },
+    /// Whether anyone has that role.
+    IsRoleTaken {
+        path: PathBuf,
+        role: Role,
+    },
+    /// Writes all of `bytes`, so that a listener hears of it. A ring's writes may go unheard.
+    Publish {
+        file: File,
+        position: u64,
+        bytes: Vec<u8>,
+    },
+    /// Gives a listener for changes to the files directly in a directory.
+    Listen {
+        path: PathBuf,
+    },
+    /// Waits for a change since the last wait, for `StopListening`, or for the timeout.
+    AwaitChange {
+        listener: File,
+        timeout: Duration,
+    },
+    StopListening {
+        listener: File,
+    },
 }
 
 impl Op {
@@ -232,6 +273,7 @@ impl Op {
             Self::Stat { path } => (Operation::Read, &**path),
             Self::Watch { path } => (Operation::Write, &**path),
             Self::Write { file, .. }
+            | Self::Publish { file, .. }
             | Self::SetModified { file, .. }
             | Self::ShareAccess { file, .. } => (Operation::Write, file.path()),
             Self::SyncData { file } | Self::SyncDir { dir: file } => (Operation::Sync, file.path()),
@@ -240,7 +282,13 @@ impl Op {
             Self::Rename { from, .. } => (Operation::Rename, &**from),
             Self::Unlink { path } | Self::RemoveTree { path } => (Operation::Remove, &**path),
             Self::List { path } => (Operation::List, &**path),
-            Self::Lock { path } => (Operation::Lock, &**path),
+            Self::Lock { path } | Self::TakeRole { path, .. } | Self::IsRoleTaken { path, .. } => {
+                (Operation::Lock, &**path)
+            }
+            Self::Listen { path } => (Operation::Open, &**path),
+            Self::AwaitChange { listener, .. } | Self::StopListening { listener } => {
+                (Operation::Read, listener.path())
+            }
             Self::Hold { lock } => (Operation::Lock, lock.path()),
         }
     }

@@ -12,7 +12,7 @@ use super::head::{Head, Sealed};
 use super::shared::{Committed, Journal, Member, State};
 use crate::error::{Error, Result};
 use crate::io::Disk;
-use crate::sync::CallerWork;
+use crate::sync::{CallerWork, unpoisoned};
 
 /// If a waker panics within it, the members are left half told, so the journal fails its shard.
 pub(super) struct Commit<'a> {
@@ -128,6 +128,7 @@ impl<'a> Commit<'a> {
 
     fn tell_members(&mut self) {
         let (took, Some(head)) = (self.took(), &self.head) else { return };
+        let _settling = unpoisoned(self.journal.settling.lock());
         for (number, member) in self.members.drain(..).enumerate() {
             let (file, took) = (&head.usage, took.filter(|_| number == 0));
             member.settle(self.outcome.as_ref().map(|&now| Committed { file, now, took }));

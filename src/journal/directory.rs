@@ -1,7 +1,7 @@
 //! `uringlog.journal`, the directory that holds every shard's files.
 //!
-//! Its files alone need format 2. It exists only from a journal's first need until a clean close. The
-//! data directory's version rises once it is there, and falls before it goes, so its loss shows.
+//! Its files need format 2. It exists only from a journal's first need until a clean close. The format
+//! file says so from when it is there until just before it goes, so its loss shows.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,7 +9,6 @@ use std::sync::Arc;
 use super::contents::Damage;
 use crate::error::Result;
 use crate::format::names::JOURNAL_DIR;
-use crate::format::version::FormatVersion;
 use crate::io::{Disk, FormatFile, if_found};
 use crate::sync::FairMutex;
 use crate::units::FilePosition;
@@ -38,7 +37,7 @@ impl JournalDir {
         *users += usize::from(is_new_user);
         disk.make_dir(&self.path).await?;
         disk.sync_dir(&self.data_dir).await?;
-        self.format.require(disk, FormatVersion::V2).await
+        self.format.set_has_journal(disk, true).await
     }
 
     pub(super) async fn leave(&self, disk: &Disk) -> Result<()> {
@@ -50,13 +49,13 @@ impl JournalDir {
     /// Only while no journal is using it.
     pub(super) async fn remove_if_empty(&self, disk: &Disk) -> Result<()> {
         let Some(entries) = if_found(disk.list(&self.path).await)? else {
-            return self.format.lower_to(disk, FormatVersion::V1).await;
+            return self.format.set_has_journal(disk, false).await;
         };
         disk.sync_dir(&self.path).await?;
         if !entries.is_empty() {
-            return self.format.require(disk, FormatVersion::V2).await;
+            return self.format.set_has_journal(disk, true).await;
         }
-        self.format.lower_to(disk, FormatVersion::V1).await?;
+        self.format.set_has_journal(disk, false).await?;
         disk.remove_tree(&self.path).await?;
         disk.sync_dir(&self.data_dir).await
     }
@@ -67,7 +66,7 @@ pub(super) async fn find_loss(disk: &Disk, data_dir: &Path) -> Result<Option<Dam
     let path = data_dir.join(JOURNAL_DIR);
     // Twice, since a live writer may close between the two looks.
     for _ in 0..2 {
-        let is_expected = FormatFile::read(disk, data_dir).await? == Some(FormatVersion::V2);
+        let is_expected = FormatFile::read(disk, data_dir).await?.is_some_and(|it| it.has_journal);
         if !is_expected || if_found(disk.stat(&path).await)?.is_some() {
             return Ok(None);
         }

@@ -14,7 +14,7 @@ use super::directory::{JournalDir, find_loss};
 use super::selection::{read_mark, select};
 use crate::error::{Error, Result};
 use crate::format::names::{self, SegmentFile};
-use crate::io::{Disk, OpenMode, if_found};
+use crate::io::{Advice, Disk, OpenMode, if_found};
 use crate::units::FilePosition;
 
 #[derive(Default)]
@@ -58,6 +58,7 @@ pub(crate) async fn replay(
     let mut replayed = Replayed::default();
     replayed.damage.extend(find_loss(disk, &dir.data_dir).await?.map(|loss| (loss, None)));
     for file in files {
+        make_durable(disk, &file).await.or_else(|it| if is_repair { Ok(()) } else { Err(it) })?;
         let runs = Contents::runs_in(&reading, &file).await?;
         let apply = async |(name, runs): (&String, &Vec<Run>)| {
             let partition = dir.data_dir.join(name);
@@ -91,6 +92,16 @@ pub(crate) async fn replay(
         }
     }
     check_tidied(dir.remove_if_empty(disk).await, is_repair).map(|_| replayed)
+}
+
+/// A killed writer's last frame may be only in some cache. If a power cut took it half way through its
+/// replay, half of an atomic append would remain.
+async fn make_durable(disk: &Disk, path: &Path) -> Result<()> {
+    let sync_and_evict = async |file| {
+        disk.sync(&file).await?;
+        disk.advise(&file, Advice::Evict).await
+    };
+    disk.with_file(path, OpenMode::Read, sync_and_evict).await
 }
 
 /// A file that stays does no harm, except after a repair, which moves batches.

@@ -36,6 +36,7 @@ pub(super) struct Ring {
     file_len: u64,
     last_salt: u64,
     grows_from: Duration,
+    last_failure: Option<Error>,
     has_entered: bool,
 }
 
@@ -63,6 +64,7 @@ impl Ring {
             file_len: FIRST_FILE_LEN.min(limits.largest_file),
             last_salt: 0,
             grows_from: Duration::ZERO,
+            last_failure: None,
             has_entered: false,
         }
     }
@@ -79,6 +81,14 @@ impl Ring {
             && pinned < 2 * Limits::FILES
             && now >= self.grows_from;
         free.map(Source::Free).or(may_add.then_some(Source::New))
+    }
+
+    /// For when `source` has none, and none can be freed.
+    pub fn why_no_file(&self) -> Error {
+        self.last_failure.clone().unwrap_or_else(|| {
+            let cause = std::io::Error::other("partitions that have failed hold all its files");
+            Error::io(Operation::Create, &self.dir.path, cause)
+        })
     }
 
     /// Whether checkpoints would free a file. `in_use` says that the newest file is the head.
@@ -112,6 +122,7 @@ impl Ring {
         if let Err(error) = &prepared {
             tracing::warn!(%error, "cannot prepare a journal file");
             file.usage.set_faulty();
+            self.last_failure = Some(error.clone());
             self.grows_from = now + PAUSE_AFTER_FAILURE;
         }
         self.files.push(file);

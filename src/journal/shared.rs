@@ -1,5 +1,6 @@
 //! What a shard's journal, its members and their callers share.
 
+use std::any::Any;
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -24,8 +25,8 @@ use crate::units::FilePosition;
 /// A program that makes fewer small commits than this, such as a one-line `produce`, gets no journal.
 const INVITATIONS_TO_START: u32 = 4;
 
-/// A partition, as its journal sees it. Any thread may make these calls.
-pub(crate) trait Member: Send + Sync {
+/// A partition, or an atomic append to several, as the journal sees it. Any thread may make these calls.
+pub(crate) trait Member: Any + Send + Sync {
     /// Pushes as many queued batches as it can. If it pushes any, `settle` follows.
     fn contribute(self: Arc<Self>, frame: &mut FrameBuilder<'_>, now: Duration);
 
@@ -36,7 +37,7 @@ pub(crate) trait Member: Send + Sync {
     fn request_checkpoint(&self, turn: CheckpointTurn) -> bool;
 
     /// Tells the member that there is no file to write to, and none to wait for.
-    fn evict(&self);
+    fn evict(&self, cause: &Error);
 }
 
 /// A frame that is durable.
@@ -86,6 +87,8 @@ pub(crate) struct Journal {
     pub(super) direct: bool,
     pub(super) bulk_writes: Arc<BulkWrites>,
     members: AtomicUsize,
+    /// Held while the members of a frame are told of it.
+    pub(super) settling: Mutex<()>,
     state: Mutex<State>,
 }
 
@@ -150,8 +153,8 @@ impl Journal {
         bulk_writes: &Arc<BulkWrites>,
     ) -> Arc<Self> {
         let bulk_writes = Arc::clone(bulk_writes);
-        let (members, state) = Default::default();
-        Arc::new(Self { host: Arc::clone(host), limits, direct, bulk_writes, members, state })
+        let (host, (members, settling, state)) = (Arc::clone(host), Default::default());
+        Arc::new(Self { host, limits, direct, bulk_writes, members, settling, state })
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -179,11 +182,17 @@ impl Journal {
         is_ready
     }
 
-    /// Only on the shard. Unless this gives false, the journal stays open until `leave` is called.
+    /// Unless this gives false, the journal stays open until `leave` is called.
     pub fn join(&self) -> bool {
-        let is_open = !self.state().is_closed;
-        self.members.fetch_add(is_open.into(), Ordering::Relaxed);
-        is_open
+        let state = self.state();
+        self.members.fetch_add((!state.is_closed).into(), Ordering::Relaxed);
+        !state.is_closed
+    }
+
+    /// Runs `look` while no frame is acknowledged in some of its partitions and not yet in the rest.
+    pub fn between_frames<T>(&self, look: impl FnOnce() -> T) -> T {
+        let _settling = unpoisoned(self.settling.lock());
+        look()
     }
 
     pub fn leave(&self) {
@@ -200,6 +209,9 @@ impl Journal {
     /// on the append, the sender may be left to make the commit.
     pub fn admitted(self: &Arc<Self>, newly_ready: Option<Arc<dyn Member>>, will_block: bool) {
         let mut state = self.state();
+        if state.is_closed {
+            return;
+        }
         state.ready.extend(newly_ready);
         // Appends that one caller has joined count once, so that its next commit waits for no others.
         if will_block && sync::has_deferred(self) {
@@ -216,9 +228,13 @@ impl Journal {
         }
     }
 
-    /// For a member whose batches have been waiting, so that the commit need wait for no others.
+    /// For a member whose batches have been waiting, so that the commit need wait for no others. Here
+    /// and in `admitted`, a journal that has closed drops the member.
     pub fn make_ready(&self, member: Arc<dyn Member>) {
         let mut state = self.state();
+        if state.is_closed {
+            return;
+        }
         state.ready.push_back(member);
         state.linger.cancel();
         state.wake_committer();

@@ -175,7 +175,7 @@ impl Journal {
             state.give_up_files();
             let waiting = std::mem::take(&mut state.ready);
             drop(state);
-            waiting.iter().for_each(|member| member.evict());
+            waiting.iter().for_each(|member| member.evict(&ring.why_no_file()));
         }
         source
     }

@@ -1,8 +1,12 @@
-//! One shard's running totals.
+//! Running totals: one shard's, and one partition's.
 
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
+
+use crate::format::batch::BatchHeader;
 
 const LONGEST_LATENCY: Duration = Duration::from_secs(600);
 
@@ -21,6 +25,9 @@ pub(crate) struct Counters {
     /// Both histograms are in nanoseconds.
     pub append_latency: Histogram<u64>,
     pub sync_latency: Histogram<u64>,
+    /// A histogram knows its values only to three digits.
+    pub append_latency_sum: Duration,
+    pub sync_latency_sum: Duration,
 }
 
 impl Default for Counters {
@@ -40,6 +47,8 @@ impl Default for Counters {
             failed_appends: 0,
             append_latency: histogram.clone(),
             sync_latency: histogram,
+            append_latency_sum: Duration::ZERO,
+            sync_latency_sum: Duration::ZERO,
         }
     }
 }
@@ -49,10 +58,12 @@ impl Counters {
         self.records += records;
         self.bytes += bytes;
         self.append_latency.saturating_record_n(latency.as_nanos() as u64, records);
+        self.append_latency_sum += latency.saturating_mul(records.try_into().unwrap_or(u32::MAX));
     }
 
     pub fn synced(&mut self, records: u64, latency: Duration) {
         self.syncs += 1;
+        self.sync_latency_sum += latency;
         self.synced_records += records;
         self.sync_latency.saturating_record(latency.as_nanos() as u64);
     }
@@ -70,5 +81,77 @@ impl Counters {
         self.failed_appends += other.failed_appends;
         self.append_latency += &other.append_latency;
         self.sync_latency += &other.sync_latency;
+        self.append_latency_sum += other.append_latency_sum;
+        self.sync_latency_sum += other.sync_latency_sum;
+    }
+}
+
+/// Records, and their bytes.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Tally {
+    pub records: u64,
+    pub bytes: u64,
+}
+
+impl Tally {
+    #[inline]
+    pub fn of(batch: &BatchHeader) -> Self {
+        Self { records: batch.record_count.into(), bytes: batch.len as u64 }
+    }
+
+    #[inline]
+    pub fn add(&mut self, other: Self) {
+        self.records += other.records;
+        self.bytes += other.bytes;
+    }
+}
+
+#[derive(Default)]
+struct SharedTally([AtomicU64; 2]);
+
+impl SharedTally {
+    #[inline]
+    fn add(&self, Tally { records, bytes }: Tally) {
+        self.0[0].fetch_add(records, Relaxed);
+        self.0[1].fetch_add(bytes, Relaxed);
+    }
+
+    fn get(&self) -> Tally {
+        Tally { records: self.0[0].load(Relaxed), bytes: self.0[1].load(Relaxed) }
+    }
+}
+
+/// Each has a cache line to itself, so that readers on several cores do not slow each other.
+#[derive(Default)]
+#[repr(align(64))]
+struct Stripe(SharedTally);
+
+const STRIPES: usize = 8;
+
+/// What has been appended to one partition, and read from it.
+#[derive(Default)]
+pub(crate) struct Usage {
+    appended: SharedTally,
+    /// Made by the first read.
+    read: OnceLock<Box<[Stripe; STRIPES]>>,
+}
+
+impl Usage {
+    pub fn appended(&self, records: u64, bytes: u64) {
+        self.appended.add(Tally { records, bytes });
+    }
+
+    #[inline]
+    pub fn read(&self, tally: Tally) {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed) % STRIPES);
+        self.read.get_or_init(Box::default)[STRIPE.with(|&it| it)].0.add(tally);
+    }
+
+    /// What has been appended, and what has been read.
+    pub fn totals(&self) -> (Tally, Tally) {
+        let mut read = Tally::default();
+        self.read.get().into_iter().flat_map(|it| it.iter()).for_each(|it| read.add(it.0.get()));
+        (self.appended.get(), read)
     }
 }

@@ -1,9 +1,12 @@
 //! What callers and a partition's writer share.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering, fence};
 use std::sync::{Arc, Mutex};
 
+use super::counters::Usage;
 use super::queue::{AppendQueue, Command, CommandSender, Failure};
+use super::settings::UNLIMITED;
 use super::store::{Health, SegmentList, SegmentStore};
 use crate::error::{Error, Result};
 use crate::format::identity::{Stamp, TopicId};
@@ -18,6 +21,9 @@ pub(crate) struct Log {
     /// The offset after the last acknowledged record. Readers see nothing beyond it, and it moves
     /// into a segment only after the store's list has that segment.
     pub end: Arc<Watermark<Offset>>,
+    /// Whether the publisher has yet to deal with the last announcement.
+    is_announced: AtomicBool,
+    pub usage: Usage,
     /// The journal's files that a writer left pinned when its topic was being deleted.
     pub(super) abandoned_pins: Mutex<Pins>,
 }
@@ -30,6 +36,8 @@ impl Log {
             store,
             commands,
             end,
+            is_announced: AtomicBool::new(false),
+            usage: Usage::default(),
             abandoned_pins: Mutex::default(),
         })
     }
@@ -44,6 +52,30 @@ impl Log {
         start..self.end.get().max(start)
     }
 
+    /// The name of the partition's directory.
+    pub fn name(&self) -> &str {
+        self.store.dir.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    }
+
+    /// Tells the publisher that the end has moved. It comes before the new records count as durable, and
+    /// so before any commit of them.
+    #[inline]
+    pub fn announce(&self) {
+        fence(Ordering::SeqCst);
+        if !self.is_announced.load(Ordering::Relaxed)
+            && !self.is_announced.swap(true, Ordering::SeqCst)
+        {
+            self.store.resources.announcements.push(&self.store.dir);
+        }
+    }
+
+    /// For the publisher. Any end after the one that this gives will be announced.
+    pub fn take_announced_end(&self) -> Offset {
+        self.is_announced.store(false, Ordering::SeqCst);
+        fence(Ordering::SeqCst);
+        self.end.get()
+    }
+
     pub fn topic_id(&self) -> Option<TopicId> {
         self.store.mark.get().identity.topic_id
     }
@@ -56,8 +88,15 @@ impl Log {
     /// For a log whose deletion is durable.
     pub fn release_journal(&self) {
         let pins = std::mem::take(&mut *unpoisoned(self.abandoned_pins.lock()));
-        if let Some(journal) = &self.store.resources.journal {
+        if let Some(journal) = self.queue.last_journal() {
             journal.release(pins);
+        }
+    }
+
+    /// For when segments have gone or shrunk. If this fails, the partition only seems fuller than it is.
+    pub(super) async fn note_space_freed(&self) {
+        if self.store.settings().max_bytes != UNLIMITED {
+            let _measured_again_later = self.send(Command::Measure).await;
         }
     }
 

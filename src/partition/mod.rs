@@ -12,8 +12,9 @@
 //! | `recover` | Works out where the log ends after a crash | The shard |
 //! | `edit` | Crash-safe changes to files: trimming, truncation and swaps | |
 //! | `store` | Segments, indexes, the durable mark and health | |
-//! | `events`, `resources`, `counters`, `settings` | Plain data that all the parts use | |
+//! | `events`, `resources`, `acknowledged`, `counters`, `settings` | Plain data that all the parts use | |
 
+pub(crate) mod acknowledged;
 pub(crate) mod counters;
 pub(crate) mod edit;
 pub(crate) mod events;
@@ -27,5 +28,5 @@ pub(crate) mod recover;
 pub(crate) mod resources;
 pub(crate) mod settings;
 pub(crate) mod store;
-mod write;
+pub(crate) mod write;
 pub(crate) mod write_load;

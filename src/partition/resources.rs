@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use futures_channel::oneshot;
 
+use super::acknowledged::{Announcements, Subscriptions};
 use super::counters::Counters;
 use super::write_load::{BulkThreshold, WriteLoad};
 use crate::error::Error;
 use crate::io::{BufferPool, Disk, HUGE_LEN, Host, Memory, Remote};
 use crate::journal::{BulkWrites, Journal, JournalView, Limits};
-use crate::sync::{Permit, Semaphore, unpoisoned};
+use crate::sync::{FairMutex, Permit, Semaphore, Watermark, unpoisoned};
 
 /// Which files are read through memory mappings.
 ///
@@ -37,6 +38,8 @@ pub enum Mapping {
 #[derive(Clone, Copy)]
 pub(crate) struct ShardOptions {
     pub is_read_only: bool,
+    /// Whether a read-only engine shows only what the writer has acknowledged.
+    pub acknowledged_only: bool,
     /// Whether the journal and bulk loads are written directly.
     pub direct: bool,
     /// Whether other writes to segments are buffered all the same.
@@ -80,8 +83,14 @@ pub(crate) struct Resources {
     /// One for each segment that may stay open between a write behind the journal and its sync.
     pub held_segments: Arc<Semaphore>,
     pub journal: Option<Arc<Journal>>,
+    pub atomic: Option<Arc<AtomicJournal>>,
+    /// Rises when a partition with a `partition.max.bytes` may need retention to run.
+    pub retention_requests: Arc<Watermark>,
     /// Present in a read-only engine.
     pub journal_view: Option<Arc<JournalView>>,
+    pub announcements: Arc<Announcements>,
+    /// Present in a read-only engine that shows only acknowledged records.
+    pub subscriptions: Option<Arc<Subscriptions>>,
     pub loads: Arc<Semaphore>,
     pub starts: Arc<Semaphore>,
     /// Held for the update of a record index.
@@ -89,6 +98,14 @@ pub(crate) struct Resources {
     /// The first reason why a partition did not close cleanly.
     pub close_failure: OnceLock<Error>,
     counters: Mutex<Counters>,
+}
+
+/// The first shard's journal. Every atomic append goes through it, whichever shards its partitions have.
+pub(crate) struct AtomicJournal {
+    pub journal: Arc<Journal>,
+    pub shard: Arc<Remote>,
+    /// Held while partitions are asked to join, so that none is asked twice.
+    pub inviting: FairMutex<()>,
 }
 
 impl Resources {
@@ -115,7 +132,22 @@ impl Resources {
         let slots =
             |_| Semaphore::new(1 + (more_descriptors - held_segments) / DESCRIPTORS_PER_WRITER);
         let all_writers: Arc<[_]> = shards.iter().map(slots).collect();
+        let new_journal =
+            || options.journal.map(|it| Journal::new(host, it, options.direct, &bulk_writes));
+        let atomic = new_journal().map(|journal| {
+            let (shard, inviting) = (Arc::clone(&shards[0]), FairMutex::default());
+            Arc::new(AtomicJournal { journal, shard, inviting })
+        });
+        let announcements = Arc::<Announcements>::default();
+        let subscriptions = (options.is_read_only && options.acknowledged_only).then(Arc::default);
+        let retention_requests = Arc::new(Watermark::new(0));
         let resources = |(remote, slots)| {
+            let journal = match &atomic {
+                Some(first) if Arc::ptr_eq(&first.shard, &remote) => {
+                    Some(Arc::clone(&first.journal))
+                }
+                _ => new_journal(),
+            };
             Arc::new(Self {
                 host: Arc::clone(host),
                 remote,
@@ -129,10 +161,12 @@ impl Resources {
                 writers: WriterSlots::new(slots),
                 all_writers: Arc::clone(&all_writers),
                 held_segments: Semaphore::new(held_segments),
-                journal: options
-                    .journal
-                    .map(|limits| Journal::new(host, limits, options.direct, &bulk_writes)),
+                journal,
+                atomic: atomic.clone(),
+                retention_requests: Arc::clone(&retention_requests),
                 journal_view: journal_view.clone(),
+                announcements: Arc::clone(&announcements),
+                subscriptions: subscriptions.clone(),
                 loads: Semaphore::new(CONCURRENT_LOADS),
                 starts: Semaphore::new(CONCURRENT_STARTS),
                 indexing: Semaphore::new(1),
@@ -141,6 +175,10 @@ impl Resources {
             })
         };
         shards.into_iter().zip(all_writers.iter()).map(resources).collect()
+    }
+
+    pub fn request_retention(&self) {
+        self.retention_requests.advance(self.retention_requests.get() + 1);
     }
 
     pub fn shards(&self) -> usize {

@@ -51,6 +51,10 @@ pub(crate) struct LogSettings {
     pub cleanup_policy: CleanupPolicy,
     pub retention_ms: u64,
     pub retention_bytes: u64,
+    /// `retention.groups`.
+    pub retention_groups: Vec<String>,
+    /// `partition.max.bytes`.
+    pub max_bytes: u64,
     pub delete_retention_ms: u64,
     /// `min.cleanable.dirty.ratio`, times `WHOLE`.
     pub min_dirty_share: u64,
@@ -77,6 +81,8 @@ impl Default for LogSettings {
             cleanup_policy: CleanupPolicy::Delete,
             retention_ms: 7 * DAY_MS,
             retention_bytes: UNLIMITED,
+            retention_groups: Vec::new(),
+            max_bytes: UNLIMITED,
             delete_retention_ms: DAY_MS,
             min_dirty_share: Self::WHOLE / 2,
             min_compaction_lag_ms: 0,
@@ -99,6 +105,11 @@ impl LogSettings {
     /// Compaction cannot reach a record until its segment has rolled.
     pub fn max_segment_age_ms(&self) -> u64 {
         self.segment_ms.min(if self.compacts() { self.max_compaction_lag_ms } else { UNLIMITED })
+    }
+
+    /// Space is freed by whole segments, so a partition with a limit needs several within that.
+    pub fn roll_bytes(&self) -> u64 {
+        self.segment_bytes.min(self.max_bytes / 4)
     }
 
     pub fn index_rule(&self) -> IndexRule {

@@ -12,7 +12,7 @@ use crate::topics::Topics;
 
 pub(crate) struct Core {
     pub topics: Arc<Topics>,
-    pub groups: Groups,
+    pub groups: Arc<Groups>,
     pub maintenance: Scheduler,
     pub shards: Vec<Arc<Resources>>,
     /// The first shard, which also does the work that belongs to no partition.
@@ -51,18 +51,27 @@ impl Core {
         .await
     }
 
+    /// Runs `look` while no atomic append is acknowledged in only some of its partitions.
+    pub fn between_atomic_appends<T>(&self, look: impl FnOnce() -> T) -> T {
+        match &self.shards[0].atomic {
+            Some(atomic) => atomic.journal.between_frames(look),
+            None => look(),
+        }
+    }
+
     pub(super) fn start_maintenance(self: &Arc<Self>) {
         let core = Arc::clone(self);
         self.maintenance.thread.spawn(async move |disk| {
-            core.topics.finish_interrupted(&disk, &core.groups).await;
+            core.topics.finish_interrupted(&disk, &*core.groups).await;
             let partitions =
                 || core.topics.catalog.partitions().into_iter().map(|it| it.maintenance).collect();
             let when_full = async |partition: &Maintenance| {
-                let expire = async || Scheduler::try_expire(&disk, partition).await;
+                let expire = async || core.maintenance.try_expire(&disk, partition).await;
                 let _noted = core.topics.with_reserve(&disk, expire).await;
             };
             let refill = async || core.topics.fill_reserve(&disk).await;
-            core.maintenance.run(&disk, &core.topics.dir.path, partitions, when_full, refill).await
+            let asked_by = (&*core.topics.dir.path, &*core.shards[0].retention_requests);
+            core.maintenance.run(&disk, asked_by, partitions, when_full, refill).await
         });
     }
 

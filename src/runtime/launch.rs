@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::core::Core;
+use super::publisher::publish_ends;
 use super::report::{Fallback, OpenReport};
+use super::subscriber::Subscriber;
 use crate::config::{EngineConfig, Shares, WriteMode};
 use crate::error::{Error, Operation, Result};
 use crate::groups::Groups;
@@ -17,7 +19,7 @@ use crate::partition::maintenance::Scheduler;
 use crate::partition::resources::{Mapping, Resources, ShardOptions};
 use crate::partition::store::SegmentCache;
 use crate::shard::{Backend, ShardThread, ThreadOptions};
-use crate::topics::{self, DataDir, FoundTopics, Placement, Topics};
+use crate::topics::{self, BackupPlan, DataDir, FoundTopics, Placement, Topics};
 
 /// An open engine. Dropping it closes the engine, and waits for that.
 pub(crate) struct Runtime {
@@ -189,7 +191,7 @@ impl Launch {
             let lock = lock.clone();
             thread.run(async move |disk| disk.hold(lock).await).await?;
         }
-        Ok(())
+        self.on_control_shard(async |disk, dir| BackupPlan::finish(disk, dir).await).await
     }
 
     /// Unless the engine is read-only, the directory has been claimed.
@@ -224,11 +226,24 @@ impl Launch {
                 own.start(&shard.remote, dir);
             }
         }
+        if let Some(subscriptions) = shards[0].subscriptions.clone() {
+            let (path, thread) = (dir.path.clone(), Arc::clone(&maintenance_thread));
+            let (started, has_started) = futures_channel::oneshot::channel();
+            maintenance_thread.spawn(async move |disk| {
+                let subscriber = Subscriber::start(&disk, &path, &subscriptions).await;
+                drop(started.send(subscriber.as_ref().map(drop).map_err(Error::clone)));
+                if let Ok(subscriber) = subscriber {
+                    subscriber.run(&disk, &thread, &subscriptions).await;
+                }
+            });
+            maintenance_thread.receive(has_started).await?;
+        }
         let segment_cache = SegmentCache::new(shares.cached_segments);
         let placement = Placement::new(host, shards.clone(), Arc::clone(&segment_cache), replayed);
         let topics = Arc::new(Topics::open(dir, placement, topics, &mut report.recovery).await?);
-        let (groups, maintenance) =
-            (Groups::new(&topics), Scheduler::new(maintenance_thread, shares.maintenance));
+        let groups = Arc::new(Groups::new(&topics));
+        let maintenance =
+            Scheduler::new(maintenance_thread, shares.maintenance, Arc::clone(&groups) as _);
         let core = Arc::new(Core { topics, groups, maintenance, shards, control, segment_cache });
         let checked = core.on_control_shard(async |disk, core| {
             let events = core.groups.open(disk).await;
@@ -240,6 +255,8 @@ impl Launch {
         report.recovery.extend(checked.await?);
         if !options.is_read_only {
             core.start_maintenance();
+            let publishing = Arc::clone(&core);
+            core.control.spawn(async move |disk| publish_ends(&disk, &publishing).await);
         }
 
         report.fallbacks.iter().for_each(|reason| tracing::warn!(%reason, "falling back"));
@@ -277,13 +294,14 @@ async fn survey(disk: &Disk, path: &Path, asked: ShardOptions) -> Result<Survey>
     // Claiming has checked the version of a writable directory.
     if asked.is_read_only {
         FormatFile::read(disk, path).await?;
+        BackupPlan::check_finished(disk, path).await?;
     }
     // The topics are read before anything is written, since one may be from a newer release.
     let mut events = Vec::new();
     let topics = topics::find_topics(disk, path, &mut events).await?;
     let dir = match asked.is_read_only {
         true => DataDir::read_only(path.into()),
-        false => DataDir::establish(disk, path.into()).await?,
+        false => DataDir::establish(disk, path.into(), &topics).await?,
     };
     let direct = asked.direct && dir.supports_direct_writes(disk).await?;
     let cached_reads = dir.adapt_cached_reads(disk).await;

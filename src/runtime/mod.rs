@@ -2,8 +2,11 @@
 
 mod core;
 mod launch;
+mod publisher;
 mod report;
+mod subscriber;
 
 pub(crate) use self::core::Core;
 pub(crate) use launch::{Launch, Runtime};
 pub use report::{Fallback, OpenReport};
+pub(crate) use subscriber::Feed;

@@ -7,4 +7,5 @@ mod point_reads;
 mod random;
 mod scenarios;
 mod seeds;
+mod store_of_record;
 mod world;

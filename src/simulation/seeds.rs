@@ -11,8 +11,8 @@ pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
-fn seeds() -> Range<u64> {
-    let Ok(given) = std::env::var("URINGLOG_SEEDS") else { return 0..1000 };
+fn seeds(by_default: u64) -> Range<u64> {
+    let Ok(given) = std::env::var("URINGLOG_SEEDS") else { return 0..by_default };
     let number = |text: &str| text.parse().expect("URINGLOG_SEEDS is a number, or FIRST..END");
     given.split_once("..").map_or_else(
         || number(&given)..number(&given) + 1,
@@ -21,10 +21,18 @@ fn seeds() -> Range<u64> {
 }
 
 pub fn run_all(run: fn(u64) -> u64) {
-    assert!(!seeds().is_empty(), "URINGLOG_SEEDS names no seed");
+    run_first(1000, run);
+}
+
+/// Runs that many seeds, unless others are asked for.
+pub fn run_first(count: u64, run: fn(u64) -> u64) {
+    assert!(!seeds(count).is_empty(), "URINGLOG_SEEDS names no seed");
     let fails = |&seed: &u64| catch_unwind(|| run(seed)).is_err();
-    let failed: Vec<_> =
-        seeds().filter(fails).inspect(|seed| eprintln!("that was seed {seed}")).take(5).collect();
+    let failed: Vec<_> = seeds(count)
+        .filter(fails)
+        .inspect(|seed| eprintln!("that was seed {seed}"))
+        .take(5)
+        .collect();
     assert!(failed.is_empty(), "replay these with URINGLOG_SEEDS: {failed:?}");
 }
 

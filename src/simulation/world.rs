@@ -68,6 +68,10 @@ impl World {
 
     /// Starts a process with this many shards. Only one at a time can write.
     pub fn launch(&self, config: &EngineConfig, shards: usize) -> Process {
+        self.launch_in(DATA_DIR, config, shards)
+    }
+
+    pub fn launch_in(&self, dir: &str, config: &EngineConfig, shards: usize) -> Process {
         let host: Arc<dyn Host> = self.host.clone();
         let start = |_| {
             let (driver, wakeup) = SimDriver::new(&self.host);
@@ -77,7 +81,7 @@ impl World {
             remote
         };
         let (remotes, maintenance_thread) = ((0..shards).map(start).collect(), start(shards));
-        Process(Launch::stepped(Path::new(DATA_DIR), config, host, remotes, maintenance_thread))
+        Process(Launch::stepped(Path::new(dir), config, host, remotes, maintenance_thread))
     }
 
     /// Has each operation fail, or fall short, with this chance.

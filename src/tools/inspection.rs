@@ -12,7 +12,7 @@ use crate::journal::{JournalDir, JournalView, replay};
 use crate::partition::events::RecoveryEvent;
 use crate::partition::settings::LogSettings;
 use crate::runtime::Launch;
-use crate::topics::{DataDir, FoundTopics, find_topics};
+use crate::topics::{BackupPlan, DataDir, FoundTopics, find_topics};
 
 pub(crate) async fn verify(launch: Launch) -> Result<Inspection> {
     let read = launch.on_control_shard(async |disk, dir| {
@@ -43,7 +43,8 @@ pub(crate) async fn repair(launch: Launch) -> Result<Inspection> {
     launch.claim().await?;
     let mended = launch.on_control_shard(async |disk, dir| {
         let (mut report, topics) = find(disk, dir).await?;
-        let journal_dir = JournalDir::new(dir, &DataDir::establish(disk, dir.into()).await?.format);
+        let journal_dir =
+            JournalDir::new(dir, &DataDir::establish(disk, dir.into(), &topics).await?.format);
         let mut replayed =
             replay(disk, &journal_dir, |name| topics.has_partition(name), true).await?;
         report.note_events(RecoveryEvent::of_replay(&replayed));
@@ -87,6 +88,7 @@ fn incomplete(report: &Inspection) -> impl Iterator<Item = &Path> {
 /// The topics, and a report of what was wrong with their files.
 async fn find(disk: &Disk, dir: &Path) -> Result<(Inspection, FoundTopics)> {
     FormatFile::read(disk, dir).await?;
+    BackupPlan::check_finished(disk, dir).await?;
     let (mut report, mut events) = (Inspection::new(), Vec::new());
     let topics = find_topics(disk, dir, &mut events).await?;
     report.note_events(events);

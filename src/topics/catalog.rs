@@ -9,7 +9,7 @@ use arc_swap::ArcSwap;
 use super::sticky::Sticky;
 use crate::config::TopicConfig;
 use crate::error::{Error, Result};
-use crate::format::names::OFFSETS_TOPIC;
+use crate::format::names::{self, OFFSETS_TOPIC};
 use crate::io::Host;
 use crate::partition::log::Log;
 use crate::partition::open::OpenPartition;
@@ -81,6 +81,21 @@ impl Catalog {
     /// Every partition of every topic.
     pub fn partitions(&self) -> Vec<OpenPartition> {
         self.all().iter().flat_map(|topic| topic.layout.load().partitions.clone()).collect()
+    }
+
+    /// The log whose directory has this name.
+    pub fn log_named(&self, name: &str) -> Option<Arc<Log>> {
+        let (topic, number) = names::parse_partition_dir(name)?;
+        let layout = self.get(topic)?.layout.load_full();
+        Some(Arc::clone(&layout.partitions[layout.slot_of(number).ok()?].log))
+    }
+
+    /// Every log, with the one that holds the groups' commits first. Ends that are read in this order have
+    /// no commit past an end.
+    pub fn logs_offsets_first(&self) -> Vec<Arc<Log>> {
+        let offsets =
+            self.get(OFFSETS_TOPIC).and_then(|it| it.layout.load().logs().next().cloned());
+        offsets.into_iter().chain(self.logs_but_offsets()).collect()
     }
 
     /// Every log but the one that holds the groups' commits.

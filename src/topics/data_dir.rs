@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::discovery::FoundTopics;
 use crate::error::{Error, Result};
 use crate::format::names::{FORMAT_FILE, LOCK_FILE};
-use crate::format::version::FormatVersion;
 use crate::io::{CachedReads, Disk, File, FormatFile, LockOutcome, OpenMode};
 
 /// How long to wait for the kernel to finish the writes of a killed process.
@@ -54,7 +54,7 @@ impl DataDir {
     }
 
     /// Makes a claimed directory, and the names in it, durable.
-    pub async fn establish(disk: &Disk, path: PathBuf) -> Result<Self> {
+    pub async fn establish(disk: &Disk, path: PathBuf, topics: &FoundTopics) -> Result<Self> {
         let found = FormatFile::read(disk, &path).await?;
         match found {
             // A killed process may have left names that it never synced, the format file's too.
@@ -62,7 +62,7 @@ impl DataDir {
             None => sync_ancestors(disk, &path).await?,
         }
         let format = Arc::new(FormatFile::new(&path, found));
-        format.require(disk, FormatVersion::V1).await?;
+        format.require(disk, topics.format_version()).await?;
         Ok(Self { path, is_read_only: false, format })
     }
 
@@ -86,7 +86,7 @@ impl DataDir {
 
 /// Any ancestor may be new, even if an earlier attempt made it. The format file is written after
 /// this, and so is proof that it was done.
-async fn sync_ancestors(disk: &Disk, dir: &Path) -> Result<()> {
+pub(crate) async fn sync_ancestors(disk: &Disk, dir: &Path) -> Result<()> {
     let unsyncable =
         [ErrorKind::PermissionDenied, ErrorKind::InvalidInput, ErrorKind::ReadOnlyFilesystem];
     for ancestor in dir.ancestors().skip(1) {

@@ -8,10 +8,11 @@ use crate::config::TopicConfig;
 use crate::error::{Error, Result};
 use crate::format::names::{self, MAX_PARTITIONS, OFFSETS_TOPIC};
 use crate::format::text_file;
-use crate::format::version::Unreadable;
+use crate::format::version::{FormatVersion, Unreadable};
 use crate::io::{DirEntry, Disk};
 use crate::partition::events::RecoveryEvent;
 
+#[derive(Default)]
 pub(crate) struct FoundTopics {
     /// Every topic with a settings file or with data.
     pub live: BTreeMap<String, StoredTopic>,
@@ -22,6 +23,12 @@ pub(crate) struct FoundTopics {
 }
 
 impl FoundTopics {
+    /// The oldest format that can hold every topic's file.
+    pub fn format_version(&self) -> FormatVersion {
+        let topics = self.live.values().chain(self.deleted.values());
+        topics.map(StoredTopic::format_version).fold(FormatVersion::V1, Ord::max)
+    }
+
     /// Whether a live topic has the partition whose directory has this name.
     pub fn has_partition(&self, dir_name: &str) -> bool {
         names::parse_partition_dir(dir_name).is_some_and(|(name, number)| {

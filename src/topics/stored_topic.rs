@@ -36,19 +36,25 @@ impl StoredTopic {
     }
 
     /// The oldest format that can hold the topic's file.
-    pub(super) fn format_version(&self) -> FormatVersion {
-        FormatVersion::V1
+    pub fn format_version(&self) -> FormatVersion {
+        let default = TopicConfig::default();
+        let is_set = |name: &str| self.config.get(name) != default.get(name);
+        match topic_settings::FORMAT_2.into_iter().any(is_set) {
+            true => FormatVersion::V2,
+            false => FormatVersion::V1,
+        }
     }
 
-    pub(super) fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self) -> Vec<u8> {
         let held = (self.partitions.len() != self.config.partitions as usize).then(|| {
             (HELD, self.partitions.keys().map(u32::to_string).collect::<Vec<_>>().join(","))
         });
         let count = (PARTITIONS, self.config.partitions.to_string());
-        text_file::encode(
-            self.format_version(),
-            [count].into_iter().chain(held).chain(self.config.settings()),
-        )
+        let version = self.format_version();
+        let is_stored =
+            |name| version > FormatVersion::V1 || !topic_settings::FORMAT_2.contains(&name);
+        let settings = self.config.settings().filter(|&(name, _)| is_stored(name));
+        text_file::encode(version, [count].into_iter().chain(held).chain(settings))
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {

@@ -6,6 +6,7 @@ mod command;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod backup;
 mod beside_a_writer;
 mod checks;
 mod consume;

@@ -9,6 +9,7 @@ mod support;
 
 mod rig;
 
+mod atomic;
 mod displacement;
 mod fork;
 mod full_disk;

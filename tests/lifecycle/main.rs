@@ -4,16 +4,23 @@
 mod support;
 
 mod alter;
+mod atomic;
+mod backup;
 mod compaction;
 mod compression;
 mod consumers;
 mod kit;
 mod lag;
+mod metrics;
+mod outbox;
 mod partitioners;
+mod polling;
 mod read_only;
+mod record_views;
 mod restarts;
 mod restores;
 mod retention;
+mod sidecars;
 mod topic_changes;
 mod transactions;
 mod truncation;

@@ -12,7 +12,7 @@ use kafka_protocol::messages::produce_response::{PartitionProduceResponse, Topic
 use kafka_protocol::messages::{
     InitProducerIdRequest, InitProducerIdResponse, ProduceRequest, ProduceResponse, TopicName,
 };
-use uringlog::{AckLevel, Partition, Topic};
+use uringlog::{AckLevel, Partition, TimestampType, Topic};
 
 use crate::idempotence::Stamp;
 use crate::node::Node;
@@ -79,9 +79,8 @@ pub async fn admit(
             }
             batches.push((data.index, admit_batch(node, &topic, data, &level).await));
         }
-        let has_append_times = topic.is_ok_and(|topic| {
-            topic.config().get("message.timestamp.type").as_deref() == Some("LogAppendTime")
-        });
+        let has_append_times = topic
+            .is_ok_and(|topic| topic.config().get_timestamp_type() == TimestampType::LogAppendTime);
         topics.push((TopicName(detach(&data.name)), has_append_times, batches));
     }
     if request.acks == 0 {

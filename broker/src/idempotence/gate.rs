@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::future::{BoxFuture, Shared, ready};
 use futures_util::{FutureExt, TryFutureExt};
-use uringlog::{Ack, Engine, Error, Partition, Producer, Seek};
+use uringlog::{Ack, CleanupPolicy, Engine, Error, Partition, Producer, Seek};
 
 use super::checkpoint::{self, Checkpoint, Key};
 use super::sequences::{Sequences, Stamp, Verdict};
@@ -188,12 +188,8 @@ async fn scan(
     let offsets = partition.offsets()?;
     let start = from.clamp(offsets.start, offsets.end);
     let mut reader = partition.reader(Seek::Offset(start)).await?;
-    let mut may_have_gaps = start > from
-        || partition
-            .topic()
-            .config()
-            .get("cleanup.policy")
-            .is_some_and(|it| it.contains("compact"));
+    let mut may_have_gaps =
+        start > from || partition.topic().config().get_cleanup_policy() != CleanupPolicy::Delete;
     // No client can append meanwhile.
     while reader.position() < offsets.end {
         let resume_at = match reader.next_encoded().await {

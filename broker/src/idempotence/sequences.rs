@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use kafka_protocol::ResponseError;
+use uringlog::BatchInfo;
 
 use crate::refusal::Refusal;
 
@@ -11,14 +12,6 @@ pub const REMEMBERED_BATCHES: usize = 5;
 /// So that a checkpoint fits the smallest memory budget. The longest silent goes first, after
 /// any that have stored nothing.
 pub const MOST_PRODUCERS: usize = 2000;
-
-// Where Kafka's batch header has these.
-const BASE_OFFSET: usize = 0;
-const MAGIC: usize = 16;
-const LAST_OFFSET_DELTA: usize = 23;
-const PRODUCER_ID: usize = 43;
-const PRODUCER_EPOCH: usize = 51;
-const BASE_SEQUENCE: usize = 53;
 
 /// Who wrote a batch, and its place in what they wrote.
 #[derive(Clone, Copy, Debug)]
@@ -58,24 +51,21 @@ pub enum Verdict {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Sequences(pub BTreeMap<i64, History>);
 
-fn field<const N: usize>(batch: &[u8], at: usize) -> Option<[u8; N]> {
-    batch.get(at..)?.first_chunk().copied()
-}
-
 impl Stamp {
     /// From the header of a batch in message format 2, if it has a producer.
     pub fn of(batch: &[u8]) -> Option<Self> {
-        let stamp = Self {
-            id: i64::from_be_bytes(field(batch, PRODUCER_ID)?),
-            epoch: i16::from_be_bytes(field(batch, PRODUCER_EPOCH)?),
-            first: i32::from_be_bytes(field(batch, BASE_SEQUENCE)?),
-            count: i32::from_be_bytes(field(batch, LAST_OFFSET_DELTA)?).wrapping_add(1),
-        };
-        (batch[MAGIC] == 2 && stamp.id >= 0).then_some(stamp)
+        let info = BatchInfo::of(batch).ok()?;
+        let count = (info.offsets.end - info.offsets.start) as i32;
+        Some(Self {
+            id: info.producer_id?,
+            epoch: info.producer_epoch,
+            first: info.base_sequence,
+            count,
+        })
     }
 
     pub fn base_offset(batch: &[u8]) -> Option<u64> {
-        field(batch, BASE_OFFSET).map(u64::from_be_bytes)
+        BatchInfo::of(batch).ok().map(|info| info.offsets.start)
     }
 }
 

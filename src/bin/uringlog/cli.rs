@@ -6,7 +6,7 @@ use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueP
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum, ValueHint, value_parser};
 use uringlog::{Backend, Compression, EngineConfig, Error, WriteMode};
 
-use crate::units::parse_time;
+use crate::units::{parse_rate, parse_time};
 
 /// Reads, writes and looks after a uringlog data directory, or a stopped Kafka broker's.
 #[derive(Parser)]
@@ -85,6 +85,7 @@ Examples:
     #[command(after_help = "\
 Examples:
   uringlog consume orders --dir data --from-time '15m ago' --follow
+  uringlog consume orders --dir data --last 10 --acknowledged --follow
   uringlog consume orders --dir data --partition 2 --from-offset 100 --count 5 --format json
   uringlog consume payments --dir /var/lib/kafka --isolation committed")]
     Consume(ConsumeArgs),
@@ -132,6 +133,21 @@ Examples:
     /// Say whether this host suits
     #[command(after_help = "Examples:\n  uringlog doctor --dir /srv/data")]
     Doctor,
+    /// Copy the directory, also beside a running writer; run again, it copies only what is new
+    #[command(after_help = "\
+To restore, open the backup as a data directory, or a copy of it.
+
+Examples:
+  uringlog backup --dir data --to /mnt/backups/data
+  uringlog backup --dir data --to /mnt/backups/data --max-rate 20MiB")]
+    Backup {
+        /// An empty or new directory, or an earlier backup of the same data
+        #[arg(long, value_name = "DEST", value_hint = ValueHint::DirPath)]
+        to: PathBuf,
+        /// The most to copy in a second, or 0 for no limit [default: 100MiB]
+        #[arg(long, value_name = "SIZE", value_parser = parse_rate)]
+        max_rate: Option<u64>,
+    },
     /// Copy a topic into a stopped Kafka broker, with its offsets
     #[command(after_help = "\
 First create the topic on the broker: as many partitions, replication factor 1, and retention long
@@ -263,7 +279,7 @@ pub enum Isolation {
 }
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("from").args(["from_offset", "from_time", "from_end"]))]
+#[command(group = ArgGroup::new("from").args(["from_offset", "from_time", "from_end", "last"]))]
 pub struct ConsumeArgs {
     pub topic: String,
     /// [default: each in turn]
@@ -278,6 +294,12 @@ pub struct ConsumeArgs {
     /// Start after the last record
     #[arg(long)]
     pub from_end: bool,
+    /// Start this many records before the end, in each partition
+    #[arg(long, value_name = "N")]
+    pub last: Option<u64>,
+    /// Only records that the writer has acknowledged. With --follow it is woken, and does not poll
+    #[arg(long)]
+    pub acknowledged: bool,
     /// Stop after this many records
     #[arg(long, value_name = "N")]
     pub count: Option<u64>,
@@ -333,7 +355,12 @@ pub enum GroupCommand {
     )]
     Reset(ResetArgs),
     /// Forget a group's committed offsets
-    Delete { group: String },
+    Delete {
+        group: String,
+        /// Only this topic's
+        #[arg(long)]
+        topic: Option<String>,
+    },
 }
 
 #[derive(Args)]

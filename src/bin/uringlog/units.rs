@@ -11,6 +11,12 @@ pub fn parse_size(text: &str) -> Option<u64> {
     text.parse().ok().filter(|_| has_unit).map(|ByteSize(bytes)| bytes)
 }
 
+/// Bytes a second.
+pub fn parse_rate(text: &str) -> Result<u64, &'static str> {
+    let size = text.trim().trim_end_matches("/s");
+    size.parse().ok().or_else(|| parse_size(size)).ok_or("expected a size, such as 20MiB")
+}
+
 pub fn parse_millis(text: &str) -> Option<u64> {
     // That would be months, where minutes were probably meant.
     let duration = humantime::parse_duration(text).ok().filter(|_| !text.contains('M'))?;

@@ -8,7 +8,8 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, FallocateFlags, OFlags, StatxFlags};
 use rustix::io::{Errno, ReadWriteFlags, pwrite, pwritev2, retry_on_intr};
 
-use super::lock::DirectoryLock;
+use super::listener::Listener;
+use super::lock::{self, DirectoryLock};
 use super::root::{Intent, Root};
 use super::{descriptor, entries, mapping, retry};
 use crate::io::{Advice, BLOCK_LEN, File, FileInfo, Op, OpenMode, Reply};
@@ -57,6 +58,18 @@ fn attempt(root: &Root, op: &mut Op) -> io::Result<Reply> {
         }
         Op::List { path } => return entries::list(&root.directory(path)?).map(Reply::Entries),
         Op::Lock { path } => return DirectoryLock::try_take(root, path).map(Reply::Lock),
+        Op::TakeRole { path, role } => return lock::take_role(root, path, *role).map(Reply::File),
+        Op::IsRoleTaken { path, role } => {
+            return lock::is_role_taken(root, path, *role).map(Reply::Flag);
+        }
+        Op::Listen { path } => return Ok(Reply::File(File::new(Listener::new(path)?, path))),
+        Op::AwaitChange { listener, timeout } => listener.handle::<Listener>()?.wait(*timeout)?,
+        Op::StopListening { listener } => listener.handle::<Listener>()?.stop()?,
+        Op::Publish { file, position, bytes } => {
+            if pwrite(descriptor(file)?, bytes, *position)? < bytes.len() {
+                return Err(io::ErrorKind::WriteZero.into());
+            }
+        }
         Op::IsMapped { file } => return mapping::is_mapped(file).map(Reply::Flag),
         Op::Watch { path } => root.watch(path)?,
         Op::SyncData { file } => fs::fdatasync(descriptor(file)?)?,

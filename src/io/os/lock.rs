@@ -1,6 +1,6 @@
-//! The lock on a data directory.
+//! The lock on a data directory, and the locks that stand for roles.
 //!
-//! It is two one-byte `fcntl` locks on Kafka's `.lock` file, so a broker's whole-file lock
+//! The first is two one-byte `fcntl` locks on Kafka's `.lock` file, so a broker's whole-file lock
 //! conflicts with it. The first ends with the process, so a second writer is refused at once. The
 //! second is also held by each ring, so it outlives a killed process until the kernel has finished
 //! that process's writes; recovery must not start before then.
@@ -13,7 +13,7 @@ use rustix::fs::OFlags;
 
 use super::entries;
 use super::root::{Intent, Place, Root};
-use crate::io::{File, LockOutcome};
+use crate::io::{File, LockOutcome, Role};
 
 pub(super) struct DirectoryLock {
     // In the order of release.
@@ -36,6 +36,29 @@ impl DirectoryLock {
     pub fn writes_descriptor(&self) -> RawFd {
         self.writes.file.as_raw_fd()
     }
+}
+
+/// Carries out `Op::TakeRole`.
+pub(super) fn take_role(root: &Root, path: &Path, role: Role) -> io::Result<File> {
+    let file = root.place(path, Intent::Read)?.open(OFlags::RDONLY)?;
+    let lock = ByteLock { file, byte: role as _ };
+    lock.set(libc::F_RDLCK).map(|()| File::new(lock, path))
+}
+
+/// Carries out `Op::IsRoleTaken`.
+pub(super) fn is_role_taken(root: &Root, path: &Path, role: Role) -> io::Result<bool> {
+    let file = root.place(path, Intent::Read)?.open(OFlags::RDONLY)?;
+    let mut request = request(libc::F_WRLCK, role as _);
+    // SAFETY: the descriptor is open, and this command only reads and writes the `flock` it is given.
+    match unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_GETLK, &mut request) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(libc::c_int::from(request.l_type) != libc::F_UNLCK),
+    }
+}
+
+fn request(kind: libc::c_int, byte: libc::off_t) -> libc::flock {
+    let l_whence = libc::SEEK_SET as _;
+    libc::flock { l_type: kind as _, l_whence, l_start: byte, l_len: 1, l_pid: 0 }
 }
 
 /// It belongs to the open file, not the process, so it also keeps out this process's other engines.
@@ -64,13 +87,7 @@ impl ByteLock {
     }
 
     fn set(&self, kind: libc::c_int) -> io::Result<()> {
-        let request = libc::flock {
-            l_type: kind as _,
-            l_whence: libc::SEEK_SET as _,
-            l_start: self.byte,
-            l_len: 1,
-            l_pid: 0,
-        };
+        let request = request(kind, self.byte);
         // SAFETY: the descriptor is open, and this command only reads the `flock` it is given.
         match unsafe { libc::fcntl(self.file.as_raw_fd(), libc::F_OFD_SETLK, &request) } {
             -1 => Err(io::Error::last_os_error()),

@@ -9,6 +9,7 @@ mod file_system;
 mod host;
 mod identity;
 mod limits;
+mod listener;
 mod lock;
 mod mapping;
 mod prefetch;

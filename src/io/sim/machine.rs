@@ -1,9 +1,10 @@
 //! The simulated machine: its clock, its file system, and the faults that befall them.
 
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::ops::Range;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
@@ -13,8 +14,10 @@ use futures_util::future::LocalBoxFuture;
 use libc::{EEXIST, EIO, EISDIR, EMFILE, ENOENT, ENOMEM, ENOSPC, ENOTDIR};
 
 use super::inode::{DirChange, Entries, FileChange, Inode, InodeId, Journal, SECTOR, SimFile};
+use crate::format::names::LOCK_FILE;
 use crate::io::{
     Advice, BLOCK_LEN, Buffer, DirEntry, File, FileInfo, Host, LockOutcome, Op, OpenMode, Reply,
+    Role,
 };
 use crate::sync::unpoisoned;
 use crate::units::FilePosition;
@@ -61,7 +64,8 @@ pub(crate) struct Machine {
     pub(super) changes: u64,
     descriptors: Arc<()>,
     mappings: Arc<()>,
-    lock: Weak<()>,
+    locks: BTreeMap<PathBuf, Weak<()>>,
+    roles: Vec<(InodeId, Role, Weak<()>)>,
     trace: DefaultHasher,
 }
 
@@ -146,6 +150,10 @@ impl Machine {
             let found = self.dir(dir)?.cached.get(&*name.as_os_str().to_string_lossy());
             found.copied().map_or_else(|| errno(ENOENT), Ok)
         })
+    }
+
+    fn is_locked(&self, path: &Path) -> bool {
+        self.locks.get(path).is_some_and(|lock| lock.strong_count() > 0)
     }
 
     fn name(path: &Path) -> String {
@@ -404,13 +412,33 @@ impl Machine {
                 return Ok(Reply::Info(FileInfo { len: info.0 as u64, modified: info.1 }));
             }
             Op::List { path } => return self.list(path).map(Reply::Entries),
-            Op::Lock { .. } if self.lock.strong_count() > 0 => {
+            Op::Lock { path } if self.is_locked(path) => {
                 return Ok(Reply::Lock(LockOutcome::Busy));
             }
             Op::Lock { path } => {
                 let held = Arc::new(());
-                self.lock = Arc::downgrade(&held);
+                self.locks.insert(path.clone(), Arc::downgrade(&held));
                 return Ok(Reply::Lock(LockOutcome::Held(File::new(held, path))));
+            }
+            Op::TakeRole { path, role } => {
+                let (held, inode) = (Arc::new(()), self.resolve(path)?);
+                self.roles.push((inode, *role, Arc::downgrade(&held)));
+                return Ok(Reply::File(File::new(held, path)));
+            }
+            Op::IsRoleTaken { path, .. } if path.ends_with(LOCK_FILE) => {
+                return Ok(Reply::Flag(self.is_locked(path)));
+            }
+            Op::IsRoleTaken { path, role } => {
+                let wanted = (self.resolve(path)?, *role);
+                self.roles.retain(|(.., held)| held.strong_count() > 0);
+                return Ok(Reply::Flag(self.roles.iter().any(|it| (it.0, it.1) == wanted)));
+            }
+            Op::Publish { file, position, bytes } => {
+                self.write(file, *position as usize, bytes, fault)?;
+            }
+            // Whoever cannot listen polls.
+            Op::Listen { .. } | Op::AwaitChange { .. } | Op::StopListening { .. } => {
+                return errno(libc::ENOSYS);
             }
             Op::SyncData { file } => self.file(inode_of(file))?.bytes.sync_before(submitted_at),
             Op::SyncDir { dir } => self.dir(inode_of(dir))?.sync_before(submitted_at),
@@ -481,7 +509,8 @@ impl SimHost {
             changes: 0,
             descriptors: Arc::new(()),
             mappings: Arc::new(()),
-            lock: Weak::new(),
+            locks: BTreeMap::new(),
+            roles: Vec::new(),
             trace: DefaultHasher::new(),
         })))
     }

@@ -1,10 +1,15 @@
 //! Keeps a read-only partition up with a writer in another process.
 //!
-//! Nothing is watched: a reader that reaches the end, or meets an error, asks for a refresh. A batch
-//! counts once it is whole and passes its checksum. Any other bytes mean *not yet*.
+//! A reader that reaches the end, or meets an error, asks for a refresh. A batch counts once it is whole
+//! and passes its checksum. Any other bytes mean *not yet*. If readers may see only acknowledged records,
+//! the writer's published ends prompt a refresh too, and limit it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_lite::future::or;
+
+use super::acknowledged::{Acknowledged, Known};
 use crate::error::Result;
 use crate::format::batch::{BatchHeader, HEADER_LEN};
 use crate::format::extent::{Extent, LogPoint};
@@ -22,16 +27,21 @@ use crate::units::{FilePosition, Offset};
 /// A file can go between being listed and being read.
 const LISTING_ATTEMPTS: u32 = 5;
 const FINGERPRINT_LEN: u64 = 4096;
+/// For how long the published ends alone keep a follower up to date.
+const LOOK_LASTS: Duration = Duration::from_millis(900);
 
 pub(crate) struct Follower {
     files: Files,
     seen: FollowerState,
+    /// When the files were last looked at, if that succeeded.
+    looked_at: Option<Duration>,
 }
 
 /// The partition's files, and the log that shows them to readers.
 struct Files {
     log: Arc<Log>,
     disk: Disk,
+    acknowledged: Option<Acknowledged>,
 }
 
 /// The files as of the last refresh.
@@ -44,6 +54,8 @@ struct FollowerState {
     fingerprint: Option<u32>,
     /// The last segment's indexes, once that segment has been seen to grow.
     live: Option<Arc<LiveSegment>>,
+    /// Whether the files have batches that are not known to be acknowledged, and so are not shown.
+    has_unshown: bool,
 }
 
 /// While this stays the same, no offset that was durable has been given to another record.
@@ -57,24 +69,79 @@ impl Follower {
         disk: &Disk,
         events: &mut Vec<RecoveryEvent>,
     ) -> Result<Self> {
-        let files = Files { log: Arc::clone(log), disk: disk.clone() };
+        let acknowledged = Acknowledged::of(log);
+        let files = Files { log: Arc::clone(log), disk: disk.clone(), acknowledged };
         let seen = files.reload(None, events).await?;
-        Ok(Self { files, seen })
+        Ok(Self { files, seen, looked_at: None })
     }
 
     pub async fn run(mut self, commands: &mut CommandReceiver) {
         let log = Arc::clone(&self.files.log);
-        while let Some(request) = commands.next_until_stopping(&log.store.resources.remote).await {
-            let outcome = match request.command {
-                // Boxed, so that an idle partition's task stays small.
-                Command::Refresh(what) => Box::pin(self.refresh(what)).await,
-                other => handle_without_files(&log, other),
+        let subscription = self.files.acknowledged.as_ref().map(|it| Arc::clone(&it.ours));
+        let mut changes_seen = 0;
+        loop {
+            let published = async {
+                let Some(subscription) = &subscription else { return std::future::pending().await };
+                let _never_closed = subscription.changes.reach(changes_seen + 1).await;
+                changes_seen = subscription.changes.get();
+                None
             };
-            drop(request.reply.send(outcome));
+            let asked =
+                async { Some(commands.next_until_stopping(&log.store.resources.remote).await) };
+            // Each kind of work is boxed, so that an idle partition's task stays small.
+            match or(asked, published).await {
+                None => Box::pin(self.serve_waiting_readers()).await,
+                Some(None) => return,
+                Some(Some(request)) => {
+                    let outcome = match request.command {
+                        Command::Refresh(what) => Box::pin(self.refresh(what)).await,
+                        other => handle_without_files(&log, other),
+                    };
+                    drop(request.reply.send(outcome));
+                }
+            }
         }
     }
 
+    /// With no reader at the end, nothing is read until one asks.
+    async fn serve_waiting_readers(&mut self) {
+        let log = Arc::clone(&self.files.log);
+        if !log.store.read_hints.is_followed() {
+            self.files.acknowledged.iter().for_each(|it| drop(it.ours.take_with_batches()));
+        } else if self.refresh(Refresh::End).await.is_err() {
+            // The readers wake, ask for themselves, and get the error.
+            log.update_segments(|_| ());
+        }
+    }
+
+    /// Takes in the batches that came with the published ends. Says whether that will do for a refresh.
+    fn take_published(&mut self) -> bool {
+        let (Files { log, disk, acknowledged }, seen) = (&self.files, &mut self.seen);
+        let (Some(acknowledged), Some(live)) = (acknowledged, &seen.live) else { return false };
+        if !seen.is_truncating {
+            seen.end = acknowledged.take_batches(log, live);
+        }
+        let is_recent = self.looked_at.is_some_and(|at| disk.host().now() < at + LOOK_LASTS);
+        is_recent && acknowledged.is_caught_up(log)
+    }
+
     async fn refresh(&mut self, what: Refresh) -> Result<()> {
+        if what == Refresh::End && self.take_published() {
+            return Ok(());
+        }
+        self.look(what).await?;
+        if let Some(acknowledged) = &self.files.acknowledged
+            && what == Refresh::End
+            && self.seen.has_unshown
+            && acknowledged.await_publication(&self.files.disk, &self.files.log).await
+        {
+            self.look(what).await?;
+        }
+        Ok(())
+    }
+
+    async fn look(&mut self, what: Refresh) -> Result<()> {
+        let looked_before = self.looked_at.take();
         let is_current = match what {
             Refresh::History => history(self.files.read_mark().await?) == history(self.seen.mark),
             Refresh::End => self.files.advance(&mut self.seen).await.unwrap_or(false),
@@ -83,11 +150,38 @@ impl Follower {
         if !is_current {
             self.seen = self.files.reload(Some(&self.seen), &mut Vec::new()).await?;
         }
+        let now = self.files.disk.host().now();
+        self.looked_at = if what == Refresh::History { looked_before } else { Some(now) };
         Ok(())
     }
 }
 
 impl Files {
+    /// It is asked before the files are read, so that they have all that it vouches for.
+    async fn known(&self) -> Result<Option<Known>> {
+        let Some(acknowledged) = &self.acknowledged else { return Ok(None) };
+        acknowledged.known(&self.disk, &self.log).await.map(Some)
+    }
+
+    async fn visible_end(
+        &self,
+        known: Option<Known>,
+        mark: Option<Mark>,
+        end: LogPoint,
+    ) -> Result<Offset> {
+        match self.acknowledged.as_ref().zip(known) {
+            Some((it, known)) => it.visible_end((&self.disk, &self.log), (known, mark), end).await,
+            None => Ok(end.offset),
+        }
+    }
+
+    /// Whether the bytes before the end that was `seen` are the same, given their `fingerprint` now. A
+    /// writer never takes back what it has acknowledged, except in a new epoch.
+    fn is_intact(&self, seen: &FollowerState, fingerprint: Option<u32>) -> bool {
+        fingerprint == seen.fingerprint
+            || (self.acknowledged.is_some() && self.log.end.get() == seen.end.offset)
+    }
+
     async fn read_mark(&self) -> Result<Option<Mark>> {
         Ok(StoredMark::read(&self.disk, &self.log.store.dir).await?.get())
     }
@@ -122,35 +216,47 @@ impl Files {
             return Ok(if_found(self.disk.stat(&store.dir.join(TRUNCATION_FILE)).await)?.is_some());
         }
         let outline = |mark: Option<Mark>| (history(mark), mark.map(|mark| mark.start_offset));
-        let mark = self.read_journal().await?;
-        let (fingerprint, has_more) = self.probe(seen.end).await?;
-        if outline(mark) != outline(seen.mark) || fingerprint != seen.fingerprint {
+        let (known, mark) = (self.known().await?, self.read_journal().await?);
+        let (fingerprint, mut has_more) = self.probe(seen.end).await?;
+        if outline(mark) != outline(seen.mark) || !self.is_intact(seen, fingerprint) {
             return Ok(false);
+        }
+        seen.fingerprint = fingerprint;
+        // With the journal read, the files have what came with the published ends.
+        seen.live.iter().for_each(|live| *live.write_cache() = None);
+        if known.is_some() && seen.live.is_none() {
+            seen.live = Some(self.load_last_segment().await?);
         }
         if has_more {
             let live = match &seen.live {
                 Some(live) => Arc::clone(live),
                 None => Arc::clone(seen.live.insert(self.load_last_segment().await?)),
             };
-            let Some(extent) = self.index_new_batches(&live).await? else { return Ok(false) };
+            let limit = known.as_ref().map_or(Offset::MAX, |known| known.limit(mark));
+            let Some(extent) = self.index_new_batches(&live, limit).await? else {
+                return Ok(false);
+            };
             // The old end is checked again, in case the new batches follow other batches than we saw.
-            let fingerprint = self.probe(extent.end).await?.0;
+            let fingerprint;
+            (fingerprint, has_more) = self.probe(extent.end).await?;
             if self.probe(seen.end).await?.0 != seen.fingerprint
                 || outline(self.read_mark().await?) != outline(mark)
             {
                 return Ok(false);
             }
             live.acknowledge(extent);
-            self.log.end.advance(extent.end.offset);
             seen.end = extent.end;
             seen.fingerprint = fingerprint;
         }
+        self.log.end.advance(self.visible_end(known, mark, seen.end).await?);
+        seen.has_unshown = has_more || self.log.end.get() < seen.end.offset;
         let has_rolled = seen.end.position > FilePosition::ZERO
             && if_found(self.disk.stat(&store.log_path(seen.end.offset)).await)?.is_some();
         if has_rolled || mark.is_some_and(|mark| mark.durable > seen.end) {
             return Ok(false);
         }
         seen.mark = mark;
+        mark.into_iter().for_each(|mark| store.mark.follow(mark));
         Ok(true)
     }
 
@@ -163,15 +269,18 @@ impl Files {
         Ok(live)
     }
 
-    /// Indexes the whole batches beyond those that readers see. `None` if the buffers cannot grow.
-    async fn index_new_batches(&self, live: &LiveSegment) -> Result<Option<Extent>> {
+    /// Indexes the whole batches beyond those that readers see, up to `limit`. `None` if the buffers
+    /// cannot grow.
+    async fn index_new_batches(&self, live: &LiveSegment, limit: Offset) -> Result<Option<Extent>> {
         let (mut extent, rule) = (live.acknowledged(), self.log.store.settings().index_rule());
         let path = self.log.store.log_path(extent.end.segment);
         let file_end = self.disk.stat(&path).await?.end();
         let bounds = Bounds::of_file(extent.end.segment, file_end, GapRule::NO_GAPS);
         let index = async |file| {
             let mut walk = HeaderWalk::new(&self.disk, &file, extent.end, bounds);
-            while let Ok(batch) = walk.next_intact().await? {
+            while walk.at.offset < limit
+                && let Ok(batch) = walk.next_intact().await?
+            {
                 let entries = extent.add(&batch, rule);
                 if entries.is_some_and(|entries| live.put_entries(&extent, entries).is_err()) {
                     return Ok(None);
@@ -215,7 +324,8 @@ impl Files {
         seen: Option<&FollowerState>,
         events: &mut Vec<RecoveryEvent>,
     ) -> Result<FollowerState> {
-        let (log, (found, mark)) = (&self.log, self.recover_steadily(events).await?);
+        let (log, known) = (&self.log, self.known().await?);
+        let (found, mark) = self.recover_steadily(events).await?;
         events.extend(
             found.damage.iter().map(|cause| RecoveryEvent::impaired(&log.store.dir, cause)),
         );
@@ -224,6 +334,9 @@ impl Files {
             Some(seen) => self.find_truncation(seen, &found, mark).await?,
             None => None,
         };
+        // What readers have been shown stays, unless it has been truncated.
+        let shown = log.end.get().min(truncation.unwrap_or(Offset::MAX)).min(end.offset);
+        let visible = self.visible_end(known, mark, end).await?.max(shown);
         log.health().check_readable()?;
         log.update_segments(|segments| {
             segments.replace_all(found.segments);
@@ -233,10 +346,11 @@ impl Files {
             if let Some(offset) = truncation {
                 segments.note_truncation(offset);
             }
-            log.end.lower(end.offset);
+            log.end.lower(visible);
         });
-        log.end.advance(end.offset);
-        Ok(FollowerState { mark, end, is_truncating: found.is_truncating, fingerprint, live: None })
+        log.end.advance(visible);
+        let (is_truncating, has_unshown) = (found.is_truncating, visible < end.offset);
+        Ok(FollowerState { mark, end, is_truncating, fingerprint, live: None, has_unshown })
     }
 
     /// The offset from which the records that were `seen` may have been replaced.
@@ -252,7 +366,8 @@ impl Files {
         let truncation = match epochs.reused_since(old.identity.epochs.current) {
             _ if new.created != old.created => Some(Offset::ZERO),
             None if found.is_truncating || !self.is_taken_back(seen).await? => None,
-            // Whatever had been synced still stands.
+            // Whatever had been acknowledged, or else synced, still stands.
+            None if self.acknowledged.is_some() => Some(self.log.end.get()),
             None => Some(old.durable.offset),
             Some(offset) => Some(offset.max(old.start_offset.min(new.start_offset))),
         };
@@ -261,7 +376,7 @@ impl Files {
 
     /// Whether the last bytes seen have changed, and not by compaction or retention.
     async fn is_taken_back(&self, seen: &FollowerState) -> Result<bool> {
-        if self.probe(seen.end).await?.0 == seen.fingerprint {
+        if self.is_intact(seen, self.probe(seen.end).await?.0) {
             return Ok(false);
         }
         // The mark is read second, since it changes before the files do.

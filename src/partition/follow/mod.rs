@@ -1,5 +1,6 @@
 //! What stands in for the writer in a read-only engine.
 
+mod acknowledged;
 mod deletion;
 mod follower;
 

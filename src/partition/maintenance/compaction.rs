@@ -171,6 +171,7 @@ pub(super) async fn compact(
     if mapped_below > scope.dirty.start {
         store.mark.amend(&pass.guard.disk, |mark| mark.clean_below = mapped_below).await?;
     }
+    pass.guard.log.note_space_freed().await;
     pass.guard.state.next_horizon = pass.filter.next_horizon;
     pass.guard.state.knows_horizon = true;
     store.resources.counters().compactions += 1;

@@ -24,6 +24,8 @@ pub(crate) struct Maintenance {
     failures: Mutex<[Option<Box<Error>>; 2]>,
     /// Whether the last check of retention or compaction met a segment whose age it could not tell.
     is_held_back: AtomicBool,
+    /// The group for whose sake the last check of retention kept a sealed segment.
+    holding_group: Mutex<Option<Box<str>>>,
 }
 
 /// What one holder of the guard leaves for the next.
@@ -66,6 +68,7 @@ impl Maintenance {
             state,
             failures: Mutex::default(),
             is_held_back: AtomicBool::new(false),
+            holding_group: Mutex::default(),
         })
     }
 
@@ -127,6 +130,14 @@ impl Maintenance {
 
     pub fn is_held_back(&self) -> bool {
         self.is_held_back.load(Ordering::Relaxed)
+    }
+
+    pub fn holding_group(&self) -> Option<String> {
+        unpoisoned(self.holding_group.lock()).as_deref().map(String::from)
+    }
+
+    pub(super) fn note_holding_group(&self, group: Option<&str>) {
+        *unpoisoned(self.holding_group.lock()) = group.map(Box::from);
     }
 
     /// Ends a check, which has asked the ages that it needs through `guard`.

@@ -3,27 +3,62 @@
 //! The start offset rises durably first. Then readers are told, and only then do files go, in any
 //! order. The active segment is never removed, so offsets cannot restart.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
+
+use futures_util::future::LocalBoxFuture;
 
 use super::guard::MaintenanceGuard;
 use crate::error::Result;
 use crate::format::names;
+use crate::io::{Disk, Role};
+use crate::partition::log::Log;
 use crate::partition::queue::Command;
 use crate::partition::settings::UNLIMITED;
 use crate::partition::store::SegmentList;
 use crate::units::Offset;
 
-/// `pause` comes before each removal, since a removal can hold up the file system's other work.
+/// Knows what the groups in a topic's `retention.groups` have committed.
+pub(crate) trait CommitSource: Send + Sync {
+    /// Where each of `groups` goes on in `log`. It is 0 for one that has no commit.
+    fn committed<'a>(
+        &'a self,
+        log: &'a Log,
+        groups: &'a [String],
+    ) -> LocalBoxFuture<'a, Result<Vec<Offset>>>;
+}
+
+/// Background maintenance waits for a backup of the data directory `dir`, which would otherwise lack
+/// records that were there when it began.
+pub(super) async fn is_being_copied(disk: &Disk, dir: &Path) -> bool {
+    disk.is_role_taken(dir, Role::Copying).await.unwrap_or(false)
+}
+
+/// How retention gives way to other work.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Pacing<'a> {
+    /// It comes before each removal, since a removal can hold up the file system's other work.
+    pub pause: Duration,
+    /// Nothing expires while this data directory is being backed up.
+    pub waits_for_backup_of: Option<&'a Path>,
+}
+
 pub(super) async fn enforce_retention(
     guard: &mut MaintenanceGuard<'_>,
-    pause: Duration,
+    commits: &dyn CommitSource,
+    pacing: Pacing<'_>,
 ) -> Result<()> {
+    let settings = Arc::clone(&guard.log.store.settings());
+    let groups = if settings.deletes() { &settings.retention_groups[..] } else { &[] };
+    let offsets =
+        if groups.is_empty() { Vec::new() } else { commits.committed(guard.log, groups).await? };
+    let slowest = offsets.into_iter().zip(groups.iter().map(String::as_str)).min();
     // Sealed segments go first, since a roll may need the room.
-    if let Some(end_offset) = drop_expired(guard, Offset::ZERO, pause).await? {
+    if let Some(end_offset) = drop_expired(guard, Offset::ZERO, slowest, pacing).await? {
         guard.log.send(Command::Roll).await?;
         // Sealing has changed the file's time, which must not make the segment young again.
-        drop_expired(guard, end_offset, pause).await?;
+        drop_expired(guard, end_offset, slowest, pacing).await?;
     }
     Ok(())
 }
@@ -56,17 +91,35 @@ pub(crate) async fn advance_start_offset(
 }
 
 /// All below `expired_below` is known to have expired. Gives the end of the log if the active segment
-/// has expired too.
+/// has expired too. `slowest` is the lowest commit of the topic's `retention.groups`, and its group.
 async fn drop_expired(
     guard: &mut MaintenanceGuard<'_>,
     expired_below: Offset,
-    pause: Duration,
+    slowest: Option<(Offset, &str)>,
+    Pacing { pause, waits_for_backup_of }: Pacing<'_>,
 ) -> Result<Option<Offset>> {
     // Read before the segments are judged, so that no segment which may be dropped was still growing.
     let sealed_below = guard.log.store.mark.get().durable.segment;
     let end_offset = guard.log.end.get();
     let segments = guard.log.store.snapshot();
-    let expired = count_expired(guard, &segments, segments.start_offset.max(expired_below)).await?;
+    let mut expired =
+        count_expired(guard, &segments, segments.start_offset.max(expired_below)).await?;
+    let mut held_by = None;
+    if let Some((committed, group)) = slowest {
+        let needed_from = committed.max(segments.start_offset);
+        let released =
+            segments.iter().take(expired).take_while(|it| it.end_offset() <= needed_from);
+        let released = released.count();
+        // A group that keeps up is always some way behind in the active segment.
+        held_by = (released < expired.min(segments.len() - 1)).then_some(group);
+        expired = released;
+    }
+    guard.owner.note_holding_group(held_by);
+    if let Some(dir) = waits_for_backup_of.filter(|_| expired > 0)
+        && is_being_copied(&guard.disk, dir).await
+    {
+        expired = 0;
+    }
     if guard.log.store.settings().deletes() {
         guard.owner.note_check(guard);
     }
@@ -129,6 +182,7 @@ async fn store_start_offset(guard: &mut MaintenanceGuard<'_>, offset: Offset) ->
         segment.retire().await;
         guard.state.expired.push(segment.base_offset);
     }
+    log.note_space_freed().await;
     Ok(())
 }
 

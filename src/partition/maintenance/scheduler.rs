@@ -10,18 +10,21 @@ use futures_lite::future::or;
 use super::compaction::{Scope, compact};
 use super::guard::{Maintenance, MaintenanceGuard, Task};
 use super::key_map::KeyMap;
-use super::retention::enforce_retention;
+use super::retention::{CommitSource, Pacing, enforce_retention, is_being_copied};
 use super::swap;
 use super::throttle::Throttle;
 use crate::error::{Error, Result};
 use crate::format::names::MAINTAINED_FILE;
 use crate::io::{Disk, OpenMode, Remote};
 use crate::partition::queue::Command;
-use crate::sync::FairMutex;
+use crate::sync::{FairMutex, Watermark};
 
 /// The longest that an engine waits for its first check.
 const FIRST_RETENTION_CHECK: Duration = Duration::from_secs(30);
-const PAUSE_BEFORE_REMOVAL: Duration = Duration::from_millis(10);
+const IN_BACKGROUND: Pacing<'_> =
+    Pacing { pause: Duration::from_millis(10), waits_for_backup_of: None };
+/// The least time between two checks of the partitions that are near their `partition.max.bytes`.
+const FILLING_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 /// In back-offs. A failed pass may have read a whole log, and will likely fail again.
 const WAIT_AFTER_FAILURE: u32 = 20;
 
@@ -38,6 +41,7 @@ pub(crate) struct Scheduler {
     /// The maintenance thread.
     pub thread: Arc<Remote>,
     options: MaintenanceOptions,
+    commits: Arc<dyn CommitSource>,
     /// One log is compacted at a time, so there is one key map.
     compacting: FairMutex<()>,
     /// Callers who are waiting for `compacting`.
@@ -70,10 +74,15 @@ impl Scheduler {
     /// Maintenance holds a segment, its compacted form, and index files.
     pub const DESCRIPTORS: usize = 4;
 
-    pub fn new(thread: Arc<Remote>, options: MaintenanceOptions) -> Self {
+    pub fn new(
+        thread: Arc<Remote>,
+        options: MaintenanceOptions,
+        commits: Arc<dyn CommitSource>,
+    ) -> Self {
         Self {
             thread,
             options,
+            commits,
             compacting: FairMutex::default(),
             waiting_callers: AtomicUsize::new(0),
         }
@@ -84,7 +93,7 @@ impl Scheduler {
     pub async fn run(
         &self,
         disk: &Disk,
-        dir: &Path,
+        (dir, requests): (&Path, &Watermark),
         partitions: impl Fn() -> Vec<Arc<Maintenance>>,
         when_full: impl AsyncFn(&Maintenance),
         after_check: impl AsyncFn(),
@@ -101,11 +110,16 @@ impl Scheduler {
             wait = wait.min(FIRST_RETENTION_CHECK);
             let mut stamp = Some(&stamp);
             while self.sleep(disk, wait).await {
-                for partition in partitions() {
-                    if Self::try_expire(disk, &partition)
-                        .await
-                        .is_err_and(|it| it.is_out_of_space())
-                    {
+                let due = partitions();
+                // A disk that is full cannot wait for a backup.
+                let can_wait = due.iter().all(|it| it.log.health().write_failure().is_none());
+                let pacing =
+                    Pacing { waits_for_backup_of: can_wait.then_some(dir), ..IN_BACKGROUND };
+                for partition in due {
+                    let Some(mut guard) = partition.try_acquire(disk) else { continue };
+                    let outcome = self.expire(&mut guard, pacing).await;
+                    drop(guard);
+                    if outcome.is_err_and(|it| it.is_out_of_space()) {
                         when_full(&partition).await;
                     }
                 }
@@ -120,11 +134,44 @@ impl Scheduler {
             let mut wait = self.options.cleaner_backoff.saturating_sub(unchecked_for);
             while self.sleep(disk, wait).await {
                 wait = self.options.cleaner_backoff;
-                while !self.thread.is_stopping() && self.compact_all_due(disk, partitions()).await {
-                }
+                while !self.thread.is_stopping()
+                    && self.compact_all_due(disk, dir, partitions()).await
+                {}
             }
         };
-        futures_util::future::join(retention, compaction).await;
+        let filling = self.expire_filling(disk, requests, &partitions);
+        futures_util::future::join3(retention, compaction, filling).await;
+    }
+
+    /// Runs retention on the partitions that are near their limits, when `requests` rises, and then for
+    /// as long as one is full.
+    async fn expire_filling(
+        &self,
+        disk: &Disk,
+        requests: &Watermark,
+        partitions: impl Fn() -> Vec<Arc<Maintenance>>,
+    ) {
+        let (mut served, mut is_any_full) = (0, false);
+        loop {
+            if !std::mem::take(&mut is_any_full) {
+                or(self.thread.stopping(), async { drop(requests.reach(served + 1).await) }).await;
+            }
+            served = requests.get();
+            for partition in partitions().iter().filter(|it| it.log.queue.is_filling()) {
+                let log = &partition.log;
+                let is_full = || log.health().is_writable() && log.queue.fullness().is_some();
+                // Only segments behind the mark can go.
+                let last_segment = log.store.segments().last().map(|last| last.base_offset);
+                if is_full() && Some(log.store.mark.get().durable.segment) < last_segment {
+                    let _retention_says_so = log.send(Command::AdvanceMark).await;
+                }
+                let _noted = self.try_expire(disk, partition).await;
+                is_any_full |= is_full();
+            }
+            if !self.sleep(disk, FILLING_CHECK_INTERVAL).await {
+                return;
+            }
+        }
     }
 
     /// Says whether the engine is still open.
@@ -134,21 +181,26 @@ impl Scheduler {
     }
 
     /// Enforces retention, unless other maintenance is under way.
-    pub async fn try_expire(disk: &Disk, partition: &Maintenance) -> Result<()> {
+    pub async fn try_expire(&self, disk: &Disk, partition: &Maintenance) -> Result<()> {
         let Some(mut guard) = partition.try_acquire(disk) else { return Ok(()) };
-        Self::expire(&mut guard).await
+        self.expire(&mut guard, IN_BACKGROUND).await
     }
 
-    async fn expire(guard: &mut MaintenanceGuard<'_>) -> Result<()> {
+    async fn expire(&self, guard: &mut MaintenanceGuard<'_>, pacing: Pacing<'_>) -> Result<()> {
         let mut outcome = swap::finish(guard).await;
         if outcome.is_ok() {
-            outcome = enforce_retention(guard, PAUSE_BEFORE_REMOVAL).await;
+            outcome = enforce_retention(guard, &*self.commits, pacing).await;
         }
         guard.owner.note_outcome(Task::Retention, outcome)
     }
 
     /// Gives each partition that is due one pass, dirtiest first. Says whether it compacted any.
-    async fn compact_all_due(&self, disk: &Disk, partitions: Vec<Arc<Maintenance>>) -> bool {
+    async fn compact_all_due(
+        &self,
+        disk: &Disk,
+        dir: &Path,
+        partitions: Vec<Arc<Maintenance>>,
+    ) -> bool {
         let mut due = Vec::new();
         for partition in &partitions {
             if !partition.log.store.settings().compacts() {
@@ -161,6 +213,9 @@ impl Scheduler {
         let mut compacted_any = false;
         for (_, partition) in due {
             let _compacting = self.compacting.lock().await;
+            if is_being_copied(disk, dir).await {
+                return false;
+            }
             let Some((mut guard, scope)) = self.scope_if_due(disk, partition).await else {
                 continue;
             };
@@ -168,7 +223,7 @@ impl Scheduler {
                 self.pass(disk, &mut guard, &scope, Some(self.options.bytes_per_second)).await;
             compacted_any |= self.note_compaction(&mut guard, outcome.map(drop)).is_ok();
             // Retention skips a log that is being compacted, which a busy log always is.
-            let _noted = Self::expire(&mut guard).await;
+            let _noted = self.expire(&mut guard, IN_BACKGROUND).await;
         }
         compacted_any
     }
@@ -233,9 +288,9 @@ impl Scheduler {
         let compacts = log.store.settings().compacts();
         // Retention also comes before the roll, which on a full disk needs the room.
         let expired = async {
-            enforce_retention(&mut guard, Duration::ZERO).await?;
+            enforce_retention(&mut guard, &*self.commits, Pacing::default()).await?;
             log.send(if compacts { Command::Roll } else { Command::AdvanceMark }).await?;
-            enforce_retention(&mut guard, Duration::ZERO).await
+            enforce_retention(&mut guard, &*self.commits, Pacing::default()).await
         };
         partition.note_outcome(Task::Retention, expired.await)?;
         if !compacts {

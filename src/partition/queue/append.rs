@@ -18,6 +18,8 @@ pub(crate) struct Append<'a> {
     /// The size of the batch that the append would make by itself.
     pub len: usize,
     pub count: u32,
+    /// The first record's.
+    pub timestamp: i64,
     /// The only offset that the first record may be given.
     pub expected_offset: Option<Offset>,
 }
@@ -53,16 +55,16 @@ fn refusal(fault: CodecFault, limit: u64) -> Error {
 
 impl<'a> Append<'a> {
     #[inline]
-    fn new(content: Content<'a>, len: usize, count: u32) -> Self {
-        Self { content, len, count, expected_offset: None }
+    fn new(content: Content<'a>, len: usize, count: u32, timestamp: i64) -> Self {
+        Self { content, len, count, timestamp, expected_offset: None }
     }
 
     /// One record, which may share a batch with others.
     #[inline]
     pub fn single(record: &'a Record<'a>, host: &dyn Host) -> Result<Self> {
         let record = rules::measure(record, || host.wall_clock())?;
-        let len = BatchBuilder::EMPTY.with(&record).len();
-        Ok(Self::new(Content::Single(record), len, 1))
+        let (len, timestamp) = (BatchBuilder::EMPTY.with(&record).len(), record.timestamp());
+        Ok(Self::new(Content::Single(record), len, 1, timestamp))
     }
 
     /// Records that make one batch of their own.
@@ -76,7 +78,8 @@ impl<'a> Append<'a> {
             layout = layout.with(&rules::measure(record, || now)?);
         }
         // A count that overflows belongs to a batch that is refused for its size.
-        Ok(Self::new(Content::Records { records, now }, layout.len(), records.len() as u32))
+        let (count, timestamp) = (records.len() as u32, records[0].timestamp.unwrap_or(now));
+        Ok(Self::new(Content::Records { records, now }, layout.len(), count, timestamp))
     }
 
     /// A batch that some Kafka producer has encoded, and that may expand to `limit` bytes.
@@ -105,8 +108,9 @@ impl<'a> Append<'a> {
             }
             max_timestamp = max_timestamp.max(rules::check_timestamp(record.timestamp)?);
         }
+        let first = plain_header.records(&plain).next().map_or(NO_TIMESTAMP, |it| it.timestamp);
         let encoded = Encoded { stored: batch.into(), codec, plain, plain_header, max_timestamp };
-        Ok(Self::new(Content::Encoded(encoded.into()), header.len, header.record_count))
+        Ok(Self::new(Content::Encoded(encoded.into()), header.len, header.record_count, first))
     }
 
     /// Shows `visit` each record's key and value, until it fails.

@@ -21,14 +21,17 @@ use crate::format::batch::{self, BatchBuilder, Measured};
 use crate::io::{Buffer, prefetch};
 use crate::journal::Member;
 use crate::partition::resources::Resources;
-use crate::partition::settings::LogSettings;
+use crate::partition::settings::{LogSettings, TimestampType, UNLIMITED};
 use crate::partition::store::{Health, SegmentStore};
 use crate::sync::{Watermark, unpoisoned};
 use crate::units::Offset;
 
+mod for_atomic;
 mod for_journal;
+mod size_limit;
 
 pub(crate) use for_journal::Backlog;
+use size_limit::SizeLimit;
 
 const SMALLEST_CHUNK: usize = 16 * 1024;
 /// A sender that can wait does so once this much is queued for the partition. It fills the next write,
@@ -80,7 +83,7 @@ pub(crate) struct AppendQueue {
     health: Arc<Health>,
     /// A copy of the state's `size_limit`, to check without the lock.
     largest_batch: AtomicU64,
-    /// Whether `ENOUGH_QUEUED` may have been reached, to check without the lock.
+    /// Whether `ENOUGH_QUEUED` may have been reached, or a hold be in force, to check without the lock.
     has_enough: AtomicBool,
     chunk_len: usize,
     state: Mutex<State>,
@@ -90,11 +93,19 @@ struct State {
     /// The largest batch, and the name of the setting that says so.
     size_limit: (u64, &'static str),
     merge_limit: usize,
+    size: SizeLimit,
+    uses_log_clock: bool,
+    /// Whether a record that joins the open batch needs neither of those two looked at.
+    merges_freely: bool,
+    /// The atomic appends for which the queue is being emptied. It admits nothing meanwhile.
+    holds: u32,
     full: VecDeque<Chunk>,
     full_bytes: usize,
     open: Option<Chunk>,
     /// The open batch, which starts at byte `len` of the open chunk, and its base offset.
     merging: Option<(BatchBuilder, Offset)>,
+    /// The time that the log has given the open batch.
+    merging_at: Option<i64>,
     next_offset: Offset,
     /// A flush has asked for a sync up to this offset.
     flush_to: Offset,
@@ -107,6 +118,8 @@ struct State {
     held_senders: Vec<Waker>,
     /// Present while the journal, and not the writer, takes the chunks.
     member: Option<Arc<dyn Member>>,
+    /// Whether the journal that it last joined is the one for atomic appends.
+    is_in_atomic_journal: bool,
     /// Whether the journal or the writer knows that the member has chunks queued.
     is_known_ready: bool,
 }
@@ -129,7 +142,9 @@ impl State {
 
     fn end_merging(&mut self) {
         if let (Some(chunk), Some((builder, base_offset))) = (&mut self.open, self.merging.take()) {
-            builder.finish(&mut chunk.buffer[chunk.len..], base_offset);
+            let batch = &mut chunk.buffer[chunk.len..];
+            builder.finish(batch, base_offset);
+            self.merging_at.inspect(|&time| batch::set_log_append_time(batch, time));
             chunk.len += builder.len();
         }
     }
@@ -139,23 +154,30 @@ impl State {
         self.open.as_ref().map_or(0, |chunk| chunk.buffer.len() - chunk.len - merging)
     }
 
+    fn open_bytes(&self) -> usize {
+        self.open.as_ref().map_or(0, |chunk| chunk.buffer.len() - self.room())
+    }
+
     fn end_chunk(&mut self) {
         self.end_merging();
         if let Some(chunk) = self.open.take() {
             self.full_bytes += chunk.len;
+            self.size.add(chunk.len);
             self.full.push_back(chunk);
         }
     }
 
     /// The open chunk must have room.
-    fn start_batch(&mut self, append: &Append<'_>) {
+    fn start_batch(&mut self, append: &Append<'_>, append_time: Option<i64>) {
         self.end_merging();
+        self.merging_at = append_time;
         let Some(chunk) = &mut self.open else { return };
         let room = &mut chunk.buffer[chunk.len..];
         if let Some(record) = append.mergeable() {
             self.merging.insert((BatchBuilder::EMPTY, self.next_offset)).0.push(room, record);
         } else {
             append.encode(&mut room[..append.len], self.next_offset);
+            append_time.inspect(|&time| batch::set_log_append_time(room, time));
             chunk.len += append.len;
         }
     }
@@ -203,10 +225,15 @@ impl AppendQueue {
             state: Mutex::new(State {
                 size_limit: (0, ""),
                 merge_limit: 0,
+                size: SizeLimit::default(),
+                uses_log_clock: false,
+                merges_freely: true,
+                holds: 0,
                 full: VecDeque::new(),
                 full_bytes: 0,
                 open: None,
                 merging: None,
+                merging_at: None,
                 next_offset: log_end.get(),
                 flush_to: Offset::ZERO,
                 generation: Generation::new(log_end),
@@ -215,6 +242,7 @@ impl AppendQueue {
                 wake_when: WakeWhen::Never,
                 held_senders: Vec::new(),
                 member: None,
+                is_in_atomic_journal: false,
                 is_known_ready: false,
             }),
         };
@@ -238,11 +266,11 @@ impl AppendQueue {
     }
 
     #[cold]
-    fn count_refusal(&self, error: &Error, append: &Append<'_>) {
+    fn count_refusal(&self, error: &Error, records: u32) {
         let is_expected =
             matches!(error, Error::InvalidRecord { .. } | Error::Closed | Error::ReadOnly);
         if !is_expected {
-            self.resources.counters().failed_appends += u64::from(append.count);
+            self.resources.counters().failed_appends += u64::from(records);
         }
     }
 
@@ -253,21 +281,30 @@ impl AppendQueue {
         needs_sync: bool,
         producer: &mut ProducerProgress,
     ) -> Result<Ticket> {
-        if self.has_enough.load(Ordering::Relaxed) && self.health.process.is_current() {
-            poll_fn(|cx| self.poll_room(cx)).await;
+        let mut reserved = None;
+        loop {
+            // A sender that has waited for memory has had its turn, unless a hold turns it away.
+            if reserved.is_none()
+                && self.has_enough.load(Ordering::Relaxed)
+                && self.health.process.is_current()
+            {
+                poll_fn(|cx| self.poll_room(cx)).await;
+            }
+            match self.admit_using(&mut reserved, append, needs_sync, producer) {
+                Err(Error::BudgetFull) => reserved = None,
+                decided => return decided,
+            }
+            if !self.is_held() {
+                let len = append.len.max(self.chunk_len);
+                reserved = Some(self.resources.queue_pool.take(len).await);
+            }
         }
-        match self.try_admit(append, needs_sync, producer) {
-            Err(Error::BudgetFull) => {}
-            decided => return decided,
-        }
-        let buffer = self.resources.queue_pool.take(append.len.max(self.chunk_len)).await;
-        self.admit_using(&mut Some(buffer), append, needs_sync, producer)
     }
 
     #[cold]
     fn poll_room(&self, cx: &Context<'_>) -> Poll<()> {
         let mut state = self.state();
-        if state.full_bytes < ENOUGH_QUEUED {
+        if state.full_bytes < ENOUGH_QUEUED && state.holds == 0 {
             self.has_enough.store(false, Ordering::Relaxed);
             return Poll::Ready(());
         }
@@ -277,7 +314,7 @@ impl AppendQueue {
         Poll::Pending
     }
 
-    /// Like `admit`, but never waits. It fails with `BudgetFull` for want of memory.
+    /// Like `admit`, but never waits. It fails with `BudgetFull` for want of memory, or under a hold.
     #[inline]
     pub fn try_admit(
         &self,
@@ -298,10 +335,7 @@ impl AppendQueue {
         producer: &mut ProducerProgress,
     ) -> Result<Ticket> {
         self.health.process.check()?;
-        if append.len as u64 > self.largest_batch.load(Ordering::Relaxed) {
-            let (limit, setting) = self.state().size_limit;
-            return Err(Error::TooLarge { bytes: append.len as u64, limit, setting });
-        }
+        self.check_batch_len(append.len)?;
         // A large batch is encoded outside the lock, and checksummed while it is in the CPU's cache.
         let mut large = None;
         if append.len > self.chunk_len {
@@ -313,28 +347,67 @@ impl AppendQueue {
 
         let mut state = self.state();
         self.check(&state, producer, append.count)
-            .inspect_err(|error| self.count_refusal(error, append))?;
-        if let Some(expected) = append.expected_offset.filter(|&at| at != state.next_offset) {
-            let (expected, next) = (expected.get(), state.next_offset.get());
-            return Err(Error::UnexpectedOffset { path: self.dir.to_path_buf(), expected, next });
+            .inspect_err(|error| self.count_refusal(error, append.count))?;
+        if state.holds > 0 {
+            return Err(Error::BudgetFull);
         }
+        self.check_place(&mut state, append.expected_offset, append.len, append.count)?;
+        let append_time = self.append_time(&state);
         if let Some(mut chunk) = large {
             batch::set_base_offset(&mut chunk.buffer, state.next_offset);
+            if let Some(time) = append_time {
+                batch::set_log_append_time(&mut chunk.buffer, time);
+                chunk.checksummed = false;
+            }
             state.end_chunk();
             state.open = Some(chunk);
             state.end_chunk();
-        } else if !append.mergeable().is_some_and(|record| state.try_merge(record)) {
+        } else if state.merging_at != append_time
+            || !append.mergeable().is_some_and(|record| state.try_merge(record))
+        {
             if state.room() < append.len {
                 let chunk = self.new_chunk(self.chunk_len, reserved)?;
                 state.end_chunk();
                 state.open = Some(chunk);
             }
-            state.start_batch(append);
+            state.start_batch(append, append_time);
         }
         if state.full_bytes >= ENOUGH_QUEUED {
             self.has_enough.store(true, Ordering::Relaxed);
         }
-        Ok(self.issue_ticket(state, append.count, needs_sync, producer))
+        let timestamp = append_time.unwrap_or(append.timestamp);
+        Ok(self.issue_ticket(state, (append.count, timestamp), needs_sync, producer))
+    }
+
+    #[inline]
+    pub fn check_batch_len(&self, len: usize) -> Result<()> {
+        if len as u64 > self.largest_batch.load(Ordering::Relaxed) {
+            let (limit, setting) = self.state().size_limit;
+            return Err(Error::TooLarge { bytes: len as u64, limit, setting });
+        }
+        Ok(())
+    }
+
+    /// Whether a batch of `len` bytes and `count` records would get the `expected` offset, and has room.
+    #[inline]
+    fn check_place(
+        &self,
+        state: &mut State,
+        expected: Option<Offset>,
+        len: usize,
+        count: u32,
+    ) -> Result<()> {
+        if let Some(expected) = expected.filter(|&at| at != state.next_offset) {
+            let (expected, next) = (expected.get(), state.next_offset.get());
+            return Err(Error::UnexpectedOffset { path: self.dir.to_path_buf(), expected, next });
+        }
+        self.check_room(state, len).inspect_err(|error| self.count_refusal(error, count))
+    }
+
+    /// It is read under the lock, so that times do not fall as offsets rise.
+    #[inline]
+    fn append_time(&self, state: &State) -> Option<i64> {
+        state.uses_log_clock.then(|| self.resources.host.wall_clock())
     }
 
     /// Admits one record if it can join the open batch. Otherwise `admit` has to deal with it.
@@ -347,8 +420,8 @@ impl AppendQueue {
     ) -> Option<Ticket> {
         self.health.process.check().ok()?;
         let mut state = self.state();
-        (self.check(&state, producer, 1).is_ok() && state.try_merge(record))
-            .then(|| self.issue_ticket(state, 1, needs_sync, producer))
+        (state.merges_freely && self.check(&state, producer, 1).is_ok() && state.try_merge(record))
+            .then(|| self.issue_ticket(state, (1, record.timestamp()), needs_sync, producer))
     }
 
     /// For the `count` records that have just been queued.
@@ -356,14 +429,14 @@ impl AppendQueue {
     fn issue_ticket(
         &self,
         mut state: MutexGuard<'_, State>,
-        count: u32,
+        (count, timestamp): (u32, i64),
         needs_sync: bool,
         producer: &mut ProducerProgress,
     ) -> Ticket {
         if let Some(chunk) = &mut state.open {
             chunk.needs_sync |= needs_sync;
         }
-        let ticket = Ticket::new(&state.generation, state.next_offset, count);
+        let ticket = Ticket::new(&state.generation, state.next_offset, count, timestamp);
         state.next_offset += u64::from(count);
         producer.end = state.next_offset;
         if state.member.is_some() {
@@ -434,6 +507,15 @@ impl AppendQueue {
             .await
     }
 
+    /// Resolves once all that has been admitted so far is synced. It reports no earlier failure.
+    pub async fn sync_admitted(&self) -> Result<()> {
+        let (generation, end) = {
+            let state = self.state();
+            (Some(Arc::clone(&state.generation)), state.next_offset)
+        };
+        self.flush(Some(&ProducerProgress { generation, end, will_block: false })).await
+    }
+
     /// The number of records admitted and not yet acknowledged.
     pub fn depth(&self) -> u64 {
         let state = self.state();
@@ -447,9 +529,14 @@ impl AppendQueue {
     pub fn set_limits(&self, settings: &LogSettings) {
         let size_limit = (settings.max_message_bytes, "max.message.bytes")
             .min((settings.segment_bytes, "segment.bytes"))
+            .min((settings.max_bytes, "partition.max.bytes"))
             .min((self.resources.largest_batch() as u64, "memory.budget"));
         let mut state = self.state();
+        state.end_merging();
         state.size_limit = size_limit;
+        state.size.set_limit(settings.max_bytes);
+        state.uses_log_clock = settings.timestamp_type == TimestampType::LogAppendTime;
+        state.merges_freely = !state.uses_log_clock && settings.max_bytes == UNLIMITED;
         state.merge_limit = self.resources.options.merge_bytes.min(size_limit.0 as usize);
         self.largest_batch.store(size_limit.0, Ordering::Relaxed);
     }
@@ -494,7 +581,7 @@ impl AppendQueue {
         state.full_bytes -= taken;
         state.wake_when = wake_when;
         state.writer.get_or_insert_with(|| cx.waker().clone());
-        let has_room = state.full_bytes < ENOUGH_QUEUED;
+        let has_room = state.full_bytes < ENOUGH_QUEUED && state.holds == 0;
         let senders = if has_room { std::mem::take(&mut state.held_senders) } else { Vec::new() };
         let flush_to = state.flush_to;
         drop(state);

@@ -27,18 +27,14 @@ impl Chunk {
         front
     }
 
-    /// Gives the batches their checksums, and their append time if the topic uses one.
-    pub fn stamp(&mut self, append_time: Option<i64>) {
-        if self.checksummed && append_time.is_none() {
+    pub fn set_checksums(&mut self) {
+        if std::mem::replace(&mut self.checksummed, true) {
             return;
         }
         let mut rest = &mut self.buffer[..self.len];
         while let Ok(header) = BatchHeader::parse(rest) {
             let batch;
             (batch, rest) = rest.split_at_mut(header.len);
-            if let Some(timestamp) = append_time {
-                batch::set_log_append_time(batch, timestamp);
-            }
             batch::set_checksum(batch);
         }
     }

@@ -16,6 +16,12 @@ pub(crate) enum Command {
     /// Seal the active segment, unless it is empty.
     Roll,
     Reconfigure(LogSettings),
+    /// Add up the segments again, for `partition.max.bytes`.
+    Measure,
+    /// Join the journal that takes atomic appends. Roll first if this is still the active segment.
+    JoinAtomic {
+        full_segment: Option<Offset>,
+    },
     /// Drop the records from this offset on. The sender holds the maintenance guard.
     Truncate(Offset),
     /// Stop touching the files, which are being deleted, and answer all calls with this error.

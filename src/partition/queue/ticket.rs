@@ -119,13 +119,21 @@ pub(crate) struct Ticket {
     generation: Arc<Generation>,
     pub offset: Offset,
     pub count: u32,
+    /// The first record's.
+    pub timestamp: i64,
     slot: WaitSlot,
 }
 
 impl Ticket {
     #[inline]
-    pub(super) fn new(generation: &Arc<Generation>, offset: Offset, count: u32) -> Self {
-        Self { generation: Arc::clone(generation), offset, count, slot: WaitSlot::default() }
+    pub(super) fn new(
+        generation: &Arc<Generation>,
+        offset: Offset,
+        count: u32,
+        timestamp: i64,
+    ) -> Self {
+        let (generation, slot) = (Arc::clone(generation), WaitSlot::default());
+        Self { generation, offset, count, timestamp, slot }
     }
 
     fn end(&self) -> Offset {
@@ -182,8 +190,8 @@ mod loom_models {
                 let log_end = Arc::new(Watermark::new(Offset(0)));
                 let generation = Generation::new(&log_end);
                 let (stored, lost) = (
-                    Ticket::new(&generation, Offset(0), 1),
-                    Ticket::new(&generation, Offset(1), 1),
+                    Ticket::new(&generation, Offset(0), 1, 0),
+                    Ticket::new(&generation, Offset(1), 1, 0),
                 );
                 let shard = loom::thread::spawn(move || {
                     log_end.advance(Offset(1));

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use crate::format::record::{Header, RecordRef, decode_headers};
+use crate::format::record::{Header, Record, RecordRef, decode_headers};
 use crate::partition::settings::TimestampType;
 use crate::partition::store::StoredBatch;
 use crate::units::Offset;
@@ -90,6 +90,11 @@ impl FetchedRecord {
         })
     }
 
+    /// The size of the batch or span that was read for it.
+    pub(crate) fn read_len(&self) -> usize {
+        self.bytes.len()
+    }
+
     /// The record's number within its partition.
     pub fn offset(&self) -> u64 {
         self.offset
@@ -116,7 +121,13 @@ impl FetchedRecord {
     }
 }
 
-#[cfg(test)]
+impl<'a> From<&'a FetchedRecord> for Record<'a> {
+    /// The same key, value, timestamp and headers, to append somewhere.
+    fn from(record: &'a FetchedRecord) -> Self {
+        record.borrowed().into()
+    }
+}
+
 impl FetchedRecord {
     pub(crate) fn borrowed(&self) -> RecordRef<'_> {
         RecordRef {

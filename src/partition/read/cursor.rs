@@ -11,7 +11,8 @@ use std::task::Poll;
 use bytes::Bytes;
 use futures_lite::future::or;
 
-use super::refresh::{next_poll, refresh_end, retry_after_reload};
+use super::last::offset_of_last;
+use super::refresh::{needs_polling, next_poll, refresh_end, retry_after_reload};
 use super::scan::{BatchScan, Decode};
 use super::transactions::{Isolation, Transactions};
 use crate::error::{Error, Result};
@@ -33,6 +34,9 @@ pub enum Seek {
     /// At the lowest offset whose timestamp is this or later, however timestamps are ordered, or at
     /// the end if there is none. It is in milliseconds since 1970.
     Timestamp(i64),
+    /// So that this many records are left before the end, or at the first record if there are fewer.
+    /// It counts records and not offsets, so the gaps that compaction leaves make no difference.
+    Last(u64),
 }
 
 /// An offset, and the version of the segment list in which it was reached.
@@ -78,6 +82,10 @@ impl Cursor {
             Seek::Latest => Self::at(log, |_, end| end),
             Seek::Offset(offset) => Self::at(log, |_, _| Offset(offset)),
             Seek::Timestamp(timestamp) => Self::at_timestamp(log, timestamp).await,
+            Seek::Last(count) => {
+                let offset = Box::pin(offset_of_last(log, count)).await?;
+                Self::at(log, |start, end| offset.clamp(start, end))
+            }
         }
     }
 
@@ -179,19 +187,23 @@ impl Cursor {
                     self.empty_polls = 0;
                     return Ok(Some(batch));
                 }
-                Ok(None) if !has_refreshed && refresh_end(&self.scan.log).await? => {
-                    has_refreshed = true
+                Ok(None) => {
+                    // Before the refresh, so that a follower keeps up with whatever comes after it.
+                    if !std::mem::replace(&mut self.has_caught_up, true) {
+                        let hints = &self.scan.log.store.read_hints;
+                        hints.caught_up_readers.fetch_add(1, Ordering::Relaxed);
+                    }
+                    if has_refreshed || !refresh_end(&self.scan.log).await? {
+                        break;
+                    }
+                    has_refreshed = true;
                 }
-                Ok(None) => break,
                 Err(error) => {
                     Box::pin(retry_after_reload(&self.scan.log, error, &mut reloads)).await?
                 }
             }
         }
         self.empty_polls = self.empty_polls.saturating_add(1);
-        if !std::mem::replace(&mut self.has_caught_up, true) {
-            self.scan.log.store.read_hints.caught_up_readers.fetch_add(1, Ordering::Relaxed);
-        }
         Ok(None)
     }
 
@@ -242,9 +254,9 @@ impl Cursor {
         self.position.offset.max(searched_to)
     }
 
-    /// Whether another process writes the log, so that only `next` can find out what is new.
+    /// Whether another process writes the log, and only `next` can find out what is new.
     pub fn is_following(&self) -> bool {
-        self.scan.log.store.resources.options.is_read_only
+        needs_polling(&self.scan.log)
     }
 
     /// How many calls in a row have found nothing. A follower's `wait` is the longer for each.

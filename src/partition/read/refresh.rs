@@ -30,6 +30,11 @@ fn is_following(log: &Log) -> bool {
     log.store.resources.options.is_read_only
 }
 
+/// Whether nothing tells the log of new records.
+pub(super) fn needs_polling(log: &Log) -> bool {
+    is_following(log) && log.store.resources.subscriptions.is_none()
+}
+
 /// Has the follower look at the files. Says whether there is a follower.
 ///
 /// It is not an `async fn`, so that in a writable engine it costs a seek only the test of a flag.
@@ -48,6 +53,11 @@ pub(crate) fn refresh_end(log: &Log) -> impl Future<Output = Result<bool>> + Sen
     refresh(log, Refresh::End)
 }
 
+/// Brings all that is known of the log up to date.
+pub(crate) async fn reload(log: &Log) -> Result<()> {
+    refresh(log, Refresh::Everything).await.map(drop)
+}
+
 /// Fails with `error`, unless the writer may have caused it by moving files. `reloads` counts the
 /// attempts at one read.
 pub(super) async fn retry_after_reload(log: &Log, error: Error, reloads: &mut u32) -> Result<()> {
@@ -62,7 +72,7 @@ pub(super) async fn retry_after_reload(log: &Log, error: Error, reloads: &mut u3
 
 /// Resolves when a reader that waits at the end should poll again.
 pub(super) async fn next_poll(log: &Log, empty_polls: u32) {
-    if !is_following(log) {
+    if !needs_polling(log) {
         return pending().await;
     }
     let wait = LONGEST_WAIT.min(SHORTEST_WAIT * 2u32.pow(empty_polls.min(16)));

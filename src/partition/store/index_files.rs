@@ -6,7 +6,7 @@
 //!
 //! Callers hold the lock on the segment's files.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
 use crate::format::batch::BatchHeader;
@@ -86,16 +86,22 @@ impl IndexContents {
         IndexSet { offsets: Vec::new(), times: closing.map_or_else(Vec::new, Vec::from) }
     }
 
-    /// Replaces the three files. The log must be durable as far as the extent reaches, because
-    /// recovery takes a summary as proof of that.
-    pub async fn write(&self, disk: &Disk, dir: &Path, gapless_from: Offset) -> Result<()> {
+    /// The paths and contents of the three files, with the summary last.
+    pub fn files(&self, dir: &Path, gapless_from: Offset) -> Vec<(PathBuf, Vec<u8>)> {
         let path = |kind: SegmentFile| kind.path(dir, self.base_offset());
         let contents = self.entries.as_ref().zip(self.trailers());
         let contents = contents.map(|(entries, trailer)| [&entries[..], &trailer].concat());
         let mut files = Vec::from_iter(INDEX_FILES.map(path).zip(contents));
         files.push((path(SegmentFile::Summary), self.summary(gapless_from).encode()));
+        files
+    }
+
+    /// Replaces the three files. The log must be durable as far as the extent reaches, because
+    /// recovery takes a summary as proof of that.
+    pub async fn write(&self, disk: &Disk, dir: &Path, gapless_from: Offset) -> Result<()> {
+        let path = |kind: SegmentFile| kind.path(dir, self.base_offset());
         let written = async {
-            disk.replace_files(files).await?;
+            disk.replace_files(self.files(dir, gapless_from)).await?;
             disk.sync_dir(dir).await
         };
         let written = written.await;

@@ -240,6 +240,25 @@ impl SegmentStore {
         Ok(**segment.extent.get_or_init(|| extent.into()))
     }
 
+    /// The bytes of all the batches in the segments.
+    pub async fn size(&self, disk: &Disk) -> Result<u64> {
+        loop {
+            let segments = self.newest_snapshot();
+            let sum = async {
+                let mut total = 0;
+                for segment in segments.iter() {
+                    total += self.extent(disk, segment).await?.log_bytes();
+                }
+                Ok(total)
+            };
+            match sum.await {
+                // Maintenance has removed a segment meanwhile.
+                Err(_) if self.version() != segments.version => {}
+                total => return total,
+            }
+        }
+    }
+
     /// The first segment of `list` that can hold a record at or after `timestamp`, or else the last.
     pub async fn first_reaching<'a>(
         self: &Arc<Self>,

@@ -85,10 +85,10 @@ impl WriteCache {
         debug_assert!(start <= end.round_down(BLOCK_LEN), "the last block is held");
     }
 
-    /// Adds bytes that the segment does not have, unless the budget has no room for them.
-    pub fn try_append(&mut self, bytes: &[u8], budget: &Arc<Semaphore>) -> bool {
+    /// Takes room for `len` more bytes from the budget, if it has that.
+    pub fn try_reserve(&mut self, len: usize, budget: &Arc<Semaphore>) -> bool {
         let (needed, held) =
-            (self.bytes.len() + bytes.len(), self.memory.as_ref().map_or(0, Permit::units));
+            (self.bytes.len() + len, self.memory.as_ref().map_or(0, Permit::units));
         if needed > held {
             let wanted = (needed + needed / 4).next_multiple_of(GROWTH_UNIT);
             let Some(mut memory) = budget.try_acquire(wanted - held) else { return false };
@@ -96,8 +96,12 @@ impl WriteCache {
             self.memory = Some(memory);
             self.bytes.reserve_exact(wanted - self.bytes.len());
         }
-        self.bytes.extend(bytes);
         true
+    }
+
+    /// Adds bytes that the segment does not have.
+    pub fn append(&mut self, bytes: &[u8]) {
+        self.bytes.extend(bytes);
     }
 
     /// Frees what the segment has been given.

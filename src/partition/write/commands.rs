@@ -10,15 +10,17 @@ use crate::format::truncation::Truncation;
 use crate::partition::edit::truncation;
 use crate::partition::log::Log;
 use crate::partition::queue::{Command, CommandReceiver, Failure, Request};
+use crate::partition::settings::UNLIMITED;
 use crate::partition::store::{FileState, IndexContents, LiveSegment};
 use crate::units::Offset;
 
 /// Carries out a command that needs no file work, and refuses any other.
 pub(crate) fn handle_without_files(log: &Log, command: Command) -> Result<()> {
     match command {
-        Command::AdvanceMark | Command::Roll | Command::Truncate(_) => {
-            log.health().check_writable()?
-        }
+        Command::AdvanceMark
+        | Command::Roll
+        | Command::Truncate(_)
+        | Command::JoinAtomic { .. } => log.health().check_writable()?,
         Command::Reconfigure(settings) => {
             log.queue.set_limits(&settings);
             log.store.set_settings(settings);
@@ -27,7 +29,7 @@ pub(crate) fn handle_without_files(log: &Log, command: Command) -> Result<()> {
             log.health().mark_deleted();
             log.shut(error);
         }
-        Command::Refresh(_) => {}
+        Command::Measure | Command::Refresh(_) => {}
     }
     Ok(())
 }
@@ -47,9 +49,26 @@ impl Writer {
         let outcome = match command {
             Command::AdvanceMark => self.advance_mark().await,
             Command::Roll => self.roll().await,
-            Command::Truncate(offset) => self.truncate(offset).await,
-            Command::Reconfigure(_) => handle_without_files(&self.log, command)
-                .map(|()| self.state.active.apply_settings(&self.log.store)),
+            Command::Truncate(offset) => {
+                let truncated = self.truncate(offset).await;
+                self.log.announce();
+                self.measure_if_limited().await;
+                truncated
+            }
+            Command::Measure => self.measure().await,
+            Command::JoinAtomic { full_segment } => match self.make_room(full_segment).await {
+                Ok(()) => {
+                    self.state.route.prefer_atomic_journal();
+                    return self.invitation = Some(reply);
+                }
+                failed => failed,
+            },
+            Command::Reconfigure(ref settings) => {
+                self.is_unmeasured =
+                    settings.max_bytes != UNLIMITED && self.measure().await.is_err();
+                handle_without_files(&self.log, command)
+                    .map(|()| self.state.active.apply_settings(&self.log.store))
+            }
             Command::Abandon(_) | Command::Refresh(_) => handle_without_files(&self.log, command),
         };
         drop(reply.send(self.log.health().explain(outcome)));
@@ -59,6 +78,25 @@ impl Writer {
     async fn advance_mark(&mut self) -> Result<()> {
         self.log.health().check_writable()?;
         self.trim_and_advance_mark().await
+    }
+
+    /// Rolls if the active segment is the full one, or is so old that the tail would end at once.
+    async fn make_room(&mut self, full_segment: Option<Offset>) -> Result<()> {
+        self.log.health().check_writable()?;
+        let (active, host) = (&self.state.active, self.disk.host());
+        let is_due =
+            self.state.timers.roll_deadline(active.lifetime, host.now(), host) <= host.now();
+        if is_due || full_segment == Some(active.end.segment) { self.roll().await } else { Ok(()) }
+    }
+
+    async fn measure(&self) -> Result<()> {
+        self.log.store.size(&self.disk).await.map(|bytes| self.log.queue.set_stored_bytes(bytes))
+    }
+
+    /// After a failure, the size that admission goes by stays as it was until the next call.
+    pub(super) async fn measure_if_limited(&mut self) {
+        let is_limited = self.log.store.settings().max_bytes != UNLIMITED;
+        self.is_unmeasured = is_limited && self.measure().await.is_err();
     }
 
     async fn roll(&mut self) -> Result<()> {

@@ -135,6 +135,7 @@ impl CommitTracker {
                 self.log.health().note_write(None);
             }
             self.log.end.advance(self.acknowledged);
+            self.log.announce();
         }
 
         debug_assert!(progress.synced <= self.acknowledged);
@@ -159,6 +160,7 @@ impl CommitTracker {
             let (end, latency) = (chunk.extent.end.offset, now.saturating_sub(chunk.admitted));
             let counters = counters.get_or_insert_with(|| self.log.store.resources.counters());
             counters.acknowledged(end - self.acknowledged, chunk.len as u64, latency);
+            self.log.usage.appended(end - self.acknowledged, chunk.len as u64);
             self.acknowledged = end;
             released = Some(chunk.extent);
         }

@@ -4,12 +4,13 @@
 //! Leaving syncs the segment. So a pipeline finds the segment whole, and a command, which first moves
 //! the durable mark, finds every entry that the partition has in the journal behind that mark.
 
-use std::future::poll_fn;
+use std::future::{pending, poll_fn};
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use futures_lite::future::or;
 use futures_util::FutureExt;
 
 use super::checkpointer::IndexCheckpoints;
@@ -17,13 +18,16 @@ use super::tail::{Stall, State, Tail};
 use super::write_behind::WriteBehind;
 use super::writer::Writer;
 use super::{lease, roll};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::journal::Destination;
 use crate::journal::{CheckpointTurn, Journal};
 use crate::partition::edit::trim::Trim;
 use crate::partition::queue::Failure;
 use crate::partition::store::{WriteCache, warn_unless_sync_failed};
-use crate::units::FilePosition;
+use crate::units::{FilePosition, Offset};
+
+/// How often a tail that would be idle looks whether an atomic append still needs it.
+const HOLD_POLL: Duration = Duration::from_millis(100);
 
 enum Job {
     RenewLease,
@@ -39,19 +43,35 @@ struct EndOnDrop(Arc<Tail>);
 impl Drop for EndOnDrop {
     fn drop(&mut self) {
         self.0.log.queue.leave_journal();
-        let turn = {
+        let waiters = {
             let state = &mut *self.0.state();
             state.is_ending = true;
-            state.checkpoint.take()
+            (state.checkpoint.take(), std::mem::take(&mut state.stalled))
         };
-        drop(turn);
+        drop(waiters);
+    }
+}
+
+/// Resolves if the tail's journal is another shard's, and that shard has died.
+async fn journal_died(tail: &Tail) {
+    let resources = &tail.log.store.resources;
+    let is_ours = resources.journal.as_ref().is_some_and(|it| Arc::ptr_eq(it, &tail.journal));
+    match resources.atomic.as_ref().filter(|_| !is_ours) {
+        Some(atomic) => atomic.shard.stopped().await,
+        None => pending().await,
     }
 }
 
 impl Writer {
     /// The journal, if the queued appends should go through it.
     pub(super) fn journal_to_join(&self, now: Duration) -> Option<Arc<Journal>> {
-        let (journal, state) = (self.log.store.resources.journal.as_ref()?, &self.state);
+        let (resources, state) = (&self.log.store.resources, &self.state);
+        let atomic = &resources.atomic.as_ref()?.journal;
+        if self.invitation.is_some() {
+            return Some(Arc::clone(atomic));
+        }
+        let keeps_to_atomic = state.route.expects_atomic && atomic.is_ready();
+        let journal = if keeps_to_atomic { atomic } else { resources.journal.as_ref()? };
         let roll_at = state.timers.roll_deadline(state.active.lifetime, now, self.disk.host());
         let suits =
             state.route.prefers_journal() && now < roll_at && self.log.queue.suits_journal();
@@ -64,13 +84,19 @@ impl Writer {
         journal: &Arc<Journal>,
         stop: impl Future<Output = ()>,
     ) {
-        let mut behind = match self.join(journal).await {
+        let joined = self.join(journal).await;
+        if let Some(invitation) = self.invitation.take() {
+            let joined = joined.as_ref().map_err(Error::clone);
+            let answer = joined.and_then(|it| it.as_ref().map(drop).ok_or(Error::Closed));
+            drop(invitation.send(self.log.health().explain(answer)));
+        }
+        let mut behind = match joined {
             Ok(Some(behind)) => behind,
             Ok(None) => return self.state.route.prefer_pipeline(),
             Err(error) => return self.fail_appends(Failure::not_stored(error)),
         };
         let ending = EndOnDrop(Arc::clone(&behind.tail));
-        let (tail, mut stop) = (&ending.0, pin!(stop.fuse()));
+        let (tail, mut stop) = (&ending.0, pin!(or(stop, journal_died(&ending.0)).fuse()));
         let mut index_checkpoints = IndexCheckpoints::new(&self.state.active);
         let (mut timer, mut has_failed) = (self.disk.timer(), false);
         while !has_failed {
@@ -92,10 +118,27 @@ impl Writer {
                 }
             };
             // A pipeline finds out whether the failure lasts, and tells the appends if so.
-            has_failed =
-                done.inspect_err(|error| tracing::debug!(%error, "leaving the journal")).is_err();
-            if !has_failed && tail.state().stall.take().is_some() {
-                journal.make_ready(Arc::clone(tail) as _);
+            has_failed = done.is_err();
+            let (stall, stalled) = {
+                let state = &mut *tail.state();
+                state.is_ending |= has_failed;
+                (state.stall.take(), std::mem::take(&mut state.stalled))
+            };
+            match done {
+                Ok(()) if stall.is_some() => {
+                    journal.make_ready(Arc::clone(tail) as _);
+                    stalled.into_iter().for_each(|attempt| journal.make_ready(attempt));
+                }
+                Ok(()) => debug_assert!(stalled.is_empty()),
+                Err(error) => {
+                    tracing::debug!(%error, "leaving the journal");
+                    // Atomic appends have no pipeline to try.
+                    if !stalled.is_empty() {
+                        self.note_failed_write(error.clone());
+                    }
+                    let error = self.log.health().check_unfenced().err().unwrap_or(error);
+                    stalled.iter().for_each(|attempt| attempt.fail(error.clone()));
+                }
             }
         }
         self.leave(behind, has_failed).await;
@@ -115,7 +158,7 @@ impl Writer {
         let destination = Destination { topic_id, epoch, segment };
         let tail = Tail::new(&self.log, journal, (live, active.lifetime), destination, now);
         let behind = WriteBehind::new(&tail, &self.disk);
-        self.log.queue.join_journal(Arc::clone(&tail) as _);
+        self.log.queue.join_journal(Arc::clone(&tail) as _, journal);
         journal.make_ready(Arc::clone(&tail) as _);
         Ok(Some(behind))
     }
@@ -124,11 +167,18 @@ impl Writer {
     fn next_job(&self, tail: &Tail, state: &mut State) -> Result<Job, Duration> {
         let (host, timers) = (self.disk.host(), &self.state.timers);
         let now = host.now();
-        let roll_at = timers.roll_deadline(self.state.active.lifetime, now, host);
-        let idle_at =
+        let mut roll_at = timers.roll_deadline(self.state.active.lifetime, now, host);
+        let mut idle_at =
             state.last_activity.saturating_add(self.log.store.resources.options.quiet_after);
+        state.wakes_writer_when_settled = idle_at.min(roll_at) <= now;
+        if idle_at <= now && self.log.queue.is_held() {
+            idle_at = now + HOLD_POLL;
+        }
         let is_idle = idle_at <= now && self.log.queue.depth() == 0;
-        state.wakes_writer_when_settled = idle_at <= now;
+        // An empty segment cannot roll, however old it is.
+        if roll_at <= now && state.staged.is_empty() {
+            roll_at = now + Duration::from_secs(3600);
+        }
         let is_renewal_due = state.last_activity >= state.lease_renewed + lease::RENEW_AFTER;
         Ok(match state.stall {
             _ if state.is_ending || is_idle || roll_at <= now || self.log.health().is_fenced() => {
@@ -200,9 +250,16 @@ impl Writer {
                 state.last_activity,
             ))
         };
+        let abandoned = async {
+            journal_died(&tail).await;
+            self.log.health().fence(Error::ShardFailed);
+            (false, Offset::MAX, self.disk.host().now())
+        };
         let (needs_pipeline, in_doubt_below, last_activity) =
-            poll_fn(|cx| tail.poll_state(cx, settled)).await;
+            or(poll_fn(|cx| tail.poll_state(cx, settled)), abandoned).await;
         self.log.queue.leave_journal();
+        let stalled = std::mem::take(&mut tail.state().stalled);
+        stalled.iter().for_each(|attempt| attempt.give_up(None));
         if needs_pipeline || has_failed {
             self.state.route.prefer_pipeline();
         }

@@ -12,6 +12,8 @@
 //! the other way suits the appends better, the engine closes, or the partition goes idle.
 
 mod active;
+mod atomic;
+mod atomic_attempt;
 mod caching;
 mod checkpointer;
 mod commands;
@@ -28,5 +30,6 @@ mod timers;
 mod write_behind;
 mod writer;
 
+pub(crate) use atomic::{AtomicGroup, Condition, Placed};
 pub(super) use commands::{handle_without_files, serve_without_files};
 pub(super) use writer::Writer;

@@ -31,7 +31,7 @@ use crate::format::batch::BatchHeader;
 use crate::io::{Disk, Timer};
 use crate::partition::log::Log;
 use crate::partition::queue::{Chunk, WakeWhen};
-use crate::partition::settings::{LogSettings, TimestampType};
+use crate::partition::settings::{LogSettings, UNLIMITED};
 use crate::partition::store::{IndexContents, WriteCache};
 use crate::units::{FilePosition, Offset};
 
@@ -86,7 +86,7 @@ pub(super) struct Pipeline<'a> {
     lease: Lease,
     /// How far the tracker has been told that the log is synced.
     reported_synced: Offset,
-    /// Chunks that are taken from the queue and stamped, and wait for a segment.
+    /// Chunks that are taken from the queue and checksummed, and wait for a segment.
     incoming: VecDeque<Chunk>,
     timer: Timer,
     is_stopping: bool,
@@ -282,6 +282,9 @@ impl<'a> Pipeline<'a> {
         self.lease.note_roll();
         self.route.prefer_pipeline();
         self.log.store.resources.counters().rolls += 1;
+        if self.settings.max_bytes != UNLIMITED {
+            self.log.store.resources.request_retention();
+        }
         self.checkpointer
             .seal_later(old.segment, std::mem::replace(&mut self.active_writer, writer));
         true
@@ -298,10 +301,7 @@ impl<'a> Pipeline<'a> {
     fn take(&mut self, wake_when: WakeWhen, max_bytes: usize, cx: &Context<'_>) {
         let already = self.incoming.len();
         self.commits.flush_to(self.log.queue.take(wake_when, max_bytes, &mut self.incoming, cx));
-        let uses_our_clock = self.settings.timestamp_type == TimestampType::LogAppendTime;
-        for chunk in self.incoming.range_mut(already..) {
-            chunk.stamp(uses_our_clock.then(|| self.disk.host().wall_clock()));
-        }
+        self.incoming.range_mut(already..).for_each(Chunk::set_checksums);
     }
 
     fn take_and_stage(&mut self, now: Duration, cx: &Context<'_>) -> bool {

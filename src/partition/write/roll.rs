@@ -69,7 +69,7 @@ pub(super) fn reason_to_roll(
     let age = batch.max_timestamp.saturating_sub(segment.first_timestamp);
     if segment.is_empty() {
         None
-    } else if segment.log_bytes() + batch.len as u64 > settings.segment_bytes {
+    } else if segment.log_bytes() + batch.len as u64 > settings.roll_bytes() {
         Some(RollReason::Size)
     } else if segment.first_timestamp >= 0 && age > lifetime.max_age_ms {
         Some(RollReason::Age)

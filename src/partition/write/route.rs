@@ -10,11 +10,18 @@ const SMALL_COMMITS_TO_RETURN: u32 = 8;
 #[derive(Default)]
 pub(super) struct Route {
     small_commits_to_go: u32,
+    /// Whether the partition has had an atomic append since it was last idle. If so, it keeps to the
+    /// journal that takes those, even if that is another shard's.
+    pub expects_atomic: bool,
 }
 
 impl Route {
     pub fn prefers_journal(&self) -> bool {
         self.small_commits_to_go == 0
+    }
+
+    pub fn prefer_atomic_journal(&mut self) {
+        *self = Self { small_commits_to_go: 0, expects_atomic: true };
     }
 
     pub fn prefer_pipeline(&mut self) {

@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use super::atomic_attempt::Attempt;
 use super::lease;
 use super::roll::{self, Lifetime};
 use crate::error::{Error, Result};
@@ -21,7 +22,7 @@ use crate::format::journal::{Destination, Entry};
 use crate::journal::{CheckpointTurn, Committed, FrameBuilder, Journal, Member, Pins};
 use crate::partition::log::Log;
 use crate::partition::queue::{Backlog, Chunk, Generation};
-use crate::partition::settings::{LogSettings, TimestampType};
+use crate::partition::settings::LogSettings;
 use crate::partition::store::LiveSegment;
 use crate::sync::unpoisoned;
 use crate::units::{FilePosition, Offset};
@@ -73,6 +74,12 @@ pub(super) struct State {
     /// Unacknowledged offsets below this may be in the journal.
     pub in_doubt_below: Offset,
     needless_commits: u32,
+    /// The atomic appends that wait for the stall to end.
+    pub stalled: Vec<Arc<Attempt>>,
+    /// Whether the frame in flight has a part of an atomic append for this partition.
+    has_atomic_part: bool,
+    /// Whether the write cache holds such a part that the budget had no room for.
+    is_overdrawn: bool,
     /// Kept for its memory.
     chunks: VecDeque<Chunk>,
     writer: Option<Waker>,
@@ -87,10 +94,14 @@ pub(super) enum Stall {
     Memory,
 }
 
-/// Why a chunk cannot go into the frame.
-enum Refusal {
+/// Why some batches cannot go into the frame.
+pub(super) enum Refusal {
     Stall(Stall),
-    NeedsPipeline,
+    /// They belong in the next segment.
+    NeedsRoll,
+    /// There is no memory for them, and writing behind would free none.
+    NoMemory(Extent),
+    Failed(Error),
 }
 
 impl State {
@@ -105,6 +116,11 @@ impl State {
     /// The `Writer` runs on the shard, so waking it runs no foreign code.
     fn wake_writer(&mut self) {
         self.writer.take().into_iter().for_each(Waker::wake);
+    }
+
+    pub fn set_stall(&mut self, stall: Stall) {
+        self.stall = Some(stall);
+        self.wake_writer();
     }
 
     fn end(&mut self, needs_pipeline: bool) {
@@ -143,6 +159,9 @@ impl Tail {
             needs_pipeline: false,
             in_doubt_below: Offset::ZERO,
             needless_commits: 0,
+            stalled: Vec::new(),
+            has_atomic_part: false,
+            is_overdrawn: false,
             chunks: VecDeque::new(),
             writer: None,
             wakes_writer_when_settled: false,
@@ -151,7 +170,7 @@ impl Tail {
             log: Arc::clone(log),
             journal: Arc::clone(journal),
             live,
-            name: log.store.dir.file_name().unwrap_or_default().to_string_lossy().into(),
+            name: log.name().into(),
             destination,
             settings,
             lifetime,
@@ -180,70 +199,128 @@ impl Tail {
         let resources = &self.log.store.resources;
         let budget = resources.write_cache_budget.capacity() / resources.shards();
         let share = budget / 4 * 3 / self.journal.members().max(1);
-        state.unwritten() > share.min(LARGEST_WRITE_BEHIND) as u64
+        let most = if state.is_overdrawn { 0 } else { share.min(LARGEST_WRITE_BEHIND) };
+        state.unwritten() > most as u64
     }
 
-    /// Indexes the chunk's batches, and keeps their bytes for readers and for the segment.
-    fn stage(&self, state: &mut State, chunk: &mut Chunk) -> Result<(), Refusal> {
+    /// Indexes `batches` and finds them memory, so that `stage` cannot fail. Gives the extent that they
+    /// end. It changes nothing that a reader or another batch would notice.
+    pub fn prepare(&self, state: &State, batches: &[u8]) -> Result<Extent, Refusal> {
         let (resources, settings) = (&self.log.store.resources, &self.settings);
-        let end = state.staged.end.position + chunk.len as u64;
-        let uses_our_clock = settings.timestamp_type == TimestampType::LogAppendTime;
-        chunk.stamp(uses_our_clock.then(|| resources.host.wall_clock()));
-
-        let (mut staged, bytes) = (state.staged, &chunk.buffer[..chunk.len]);
+        let (mut staged, end) = (state.staged, state.staged.end.position + batches.len() as u64);
         let index = |extent: &Extent| (extent.end.position - state.staged.end.position) as usize;
-        while let Ok(batch) = BatchHeader::parse(&bytes[index(&staged)..]) {
+        while let Ok(batch) = BatchHeader::parse(&batches[index(&staged)..]) {
             debug_assert_eq!(batch.base_offset, staged.end.offset, "what we write has no gaps");
             if roll::reason_to_roll(settings, &staged, self.lifetime, &batch).is_some() {
-                return Err(Refusal::NeedsPipeline);
+                return Err(Refusal::NeedsRoll);
             }
             if let Some(entries) = staged.add(&batch, settings.index_rule()) {
-                self.live.put_entries(&staged, entries).map_err(|_| Refusal::NeedsPipeline)?;
+                self.live.put_entries(&staged, entries).map_err(Refusal::Failed)?;
             }
         }
         if end > state.reserved {
             return Err(Refusal::Stall(Stall::Space(end)));
         }
-        let is_kept = end - state.written <= MOST_UNWRITTEN
-            && self
-                .live
-                .write_cache()
-                .as_mut()
-                .is_some_and(|cache| cache.try_append(bytes, &resources.write_cache_budget));
-        match is_kept {
-            true => state.staged = staged,
+        let has_memory = end - state.written <= MOST_UNWRITTEN
+            && self.live.write_cache().as_mut().is_some_and(|cache| {
+                cache.try_reserve(batches.len(), &resources.write_cache_budget)
+            });
+        match has_memory {
+            true => Ok(staged),
             false if state.written < state.staged.end.position => {
-                return Err(Refusal::Stall(Stall::Memory));
+                Err(Refusal::Stall(Stall::Memory))
             }
-            false => return Err(Refusal::NeedsPipeline),
+            false => Err(Refusal::NoMemory(staged)),
         }
-        Ok(())
     }
 
-    /// Moves queued chunks into the frame, and says what is left.
-    fn fill(&self, state: &mut State, frame: &mut FrameBuilder<'_>) -> Result<Backlog, Refusal> {
+    /// Puts prepared batches in the frame, and keeps their bytes for readers and for the segment.
+    fn stage(
+        &self,
+        state: &mut State,
+        frame: &mut FrameBuilder<'_>,
+        (batches, extent): (&[u8], Extent),
+        admitted: Duration,
+    ) {
+        let (destination, position) = (self.destination, state.staged.end.position);
+        frame.push(&Entry { partition: &self.name, destination, position, batches });
+        self.live.write_cache().iter_mut().for_each(|cache| cache.append(batches));
+        state.staged = extent;
+        state.in_flight.get_or_insert(admitted);
+    }
+
+    /// Like `stage`, for a part of an atomic append. With no pipeline to fall back on, that may be
+    /// `is_overdrawn`, and is then written behind at once.
+    pub fn stage_part(
+        &self,
+        state: &mut State,
+        frame: &mut FrameBuilder<'_>,
+        part: (&[u8], Extent),
+        (admitted, is_overdrawn): (Duration, bool),
+    ) {
+        self.stage(state, frame, part, admitted);
+        (state.has_atomic_part, state.needless_commits) = (true, 0);
+        state.is_overdrawn = is_overdrawn;
+    }
+
+    /// Moves queued chunks into the frame, but for its last `spare` bytes, and says what is left.
+    fn fill(
+        &self,
+        state: &mut State,
+        frame: &mut FrameBuilder<'_>,
+        spare: usize,
+    ) -> Result<Backlog, Refusal> {
         let (queue, mut chunks) = (&self.log.queue, std::mem::take(&mut state.chunks));
-        let backlog =
-            queue.take_for_journal(frame.room(), Entry::header_len(&self.name), &mut chunks);
-        let (mut outcome, mut needs_sync) = (Ok(backlog), false);
+        let (room, overhead) = (frame.room() - spare, Entry::header_len(&self.name));
+        let (mut outcome, mut needs_sync) =
+            (Ok(queue.take_for_journal(room, overhead, &mut chunks)), None);
         while let Some(mut chunk) = chunks.pop_front() {
-            let position = state.staged.end.position;
-            if let Err(refusal) = self.stage(state, &mut chunk) {
-                chunks.push_front(chunk);
-                queue.put_back(&mut chunks);
-                outcome = Err(refusal);
-                break;
+            chunk.set_checksums();
+            let batches = &chunk.buffer[..chunk.len];
+            match self.prepare(state, batches) {
+                Ok(extent) => self.stage(state, frame, (batches, extent), chunk.admitted),
+                Err(refusal) => {
+                    chunks.push_front(chunk);
+                    queue.put_back(&mut chunks);
+                    outcome = Err(refusal);
+                    break;
+                }
             }
-            let (destination, batches) = (self.destination, &chunk.buffer[..chunk.len]);
-            frame.push(&Entry { partition: &self.name, destination, position, batches });
-            state.in_flight.get_or_insert(chunk.admitted);
-            needs_sync |= chunk.needs_sync;
+            state.is_overdrawn = false;
+            *needs_sync.get_or_insert(false) |= chunk.needs_sync;
         }
         state.chunks = chunks;
-        if state.in_flight.is_some() {
+        if let Some(needs_sync) = needs_sync {
             state.needless_commits = if needs_sync { 0 } else { state.needless_commits + 1 };
         }
         outcome
+    }
+
+    /// Like `fill`, but sees to whatever is left: by another frame, the `Writer`'s help, or a pipeline.
+    /// Says whether it is for another frame.
+    pub fn take_queued(
+        &self,
+        state: &mut State,
+        frame: &mut FrameBuilder<'_>,
+        (spare, now): (usize, Duration),
+    ) -> bool {
+        debug_assert!(!state.is_settling);
+        let filled = if state.is_ending || self.log.health().is_fenced() {
+            state.end(false);
+            return false;
+        } else if now >= state.lease_renewed + lease::TERM {
+            Err(Refusal::Stall(Stall::Lease))
+        } else {
+            self.fill(state, frame, spare)
+        };
+        match filled {
+            Err(Refusal::Stall(stall)) => state.set_stall(stall),
+            Ok(Backlog::Large) | Err(_) => state.end(true),
+            Ok(_) if state.needless_commits >= MOST_NEEDLESS_COMMITS => state.end(true),
+            Ok(Backlog::Small) => return true,
+            Ok(Backlog::None) => {}
+        }
+        false
     }
 
     /// Shows readers the frame's batches. Gives the log's new end.
@@ -270,6 +347,7 @@ impl Tail {
             end.position - before.position,
             commit.now.saturating_sub(admitted),
         );
+        self.log.usage.appended(records, end.position - before.position);
         counters.synced_records += records;
         if let Some(took) = commit.took {
             counters.writes += 1;
@@ -281,36 +359,19 @@ impl Tail {
 
 impl Member for Tail {
     fn contribute(self: Arc<Self>, frame: &mut FrameBuilder<'_>, now: Duration) {
-        let state = &mut *self.state();
-        debug_assert!(!state.is_settling);
-        // A sender can make the member ready while its chunks are being put back, so it can be asked twice.
-        if state.in_flight.is_some() {
-            return;
-        }
-        let filled = if state.is_ending || self.log.health().is_fenced() {
-            return state.end(false);
-        } else if now >= state.lease_renewed + lease::TERM {
-            Err(Refusal::Stall(Stall::Lease))
-        } else {
-            self.fill(state, frame)
-        };
-        match filled {
-            Ok(Backlog::Large) | Err(Refusal::NeedsPipeline) => state.end(true),
-            Ok(_) if state.needless_commits >= MOST_NEEDLESS_COMMITS => state.end(true),
-            Ok(Backlog::Small) => self.journal.make_ready(Arc::clone(&self) as _),
-            Ok(Backlog::None) => {}
-            Err(Refusal::Stall(stall)) => {
-                state.stall = Some(stall);
-                state.wake_writer();
-            }
+        // A sender or an atomic append can make a member ready twice over, which does no harm.
+        if self.take_queued(&mut self.state(), frame, (0, now)) {
+            self.journal.make_ready(Arc::clone(&self) as _);
         }
     }
 
     fn settle(self: Arc<Self>, outcome: Result<Committed<'_>, &Error>) {
         let mut state = self.state();
         let Some(admitted) = state.in_flight.take() else { return };
+        // The other parts of an atomic append are acknowledged, so this one has to pin its frame.
+        let has_atomic_part = std::mem::take(&mut state.has_atomic_part);
         let end = match outcome {
-            Ok(commit) if !self.log.health().is_fenced() => {
+            Ok(commit) if has_atomic_part || !self.log.health().is_fenced() => {
                 self.acknowledge(&mut state, commit, admitted)
             }
             doubtful => {
@@ -324,6 +385,7 @@ impl Member for Tail {
         state.is_settling = true;
         drop(state);
         self.log.end.advance(end);
+        self.log.announce();
         self.generation.durable.advance(end);
 
         let state = &mut *self.state();
@@ -349,7 +411,7 @@ impl Member for Tail {
         is_needed
     }
 
-    fn evict(&self) {
+    fn evict(&self, _cause: &Error) {
         self.state().end(true);
     }
 }

@@ -11,6 +11,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 
+use futures_channel::oneshot;
 use futures_lite::future::or;
 
 use super::active::ActiveSegment;
@@ -46,6 +47,10 @@ pub(crate) struct Writer {
     pub(super) trim_can_wait: bool,
     /// What the journal alone holds of a partition that has left it. It is written before the trim.
     pub(super) behind: Option<Box<WriteBehind>>,
+    /// An atomic append is waiting for the partition to join its journal.
+    pub(super) invitation: Option<oneshot::Sender<Result<()>>>,
+    /// Whether the size that admission goes by may be wrong.
+    pub(super) is_unmeasured: bool,
     /// Segments whose indexes are to be rebuilt before the mark passes them.
     unindexed: Vec<Offset>,
 }
@@ -86,6 +91,8 @@ impl Writer {
             pending_trim: Some(trim),
             trim_can_wait: false,
             behind: None,
+            invitation: None,
+            is_unmeasured: false,
             unindexed,
         };
         let _the_first_append_says_so = disk.watch(&log.store.log_path(end.segment)).await;
@@ -93,12 +100,16 @@ impl Writer {
             events.push(RecoveryEvent::impaired(&log.store.dir, &cause));
             writer.fail_appends(Failure::not_stored(cause));
         }
+        writer.measure_if_limited().await;
         writer
     }
 
     pub async fn run(mut self, commands: &mut CommandReceiver) {
         // Each kind of work is boxed, so that an idle partition's task stays small.
         while self.is_in_service() {
+            if self.is_unmeasured {
+                Box::pin(self.measure_if_limited()).await;
+            }
             match self.next_action(commands).await {
                 NextAction::Handle(request) => Box::pin(self.handle(*request)).await,
                 NextAction::Close => break,
@@ -110,6 +121,9 @@ impl Writer {
                         warn_unless_sync_failed(Box::pin(self.close_idle()).await);
                 }
             }
+        }
+        if let Some(invitation) = self.invitation.take() {
+            drop(invitation.send(self.log.health().check_writable()));
         }
         serve_without_files(&self.log, commands).await;
         if !self.log.health().is_deleted()
@@ -130,6 +144,9 @@ impl Writer {
     }
 
     async fn next_action(&self, commands: &mut CommandReceiver) -> NextAction {
+        if self.invitation.is_some() {
+            return NextAction::Write;
+        }
         let WriterState { active, timers, .. } = &self.state;
         let mut timer = self.disk.timer();
         let own_work = poll_fn(|cx| {
@@ -354,6 +371,7 @@ impl Writer {
     /// Leaves the directory as Kafka would after a clean shutdown, and gives back all memory.
     async fn close_idle(&mut self) -> Result<()> {
         self.state.timers.note_idle();
+        self.state.route.expects_atomic = false;
         self.log.queue.shrink();
         self.log.store.resources.trim_if_idle();
         self.trim_and_advance_mark().await?;
@@ -367,11 +385,16 @@ impl Writer {
         Ok(())
     }
 
+    pub(super) fn note_failed_write(&mut self, cause: Error) {
+        self.log.health().note_write(Some(cause));
+        self.state.timers.probe_later(self.disk.host().now());
+    }
+
     /// Fails the appends that are waiting. Later appends may succeed, unless the partition is fenced.
     pub(super) fn fail_appends(&mut self, mut failure: Failure) {
+        self.note_failed_write(failure.cause.clone());
+        self.is_unmeasured = true;
         let health = self.log.health();
-        health.note_write(Some(failure.cause.clone()));
-        self.state.timers.probe_later(self.disk.host().now());
         // With the active segment damaged, there is no end of the log to append at.
         if matches!(failure.cause, Error::Corrupt { .. }) {
             health.fence(failure.cause.clone());

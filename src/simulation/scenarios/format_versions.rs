@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use super::rig::{Rig, append, rigs};
 use crate::Error;
 use crate::format::names::FORMAT_FILE;
-use crate::format::text_file;
 use crate::format::version::FormatVersion;
+use crate::io::DirectoryFormat;
 use crate::simulation::world::DATA_DIR;
 use crate::topics::DataDir;
 
@@ -15,7 +15,8 @@ fn in_data_dir(name: &str) -> PathBuf {
 }
 
 fn says(rig: &Rig, version: FormatVersion) -> bool {
-    rig.machine().contents(&in_data_dir(FORMAT_FILE)) == Some(text_file::encode(version, []))
+    let format = DirectoryFormat { version, has_journal: false };
+    rig.machine().contents(&in_data_dir(FORMAT_FILE)) == Some(format.encode())
 }
 
 #[test]
@@ -38,7 +39,8 @@ fn after_a_power_cut_at_any_step_a_file_of_a_newer_version_is_only_in_a_director
             rig.fill(3);
             let next_release = rig.launch(&rig.config, 1);
             let write_something_new = next_release.0.on_control_shard(async move |disk, path| {
-                DataDir::establish(disk, path.into()).await?.format.require(disk, next).await?;
+                let dir = DataDir::establish(disk, path.into(), &Default::default()).await?;
+                dir.format.require(disk, next).await?;
                 disk.replace_file(&path.join("something.new"), vec![1]).await?;
                 disk.sync_dir(path).await
             });

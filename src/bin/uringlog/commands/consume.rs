@@ -58,6 +58,7 @@ fn open_source(partition: Partition, committed: Option<u64>, args: &ConsumeArgs)
         .from_offset
         .map(Seek::Offset)
         .or(args.from_time.map(Seek::Timestamp))
+        .or(args.last.map(Seek::Last))
         .or(args.from_end.then_some(Seek::Latest));
     let isolation = match args.isolation {
         cli::Isolation::Uncommitted => Isolation::Uncommitted,

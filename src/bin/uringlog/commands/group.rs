@@ -28,7 +28,23 @@ pub fn run(store: &StoreArgs, command: GroupCommand) -> Result<()> {
         GroupCommand::Reset(args) => {
             describe(&store.write(|engine| targets(engine, &args), |engine| reset(engine, &args))?)
         }
-        GroupCommand::Delete { group } => {
+        GroupCommand::Delete { group, topic: Some(topic) } => {
+            let check = |engine: &Engine| {
+                let commits = find(engine, &group)?.committed().wait()?;
+                let topics = Vec::from_iter(commits.into_iter().map(|commit| commit.topic));
+                let hint = suggestion(&topic, &topics);
+                anyhow::ensure!(
+                    topics.contains(&topic),
+                    "{group} has no offsets for {topic}{hint}"
+                );
+                Ok(())
+            };
+            store.write(check, |engine| {
+                Ok(engine.group(&group)?.delete_offsets(&topic).wait()?)
+            })?;
+            say(format_args!("deleted the offsets of {group} for {topic}"))
+        }
+        GroupCommand::Delete { group, topic: None } => {
             store.write(
                 |engine| find(engine, &group),
                 |engine| Ok(engine.group(&group)?.delete().wait()?),

@@ -1,5 +1,6 @@
 //! What each command does.
 
+mod backup;
 mod batches;
 mod check;
 mod consume;
@@ -15,7 +16,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 
 use crate::arguments;
-use crate::cli::{Cli, Command, Format, FormatArgs};
+use crate::cli::{Cli, Command, Format, FormatArgs, StoreArgs};
 use crate::failure::wrong_call;
 
 pub fn run(Cli { command, store }: Cli) -> Result<()> {
@@ -25,10 +26,13 @@ pub fn run(Cli { command, store }: Cli) -> Result<()> {
             check_format(&args.format).and_then(|()| produce::run(&store, &args))
         }
         Command::Consume(args) => {
+            let config = store.config.clone().acknowledged_only(args.acknowledged);
+            let store = StoreArgs { config, ..store };
             check_format(&args.format).and_then(|()| consume::run(&store, &args))
         }
         Command::Truncate(args) => maintenance::truncate(&store, &args),
         Command::Maintain { topic } => maintenance::maintain(&store, topic.as_deref()),
+        Command::Backup { to, max_rate } => backup::run(&store, &to, max_rate),
         Command::Export { topic, to, partition } => {
             maintenance::export(&store, &topic, partition, to)
         }

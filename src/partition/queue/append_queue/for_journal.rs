@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, MutexGuard};
 
 use super::{AppendQueue, Chunk, State};
-use crate::journal::Member;
+use crate::journal::{Journal, Member};
 
 /// What the journal has left in the queue.
 #[derive(Clone, Copy)]
@@ -19,7 +19,7 @@ pub(crate) enum Backlog {
 impl AppendQueue {
     fn is_large(&self, state: &State) -> bool {
         let limit = self.resources.journal.as_ref().map_or(0, |it| it.limits.largest_entry);
-        let open = state.open.as_ref().map_or(0, |chunk| chunk.buffer.len() - state.room());
+        let open = state.open_bytes();
         state.full.front().map_or(open, |chunk| chunk.len) > limit || state.full_bytes > 2 * limit
     }
 
@@ -30,8 +30,9 @@ impl AppendQueue {
     }
 
     /// The caller makes `member` ready.
-    pub fn join_journal(&self, member: Arc<dyn Member>) {
-        let mut state = self.state();
+    pub fn join_journal(&self, member: Arc<dyn Member>, journal: &Arc<Journal>) {
+        let (mut state, atomic) = (self.state(), self.resources.atomic.as_ref());
+        state.is_in_atomic_journal = atomic.is_some_and(|it| Arc::ptr_eq(&it.journal, journal));
         (state.member, state.is_known_ready, state.writer) = (Some(member), true, None);
     }
 
@@ -39,12 +40,25 @@ impl AppendQueue {
         let _member = self.state().member.take();
     }
 
+    fn journal(&self, state: &State) -> Option<&Arc<Journal>> {
+        match state.is_in_atomic_journal {
+            true => self.resources.atomic.as_ref().map(|it| &it.journal),
+            false => self.resources.journal.as_ref(),
+        }
+    }
+
+    /// The journal that the partition is in, or was last in.
+    pub fn last_journal(&self) -> Option<&Arc<Journal>> {
+        self.journal(&self.state())
+    }
+
     #[inline(never)]
     pub(super) fn tell_journal(&self, mut state: MutexGuard<'_, State>, will_block: bool) {
         let is_known = std::mem::replace(&mut state.is_known_ready, true);
         let newly_ready = if is_known { None } else { state.member.clone() };
+        let journal = self.journal(&state);
         drop(state);
-        if let Some(journal) = &self.resources.journal {
+        if let Some(journal) = journal {
             journal.admitted(newly_ready, will_block);
         }
     }
