@@ -148,6 +148,13 @@ pub enum Work {
         as_tasks: bool,
         seconds: f64,
     },
+    /// Like `Durable`, but each call stores one record in each of `width` partitions, all or none. Only
+    /// uringlog's writers are tasks.
+    Atomic {
+        writers: usize,
+        width: usize,
+        seconds: f64,
+    },
     /// Durable records at a fixed rate a second.
     Paced {
         /// Whether uringlog's records are sent without waiting, and not committed in groups.

@@ -9,7 +9,7 @@ use futures_executor::block_on;
 use super::neighbour::{Stop, beside, calls_between_syncs, cold_data};
 use super::phases::{RandomRecords, durable_on_threads, expect_records, seeks, warmed};
 use super::schedule::Schedule;
-use super::writer::{Place, Writer};
+use super::writer::{Place, Writer, widen};
 use crate::job::{Activity, Job, Neighbour, Shape, Work};
 use crate::measure::page_cache::Files;
 use crate::measure::{Sample, on_threads};
@@ -43,6 +43,11 @@ pub trait BlockingLog: Sized + Sync {
             .try_for_each(|&(lane, index)| self.append(scratch, lane, index..index + 1, true))
     }
 
+    /// Like `commit_group`, for a log that makes a group atomic, while other threads do the same.
+    fn commit_atomic(&self, scratch: &mut Self::Scratch, places: &[Place]) -> Result<()> {
+        self.commit_group(scratch, places)
+    }
+
     fn sync(&self, lane: usize) -> Result<()>;
 
     /// In all partitions.
@@ -61,6 +66,7 @@ pub fn room_for(job: &Job) -> Option<u64> {
     match job.work {
         Work::Write { shape, .. } => Some(stored(shape, job.value_len)),
         Work::Durable { .. } | Work::Paced { .. } => Some(DURABLE_BYTES),
+        Work::Atomic { width, .. } => Some(DURABLE_BYTES * width as u64),
         Work::Beside { neighbour, seconds } => {
             let neighbours = match neighbour.activity {
                 Activity::Bulk { .. } => (seconds * STREAM_BYTES_PER_SECOND) as u64,
@@ -84,6 +90,7 @@ pub fn run<Log: BlockingLog>(job: &Job) -> Result<Sample> {
     match job.work {
         Work::Write { shape, threads } => write(&log, job, shape, threads),
         Work::Durable { writers, seconds, .. } => durable(&log, job, writers, seconds),
+        Work::Atomic { writers, width, seconds } => atomic(&log, job, writers, width, seconds),
         Work::Paced { rate, seconds, .. } => paced(&log, job, rate, seconds),
         Work::Beside { neighbour, seconds } => durable_beside(&log, job, neighbour, seconds),
         Work::LoadAndSeek { shape, seconds } => load_and_seek(&log, job, shape, seconds),
@@ -153,6 +160,24 @@ fn durable<Log: BlockingLog>(log: &Log, job: &Job, writers: usize, seconds: f64)
     })?;
     expect_records(log.records()?, writers.iter().map(|(writer, _)| writer.sent).sum())?;
     Ok(sample)
+}
+
+fn atomic<Log: BlockingLog>(
+    log: &Log,
+    job: &Job,
+    writers: usize,
+    width: usize,
+    seconds: f64,
+) -> Result<Sample> {
+    let writers = Writer::all(writers, job.partitions).into_iter();
+    let mut writers: Vec<_> = writers.map(|writer| (writer, Log::Scratch::default())).collect();
+    let sample = warmed(seconds, |seconds| {
+        durable_on_threads(job, &mut writers, seconds, |(writer, scratch)| {
+            log.commit_atomic(scratch, &Vec::from_iter(widen(writer.next_place(), width)))
+        })
+    })?;
+    let calls: u64 = writers.iter().map(|(writer, _)| writer.sent).sum();
+    expect_records(log.records()?, calls * width as u64).map(|()| sample)
 }
 
 fn paced<Log: BlockingLog>(log: &Log, job: &Job, rate: f64, seconds: f64) -> Result<Sample> {

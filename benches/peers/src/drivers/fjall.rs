@@ -71,7 +71,7 @@ impl BlockingLog for Fjall {
         // With one for each partition, keys only rise and compaction rewrites nothing. Small
         // durable writes flush too little to gain from that, so they share one.
         let keyspaces = match job.work {
-            Work::Durable { .. } | Work::Paced { .. } => 1,
+            Work::Durable { .. } | Work::Atomic { .. } | Work::Paced { .. } => 1,
             _ => job.all_partitions(),
         };
         // Every read finds its key, so filters would only cost time.
@@ -99,6 +99,10 @@ impl BlockingLog for Fjall {
 
     fn commit_group(&self, (): &mut (), places: &[Place]) -> Result<()> {
         self.commit(places.iter().copied(), Some(PersistMode::SyncData))
+    }
+
+    fn commit_atomic(&self, (): &mut (), places: &[Place]) -> Result<()> {
+        self.queue.submit(places.iter().copied(), |group| self.commit_group(&mut (), group))
     }
 
     fn sync(&self, _lane: usize) -> Result<()> {

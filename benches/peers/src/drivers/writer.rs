@@ -7,6 +7,11 @@
 /// A lane, and an index in it.
 pub type Place = (usize, u64);
 
+/// What an atomic writer stores in place of one record: one in each of `width` lanes of its own.
+pub fn widen((lane, index): Place, width: usize) -> impl Iterator<Item = Place> {
+    (lane * width..(lane + 1) * width).map(move |lane| (lane, index))
+}
+
 pub struct Writer {
     first_lane: usize,
     writers: usize,

@@ -66,6 +66,15 @@ impl Plan {
             .without(SEPARATE_LOGS, SYNC_FOR_EACH)
     }
 
+    pub fn atomic_64(&self) -> Row {
+        let title =
+            "Atomic groups of three 100 B records, 64 writers on 64 partitions; ours are tasks";
+        let work = Work::Atomic { writers: 64, width: 3, seconds: self.seconds(1.5) };
+        Row::new("atomic-64", title, COLUMNS, job(64, SMALL, work))
+            .variants([two_shards()])
+            .peers(&[RaftEngine, Fjall])
+    }
+
     pub fn paced_64(&self) -> Row {
         let seconds = self.seconds(5.0);
         let (rate, rolling) = (20_000.0, Rolling::AsConfigured);

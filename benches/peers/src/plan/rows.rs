@@ -24,6 +24,7 @@ pub fn all(scale: f64) -> Result<Vec<Row>> {
         plan.durable_64(),
         plan.partitions_64(),
         plan.partitions_1024(),
+        plan.atomic_64(),
         plan.paced_64(),
         plan.beside_bulk(),
         plan.beside_cold_reads(),

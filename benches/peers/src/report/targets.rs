@@ -61,6 +61,7 @@ pub static TARGETS: &[Target] = &[
     target("partitions-1024", DEFAULT, Rate, BestPeer, AtLeast(1.5)),
     target("partitions-1024", DEFAULT, P99, BestPeer, Below(1.0)),
     target("partitions-1024", DEFAULT, P999, BestPeer, Below(1.0)),
+    target("atomic-64", DEFAULT, Rate, BestPeer, AtLeast(1.5)),
     target("paced-64", DEFAULT, P99, EveryPeer, Below(1.0)),
     target("paced-64", DEFAULT, P999, EveryPeer, Below(1.0)),
     target("beside-bulk", DEFAULT, P99, EveryPeer, Below(1.0)),

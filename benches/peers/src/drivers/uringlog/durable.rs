@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use futures_executor::block_on;
-use uringlog::{Record, Wait};
+use uringlog::{AtomicAppend, Record, Wait};
 
 use super::Log;
 use crate::drivers::phases::{durable_in_tasks, durable_on_threads, warmed};
-use crate::drivers::writer::{Place, Writer};
+use crate::drivers::writer::{Place, Writer, widen};
 use crate::measure::{Figure, Sample};
 use crate::payload::key;
 
@@ -21,6 +21,23 @@ impl Log<'_> {
             false => self.durable_on_threads(&mut writers, seconds),
         })?;
         self.expect_records(Writer::total(&writers))?;
+        Ok(sample.with(Figure::RecordsPerSync, self.engine.stats().records_per_sync()))
+    }
+
+    pub fn atomic(&self, writers: usize, width: usize, seconds: f64) -> Result<Sample> {
+        let mut writers = Writer::all(writers, self.job.partitions);
+        let append = async |place: Place| {
+            let (key, mut group) = (key(place.1), AtomicAppend::new());
+            for (lane, index) in widen(place, width) {
+                let record = Record::new(self.payload.value(index)).key(&key);
+                group.append(&self.partitions[lane % self.partitions.len()], record);
+            }
+            Ok(self.engine.append_atomic(&group).await.map(drop)?)
+        };
+        let sample = warmed(seconds, |seconds| {
+            block_on(durable_in_tasks(self.job, &mut writers, seconds, append))
+        })?;
+        self.expect_records(Writer::total(&writers) * width as u64)?;
         Ok(sample.with(Figure::RecordsPerSync, self.engine.stats().records_per_sync()))
     }
 
