@@ -58,10 +58,11 @@ impl<'a> Destination<'a> {
             }
             lock => Self { dir, _lock: lock? },
         };
-        if !is_ours {
+        // A first backup that was stopped may have left its beginning unsynced.
+        if !is_ours || BackupPlan::is_first(disk, dir).await? {
             sync_ancestors(disk, dir).await?;
             BackupPlan::begin_first(disk, dir).await?;
-        } else if !BackupPlan::is_first(disk, dir).await? {
+        } else {
             BackupPlan::finish(disk, dir).await?;
             destination.check_is_backup_of(disk, source).await?;
         }
