@@ -159,8 +159,8 @@ impl EngineConfig {
     }
 
     /// Has an engine that is [opened read-only](crate::Engine::open_read_only) show only the records
-    /// that the writer has acknowledged, and be woken for them. The default is false. With no writer
-    /// running, it shows what the next one will keep.
+    /// that the writer has acknowledged, and be woken for them. The default is false. After the writer
+    /// crashes, its last records may be hidden until the directory is next opened for writing.
     pub fn acknowledged_only(self, acknowledged_only: bool) -> Self {
         Self { acknowledged_only, ..self }
     }

@@ -21,7 +21,7 @@ fn follow(site: &Site, acknowledged_only: bool) -> (Engine, Partition) {
 }
 
 #[test]
-fn a_batch_that_is_written_and_not_acknowledged_is_shown_only_once_its_writer_is_gone() {
+fn a_batch_that_is_written_and_not_acknowledged_is_shown_only_once_a_writer_has_recovered_it() {
     on_every_setup(|site| {
         let (writer, partition) = site.open_log(small());
         append_each(&partition, &numbered(0..3));
@@ -35,6 +35,8 @@ fn a_batch_that_is_written_and_not_acknowledged_is_shown_only_once_its_writer_is
         assert_eq!(offsets_read(&sidecar), [0, 1, 2]);
         assert_fails!(sidecar.fetch(3).wait(), Error::OffsetOutOfRange { .. });
         close(&writer);
+        assert_eq!(offsets_read(&sidecar), [0, 1, 2]);
+        close(&site.open());
         assert_eq!(offsets_read(&sidecar), [0, 1, 2, 3]);
     });
 }

@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use futures_lite::future::or;
 
-use crate::error::Result;
 use crate::format::batch::BatchHeader;
 use crate::format::extent::LogPoint;
 use crate::format::mark::Mark;
 use crate::format::names::LOCK_FILE;
 use crate::format::publication::PublishedEnd;
-use crate::io::{Disk, OpenMode, Role};
+use crate::io::{Disk, Role};
 use crate::partition::acknowledged::{Subscription, Subscriptions, acknowledged_below};
 use crate::partition::log::Log;
 use crate::partition::store::{LiveSegment, WriteCache};
@@ -27,19 +26,15 @@ pub(super) struct Acknowledged {
     pub ours: Arc<Subscription>,
 }
 
-/// What was known to be acknowledged before the files were looked at.
-#[derive(Clone)]
-pub(super) struct Known {
-    published: Option<PublishedEnd>,
-    has_writer: bool,
-}
+/// What was published before the files were looked at.
+pub(super) struct Known(Option<PublishedEnd>);
 
 impl Known {
-    /// No record from here on may be shown. `mark` was read since. A log with no mark is Kafka's, which
-    /// says nothing of acknowledgements.
+    /// No record from here on may be shown, even once the writer has gone: its last sync may have failed.
+    /// `mark` was read since. A log with no mark is Kafka's, which says nothing of acknowledgements.
     pub fn limit(&self, mark: Option<Mark>) -> Offset {
-        let Some(mark) = mark.filter(|_| self.has_writer) else { return Offset::MAX };
-        let published = self.published.as_ref().map(|it| acknowledged_below(it, &mark.identity));
+        let Some(mark) = mark else { return Offset::MAX };
+        let published = self.0.as_ref().map(|it| acknowledged_below(it, &mark.identity));
         mark.durable.offset.max(published.unwrap_or_default())
     }
 }
@@ -50,37 +45,15 @@ impl Acknowledged {
         Some(Self { ours: all.get(log.name()), all })
     }
 
-    async fn has_writer(&self, disk: &Disk, log: &Log) -> Result<bool> {
-        let lock = log.store.dir.with_file_name(LOCK_FILE);
-        Ok(self.all.is_live() || disk.is_role_taken(&lock, Role::Writing).await?)
-    }
-
-    pub async fn known(&self, disk: &Disk, log: &Log) -> Result<Known> {
-        Ok(Known { has_writer: self.has_writer(disk, log).await?, published: self.ours.latest() })
-    }
-
-    /// How much of a log that has been found to reach `end` may be shown. What a dead writer has left
-    /// above its mark is synced first, since the next writer keeps only what a power cut would.
-    pub async fn visible_end(
-        &self,
-        (disk, log): (&Disk, &Log),
-        (mut known, mark): (Known, Option<Mark>),
-        end: LogPoint,
-    ) -> Result<Offset> {
-        let is_new = end.offset > log.end.get() && mark.is_some_and(|it| it.durable < end);
-        if !known.has_writer && is_new {
-            let (path, sync) =
-                (log.store.log_path(end.segment), async |file| disk.sync(&file).await);
-            let _a_read_only_mount_refuses = disk.with_file(&path, OpenMode::Read, sync).await;
-            known.has_writer = self.has_writer(disk, log).await?;
-        }
-        Ok(known.limit(mark).min(end.offset))
+    pub fn known(&self) -> Known {
+        Known(self.ours.latest())
     }
 
     /// For when the files go beyond the limit. Says whether a writer has just begun to publish.
     pub async fn await_publication(&self, disk: &Disk, log: &Log) -> bool {
         let seen = self.all.publications.get();
-        if self.all.is_live() {
+        let lock = log.store.dir.with_file_name(LOCK_FILE);
+        if self.all.is_live() || !disk.is_role_taken(&lock, Role::Writing).await.unwrap_or(true) {
             return false;
         }
         let begun = async { drop(self.all.publications.reach(seen + 1).await) };

@@ -158,21 +158,8 @@ impl Follower {
 
 impl Files {
     /// It is asked before the files are read, so that they have all that it vouches for.
-    async fn known(&self) -> Result<Option<Known>> {
-        let Some(acknowledged) = &self.acknowledged else { return Ok(None) };
-        acknowledged.known(&self.disk, &self.log).await.map(Some)
-    }
-
-    async fn visible_end(
-        &self,
-        known: Option<Known>,
-        mark: Option<Mark>,
-        end: LogPoint,
-    ) -> Result<Offset> {
-        match self.acknowledged.as_ref().zip(known) {
-            Some((it, known)) => it.visible_end((&self.disk, &self.log), (known, mark), end).await,
-            None => Ok(end.offset),
-        }
+    fn known(&self) -> Option<Known> {
+        self.acknowledged.as_ref().map(Acknowledged::known)
     }
 
     /// Whether the bytes before the end that was `seen` are the same, given their `fingerprint` now. A
@@ -216,7 +203,7 @@ impl Files {
             return Ok(if_found(self.disk.stat(&store.dir.join(TRUNCATION_FILE)).await)?.is_some());
         }
         let outline = |mark: Option<Mark>| (history(mark), mark.map(|mark| mark.start_offset));
-        let (known, mark) = (self.known().await?, self.read_journal().await?);
+        let (known, mark) = (self.known(), self.read_journal().await?);
         let (fingerprint, mut has_more) = self.probe(seen.end).await?;
         if outline(mark) != outline(seen.mark) || !self.is_intact(seen, fingerprint) {
             return Ok(false);
@@ -224,6 +211,7 @@ impl Files {
         seen.fingerprint = fingerprint;
         // With the journal read, the files have what came with the published ends.
         seen.live.iter().for_each(|live| *live.write_cache() = None);
+        let limit = known.as_ref().map_or(Offset::MAX, |known| known.limit(mark));
         if known.is_some() && seen.live.is_none() {
             seen.live = Some(self.load_last_segment().await?);
         }
@@ -232,7 +220,6 @@ impl Files {
                 Some(live) => Arc::clone(live),
                 None => Arc::clone(seen.live.insert(self.load_last_segment().await?)),
             };
-            let limit = known.as_ref().map_or(Offset::MAX, |known| known.limit(mark));
             let Some(extent) = self.index_new_batches(&live, limit).await? else {
                 return Ok(false);
             };
@@ -248,7 +235,7 @@ impl Files {
             seen.end = extent.end;
             seen.fingerprint = fingerprint;
         }
-        self.log.end.advance(self.visible_end(known, mark, seen.end).await?);
+        self.log.end.advance(limit.min(seen.end.offset));
         seen.has_unshown = has_more || self.log.end.get() < seen.end.offset;
         let has_rolled = seen.end.position > FilePosition::ZERO
             && if_found(self.disk.stat(&store.log_path(seen.end.offset)).await)?.is_some();
@@ -324,7 +311,7 @@ impl Files {
         seen: Option<&FollowerState>,
         events: &mut Vec<RecoveryEvent>,
     ) -> Result<FollowerState> {
-        let (log, known) = (&self.log, self.known().await?);
+        let (log, known) = (&self.log, self.known());
         let (found, mark) = self.recover_steadily(events).await?;
         events.extend(
             found.damage.iter().map(|cause| RecoveryEvent::impaired(&log.store.dir, cause)),
@@ -336,7 +323,7 @@ impl Files {
         };
         // What readers have been shown stays, unless it has been truncated.
         let shown = log.end.get().min(truncation.unwrap_or(Offset::MAX)).min(end.offset);
-        let visible = self.visible_end(known, mark, end).await?.max(shown);
+        let visible = known.map_or(Offset::MAX, |it| it.limit(mark)).clamp(shown, end.offset);
         log.health().check_readable()?;
         log.update_segments(|segments| {
             segments.replace_all(found.segments);
