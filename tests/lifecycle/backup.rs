@@ -216,8 +216,16 @@ fn a_backup_is_whole_under_rolls_retention_compaction_and_truncation() {
         };
         let [trimmed, state, scratch] = [0, 1, 2].map(|at| first(&engine, at));
         let (group, is_done) = (engine.group("g").unwrap(), AtomicBool::new(false));
+        // On a busy machine, a writer with no limit would outrun maintenance and the backup for good.
+        let step_limit = AtomicU64::new(0);
+        let allow_steps =
+            |steps| step_limit.store(trimmed.offsets().unwrap().end + steps, Ordering::Relaxed);
         let write = || {
             for step in (0u64..).take_while(|_| !is_done.load(Ordering::Relaxed)) {
+                while step >= step_limit.load(Ordering::Relaxed) && !is_done.load(Ordering::Relaxed)
+                {
+                    thread::sleep(Duration::from_millis(1));
+                }
                 let (key, value, mut append) =
                     ([step as u8 % 5], step.to_be_bytes(), AtomicAppend::new());
                 append
@@ -237,9 +245,11 @@ fn a_backup_is_whole_under_rolls_retention_compaction_and_truncation() {
         let check = || {
             for round in 1..=6 {
                 let passes = engine.stats().compactions;
+                allow_steps(60);
                 eventually("the logs have moved on", || engine.stats().compactions > passes);
                 let acknowledged = trimmed.offsets().unwrap().end;
                 let outside = Engine::open_read_only(&site.dir, site.config()).unwrap();
+                allow_steps(100);
                 back_up(if round % 2 == 0 { &engine } else { &outside }, &copy).unwrap();
                 assert_sound(&copy);
 

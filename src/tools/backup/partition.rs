@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::cut::End;
 use super::meter::Meter;
@@ -19,6 +20,8 @@ use crate::units::Offset;
 
 /// Retention or compaction can take a segment away before it is read. Damage stays, however often.
 const MOST_ATTEMPTS: u32 = 10;
+/// It doubles after each failure, so that a slow writer can finish a swap that is under way.
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
 
 /// Gives the steps that put the copy in place, and its size. `None` if the cut is spoilt.
 pub(super) async fn copy(
@@ -27,10 +30,11 @@ pub(super) async fn copy(
     to: &Path,
     meter: &mut Meter<'_>,
 ) -> Result<Option<(Vec<Step>, u64)>> {
-    let (log, done_before, mut failure) = (&end.log, meter.done, None);
+    let (log, done_before, mut failure) = (&end.log, meter.done, None::<Error>);
+    let mut repeats = 0;
     let dir = to.join(log.name());
     disk.make_dir(&dir).await?;
-    for _ in 0..MOST_ATTEMPTS {
+    for tried in 0..MOST_ATTEMPTS {
         if log.health().is_deleted() {
             return Ok(None);
         }
@@ -48,16 +52,24 @@ pub(super) async fn copy(
         {
             return copied.map(|_| None);
         }
+        if copied.is_err() && log.store.settings().compacts() {
+            disk.sleep(FIRST_PAUSE * (1 << tried)).await;
+        }
         reload(log).await?;
         match copied {
             Ok(copy) if end.holds() && copy.is_current(disk, end).await => {
                 let bytes = copy.ends.iter().map(|end| end.position.get()).sum();
                 return Ok(Some((copy.steps, bytes)));
             }
-            outcome => failure = outcome.err(),
+            outcome => {
+                let last = std::mem::replace(&mut failure, outcome.err());
+                let text = |it: &Option<Error>| it.as_ref().map(Error::to_string);
+                repeats = if text(&last) == text(&failure) { repeats + 1 } else { 0 };
+            }
         }
     }
-    failure.map_or(Ok(None), Err)
+    // A failure that kept changing was the writer's doing, and calls for another cut.
+    failure.filter(|_| repeats >= MOST_ATTEMPTS / 2).map_or(Ok(None), Err)
 }
 
 struct Copy {
