@@ -104,7 +104,7 @@ mod units;
 pub use api::{
     Ack, AckLevel, Appended, AtomicAppend, BatchInfo, Commit, Consumer, Delivery, Engine, Group,
     Health, Lag, Latencies, Partition, Partitioner, Problem, ProblemKind, Producer, Reader,
-    Routing, Stats, Topic, TopicStats, Wait, repair, verify,
+    Routing, Stages, Stats, Topic, TopicStats, Wait, repair, verify,
 };
 #[doc(no_inline)]
 pub use bytes::Bytes;

@@ -37,6 +37,7 @@ const PARTITION: &[&str] = &[
     "resources",
     "acknowledged",
     "write_load",
+    "wake_times",
     "counters",
     "settings",
 ];

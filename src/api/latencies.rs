@@ -5,15 +5,21 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
+use crate::partition::counters::Timings;
+
 /// A histogram of durations.
 #[derive(Clone)]
 pub struct Latencies {
     /// In nanoseconds.
-    pub(super) histogram: Histogram<u64>,
-    pub(super) sum: Duration,
+    histogram: Histogram<u64>,
+    sum: Duration,
 }
 
 impl Latencies {
+    pub(super) fn of<const DIGITS: u8>(Timings { histogram, sum }: Timings<DIGITS>) -> Self {
+        Self { histogram, sum }
+    }
+
     /// How many were recorded. While it is zero, so is every other figure.
     pub fn count(&self) -> u64 {
         self.histogram.len()
@@ -29,7 +35,8 @@ impl Latencies {
         Duration::from_nanos((self.sum.as_nanos() / u128::from(self.count().max(1))) as u64)
     }
 
-    /// All of them added up, exactly. The other figures are good to three digits.
+    /// All of them added up, exactly. The other figures are good to three digits, or in
+    /// [`Stages`](crate::Stages) to two.
     pub fn sum(&self) -> Duration {
         self.sum
     }

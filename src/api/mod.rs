@@ -35,6 +35,6 @@ pub use partition::Partition;
 pub use partitioner::{Partitioner, Routing};
 pub use producer::{Ack, AckLevel, Appended, Producer};
 pub use reader::Reader;
-pub use stats::{Stats, TopicStats};
+pub use stats::{Stages, Stats, TopicStats};
 pub use topic::Topic;
 pub use wait::Wait;

@@ -10,7 +10,7 @@ use prometheus_client::encoding::{
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use super::{Lag, Latencies, Stats, TopicStats};
+use super::{Lag, Latencies, Stages, Stats, TopicStats};
 
 /// The last stands for infinity.
 const BUCKET_SECONDS: [f64; 14] =
@@ -91,6 +91,19 @@ impl Collector for Figures {
             ["From admission to acknowledgement.", "From submitting a sync to its completion."];
         histogram(&mut out, "append_seconds", help[0], &stats.append_latency)?;
         histogram(&mut out, "sync_seconds", help[1], &stats.sync_latency)?;
+        let Stages { queue, write, sync, wake } = &stats.stages;
+        for (name, help, stage) in [
+            ("stage_queue_seconds", "From admission until the write begins.", queue),
+            ("stage_write_seconds", "Copying and writing.", write),
+            ("stage_sync_seconds", "From the write's end to the acknowledgement.", sync),
+            (
+                "stage_wake_seconds",
+                "From the acknowledgement until the caller runs; sampled.",
+                wake,
+            ),
+        ] {
+            histogram(&mut out, name, help, stage)?;
+        }
         topics(&mut out, stats)?;
         groups(&mut out, stats)
     }

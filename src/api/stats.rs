@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::{Health, Lag, Latencies};
 use crate::format::names::INTERNAL_PREFIX;
-use crate::partition::counters::{Counters, Tally};
+use crate::partition::counters::{Counters, StageTimings, Tally};
 use crate::runtime::Core;
 use crate::topics::OpenTopic;
 use crate::units::Offset;
@@ -55,6 +55,32 @@ fn subtract<const N: usize>(counters: [&mut u64; N], earlier: [&mut u64; N]) {
     }
 }
 
+/// Where appends spend their time. The first three stages count every record, and their sums add up to
+/// that of [`Stats::append_latency`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stages {
+    /// From admission until the write begins: the wait for the shard, and for earlier writes.
+    pub queue: Latencies,
+    /// Copying the records and writing them to their segment. In the journal, copying alone.
+    pub write: Latencies,
+    /// From then until the acknowledgement: the wait for a sync, or the journal's durable write.
+    pub sync: Latencies,
+    /// From the acknowledgement until a caller that was waiting runs again. It counts a sample of waits.
+    pub wake: Latencies,
+}
+
+impl Stages {
+    fn since(&self, earlier: &Self) -> Self {
+        Self {
+            queue: self.queue.since(&earlier.queue),
+            write: self.write.since(&earlier.write),
+            sync: self.sync.since(&earlier.sync),
+            wake: self.wake.since(&earlier.wake),
+        }
+    }
+}
+
 /// Totals since the engine was opened, and its present load.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -94,6 +120,8 @@ pub struct Stats {
     pub append_latency: Latencies,
     /// From submitting a sync to its completion.
     pub sync_latency: Latencies,
+    /// Where appends spend their time.
+    pub stages: Stages,
     /// By name, the topics that [`Engine::topics`](crate::Engine::topics) gives.
     pub topics: BTreeMap<String, TopicStats>,
     /// By name, how far each group is behind. Only
@@ -104,11 +132,12 @@ pub struct Stats {
 
 impl Stats {
     pub(super) fn collect(core: &Core) -> Self {
-        let mut total = Counters::default();
+        let (mut total, mut wake) = (Counters::default(), StageTimings::default());
         for shard in &core.shards {
             // Copying is quicker than adding, and the shard waits for this lock.
             let counters = shard.counters().clone();
             total.add(&counters);
+            wake.add(&shard.wake_times.timings());
         }
         let partitions = core.topics.catalog.partitions();
         let mut unhealthy = Vec::from_iter(
@@ -133,11 +162,14 @@ impl Stats {
             memory_used: core.shards[0].memory_used(),
             index_memory: partitions.iter().map(|it| it.log.store.index_memory()).sum::<usize>()
                 + core.segment_cache.index_memory(),
-            append_latency: Latencies {
-                histogram: total.append_latency,
-                sum: total.append_latency_sum,
+            append_latency: Latencies::of(total.append_latency),
+            sync_latency: Latencies::of(total.sync_latency),
+            stages: Stages {
+                queue: Latencies::of(total.queue_stage),
+                write: Latencies::of(total.write_stage),
+                sync: Latencies::of(total.sync_stage),
+                wake: Latencies::of(wake),
             },
-            sync_latency: Latencies { histogram: total.sync_latency, sum: total.sync_latency_sum },
             topics: topics.map(|topic| (topic.name.clone(), TopicStats::of(topic))).collect(),
             groups: BTreeMap::new(),
             synced_records: total.synced_records,
@@ -155,6 +187,7 @@ impl Stats {
         }
         stats.append_latency = stats.append_latency.since(&earlier.append_latency);
         stats.sync_latency = stats.sync_latency.since(&earlier.sync_latency);
+        stats.stages = stats.stages.since(&earlier.stages);
         stats
     }
 

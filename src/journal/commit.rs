@@ -22,6 +22,8 @@ pub(super) struct Commit<'a> {
     /// Those that are ready, and from `gather` on those that are in the frame.
     members: VecDeque<Arc<dyn Member>>,
     appends: u64,
+    began: Duration,
+    /// When the frame was ready, and its write started.
     started: Duration,
     /// Whether the frame goes as one durable write, and not as a write and a sync.
     is_one_write: bool,
@@ -61,6 +63,7 @@ impl<'a> Commit<'a> {
             head: Some(head),
             members: std::mem::replace(&mut state.ready, room),
             appends: std::mem::take(&mut state.admitted),
+            began: now,
             started: now,
             // A buffered durable write can block the shard's thread.
             is_one_write: journal.direct && state.durable_writes.are_worthwhile(),
@@ -131,7 +134,9 @@ impl<'a> Commit<'a> {
         let _settling = unpoisoned(self.journal.settling.lock());
         for (number, member) in self.members.drain(..).enumerate() {
             let (file, took) = (&head.usage, took.filter(|_| number == 0));
-            member.settle(self.outcome.as_ref().map(|&now| Committed { file, now, took }));
+            let committed =
+                |&now| Committed { file, began: self.began, framed: self.started, now, took };
+            member.settle(self.outcome.as_ref().map(committed));
         }
     }
 }

@@ -105,6 +105,7 @@ impl Ring {
         source: Source,
         has_file: impl Fn() -> bool,
     ) -> Option<Head> {
+        let _span = tracing::debug_span!("journal_file");
         let now = disk.host().now();
         let mut file = match source {
             Source::Free(at) => self.files.remove(at),

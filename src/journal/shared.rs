@@ -44,6 +44,9 @@ pub(crate) trait Member: Any + Send + Sync {
 #[derive(Clone, Copy)]
 pub(crate) struct Committed<'a> {
     pub file: &'a Arc<FileUse>,
+    /// When the commit began, and when its frame was ready to write.
+    pub began: Duration,
+    pub framed: Duration,
     pub now: Duration,
     /// How long the write took. Only the first member is told, so that the write is counted once.
     pub took: Option<Duration>,

@@ -10,7 +10,44 @@ use crate::format::batch::BatchHeader;
 
 const LONGEST_LATENCY: Duration = Duration::from_secs(600);
 
+/// A histogram of nanoseconds that is good to `DIGITS` digits, and their exact sum.
 #[derive(Clone)]
+pub(crate) struct Timings<const DIGITS: u8> {
+    pub histogram: Histogram<u64>,
+    pub sum: Duration,
+}
+
+/// Two digits take an eighth of the memory, and so miss the cache less and are copied sooner.
+pub(crate) type StageTimings = Timings<2>;
+
+impl<const DIGITS: u8> Default for Timings<DIGITS> {
+    fn default() -> Self {
+        let histogram = Histogram::new_with_bounds(1, LONGEST_LATENCY.as_nanos() as u64, DIGITS);
+        Self { histogram: histogram.expect("these bounds are valid"), sum: Duration::ZERO }
+    }
+}
+
+impl<const DIGITS: u8> Timings<DIGITS> {
+    pub fn record(&mut self, duration: Duration, times: u64) {
+        self.histogram.saturating_record_n(duration.as_nanos() as u64, times);
+        self.sum += duration.saturating_mul(times.try_into().unwrap_or(u32::MAX));
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.histogram += &other.histogram;
+        self.sum += other.sum;
+    }
+}
+
+/// When some records passed from one stage of an append to the next.
+pub(crate) struct Milestones {
+    pub admitted: Duration,
+    pub write_began: Duration,
+    pub written: Duration,
+    pub acknowledged: Duration,
+}
+
+#[derive(Clone, Default)]
 pub(crate) struct Counters {
     pub records: u64,
     pub bytes: u64,
@@ -22,50 +59,31 @@ pub(crate) struct Counters {
     pub compactions: u64,
     pub maintenance_failures: u64,
     pub failed_appends: u64,
-    /// Both histograms are in nanoseconds.
-    pub append_latency: Histogram<u64>,
-    pub sync_latency: Histogram<u64>,
-    /// A histogram knows its values only to three digits.
-    pub append_latency_sum: Duration,
-    pub sync_latency_sum: Duration,
-}
-
-impl Default for Counters {
-    fn default() -> Self {
-        let histogram = Histogram::new_with_bounds(1, LONGEST_LATENCY.as_nanos() as u64, 3);
-        let histogram = histogram.expect("these bounds are valid");
-        Self {
-            records: 0,
-            bytes: 0,
-            writes: 0,
-            syncs: 0,
-            synced_records: 0,
-            rolls: 0,
-            segments_deleted: 0,
-            compactions: 0,
-            maintenance_failures: 0,
-            failed_appends: 0,
-            append_latency: histogram.clone(),
-            sync_latency: histogram,
-            append_latency_sum: Duration::ZERO,
-            sync_latency_sum: Duration::ZERO,
-        }
-    }
+    pub append_latency: Timings<3>,
+    pub sync_latency: Timings<3>,
+    pub queue_stage: StageTimings,
+    pub write_stage: StageTimings,
+    pub sync_stage: StageTimings,
 }
 
 impl Counters {
-    pub fn acknowledged(&mut self, records: u64, bytes: u64, latency: Duration) {
+    pub fn acknowledged(&mut self, records: u64, bytes: u64, at: Milestones) {
+        // The shard reads the clock once for a round of work, and records are admitted meanwhile.
+        let write_began = at.write_began.max(at.admitted);
+        let written = at.written.max(write_began);
+        let acknowledged = at.acknowledged.max(written);
         self.records += records;
         self.bytes += bytes;
-        self.append_latency.saturating_record_n(latency.as_nanos() as u64, records);
-        self.append_latency_sum += latency.saturating_mul(records.try_into().unwrap_or(u32::MAX));
+        self.append_latency.record(acknowledged - at.admitted, records);
+        self.queue_stage.record(write_began - at.admitted, records);
+        self.write_stage.record(written - write_began, records);
+        self.sync_stage.record(acknowledged - written, records);
     }
 
     pub fn synced(&mut self, records: u64, latency: Duration) {
         self.syncs += 1;
-        self.sync_latency_sum += latency;
         self.synced_records += records;
-        self.sync_latency.saturating_record(latency.as_nanos() as u64);
+        self.sync_latency.record(latency, 1);
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -79,10 +97,11 @@ impl Counters {
         self.compactions += other.compactions;
         self.maintenance_failures += other.maintenance_failures;
         self.failed_appends += other.failed_appends;
-        self.append_latency += &other.append_latency;
-        self.sync_latency += &other.sync_latency;
-        self.append_latency_sum += other.append_latency_sum;
-        self.sync_latency_sum += other.sync_latency_sum;
+        self.append_latency.add(&other.append_latency);
+        self.sync_latency.add(&other.sync_latency);
+        self.queue_stage.add(&other.queue_stage);
+        self.write_stage.add(&other.write_stage);
+        self.sync_stage.add(&other.sync_stage);
     }
 }
 

@@ -12,7 +12,7 @@
 //! | `recover` | Works out where the log ends after a crash | The shard |
 //! | `edit` | Crash-safe changes to files: trimming, truncation and swaps | |
 //! | `store` | Segments, indexes, the durable mark and health | |
-//! | `events`, `resources`, `acknowledged`, `counters`, `settings` | Plain data that all the parts use | |
+//! | `events`, `resources`, `acknowledged`, `wake_times`, `counters`, `settings` | Plain data that all the parts use | |
 
 pub(crate) mod acknowledged;
 pub(crate) mod counters;
@@ -28,5 +28,6 @@ pub(crate) mod recover;
 pub(crate) mod resources;
 pub(crate) mod settings;
 pub(crate) mod store;
+pub(crate) mod wake_times;
 pub(crate) mod write;
 pub(crate) mod write_load;

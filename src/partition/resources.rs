@@ -10,6 +10,7 @@ use futures_channel::oneshot;
 
 use super::acknowledged::{Announcements, Subscriptions};
 use super::counters::Counters;
+use super::wake_times::WakeTimes;
 use super::write_load::{BulkThreshold, WriteLoad};
 use crate::error::Error;
 use crate::io::{BufferPool, Disk, HUGE_LEN, Host, Memory, Remote};
@@ -97,6 +98,7 @@ pub(crate) struct Resources {
     pub indexing: Arc<Semaphore>,
     /// The first reason why a partition did not close cleanly.
     pub close_failure: OnceLock<Error>,
+    pub wake_times: Arc<WakeTimes>,
     counters: Mutex<Counters>,
 }
 
@@ -171,6 +173,7 @@ impl Resources {
                 starts: Semaphore::new(CONCURRENT_STARTS),
                 indexing: Semaphore::new(1),
                 close_failure: OnceLock::new(),
+                wake_times: WakeTimes::new(Arc::clone(host)),
                 counters: Mutex::default(),
             })
         };

@@ -52,6 +52,7 @@ fn the_exports_have_the_figures_and_keep_a_groups_name_as_text() {
             r#"uringlog_topic_records_total{topic="events"} 7"#,
             r#"uringlog_end_offset{topic="events",partition="0"} 7"#,
             r#"uringlog_append_seconds_bucket{le="+Inf"} 8"#,
+            r#"uringlog_stage_sync_seconds_bucket{le="+Inf"} 8"#,
             r#"uringlog_group_lag{group="a\"} 1\n\\",topic="events",partition="0"} 4"#,
         ] {
             assert!(page.lines().any(|it| it == line), "{line} in {page}");

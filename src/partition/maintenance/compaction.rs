@@ -139,6 +139,7 @@ pub(super) async fn compact(
     keys: KeyMap,
     throttle: Throttle<'_>,
 ) -> Result<bool> {
+    let _span = tracing::debug_span!("compaction");
     let (store, now) = (&guard.log.store, guard.disk.host().wall_clock());
     let filter = Filter {
         keys,

@@ -191,6 +191,7 @@ async fn remove_expired_files(guard: &mut MaintenanceGuard<'_>, pause: Duration)
     if guard.state.expired.is_empty() {
         return Ok(());
     }
+    let _span = tracing::debug_span!("retention");
     while let Some(&base_offset) = guard.state.expired.last() {
         debug_assert!(
             base_offset < store.mark.get().start_offset.min(store.mark.get().durable.segment)

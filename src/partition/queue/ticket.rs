@@ -12,6 +12,7 @@ use std::task::{Context, Poll};
 
 use crate::error::{Error, Result};
 use crate::io::Process;
+use crate::partition::wake_times::{WakeProbe, WakeTimes};
 use crate::sync::{Closed, WaitSlot, Watermark};
 use crate::units::Offset;
 
@@ -21,6 +22,7 @@ pub(crate) struct Generation {
     log_end: Arc<Watermark<Offset>>,
     /// The offset below which this generation's records are synced.
     pub durable: Watermark<Offset>,
+    pub wake_probe: WakeProbe,
     /// Why the generation ended, and the log's end at the time.
     failure: OnceLock<(Failure, Offset)>,
     /// Failed records whose sender has not been given the error.
@@ -42,19 +44,20 @@ impl Failure {
 
 impl Generation {
     /// The log must be durable up to `log_end`.
-    pub fn new(log_end: &Arc<Watermark<Offset>>) -> Arc<Self> {
+    pub fn new(log_end: &Arc<Watermark<Offset>>, wake_times: &Arc<WakeTimes>) -> Arc<Self> {
         let durable = Watermark::new(log_end.get());
         Arc::new(Self {
             process: Process::current(),
             log_end: Arc::clone(log_end),
             durable,
+            wake_probe: WakeProbe::new(wake_times),
             failure: OnceLock::new(),
             unreported: AtomicU64::new(0),
         })
     }
 
     pub fn successor(&self) -> Arc<Self> {
-        Self::new(&self.log_end)
+        Self::new(&self.log_end, self.wake_probe.times())
     }
 
     /// Decides the outcome of all that was admitted, without yet waking anyone.
@@ -122,6 +125,8 @@ pub(crate) struct Ticket {
     /// The first record's.
     pub timestamp: i64,
     slot: WaitSlot,
+    /// Whether this ticket has the wake probe. That is decided when it first waits.
+    is_timed: Option<bool>,
 }
 
 impl Ticket {
@@ -133,7 +138,7 @@ impl Ticket {
         timestamp: i64,
     ) -> Self {
         let (generation, slot) = (Arc::clone(generation), WaitSlot::default());
-        Self { generation, offset, count, timestamp, slot }
+        Self { generation, offset, count, timestamp, slot, is_timed: None }
     }
 
     fn end(&self) -> Offset {
@@ -160,8 +165,13 @@ impl Future for Ticket {
         let reached = this.generation.log_end.poll_reach(this.end(), &mut this.slot, cx);
         // Checked after registering with the watermark, so that a failure's wake-up is not missed.
         if reached.is_pending() && !this.generation.has_failed() {
+            let end = this.end();
+            this.is_timed.get_or_insert_with(|| this.generation.wake_probe.begin(end));
             Poll::Pending
         } else if this.is_acknowledged() {
+            if this.is_timed.take() == Some(true) {
+                this.generation.wake_probe.finish();
+            }
             Poll::Ready(Ok(()))
         } else {
             this.generation.note_reported(this.count.into());
@@ -175,6 +185,9 @@ impl Drop for Ticket {
     fn drop(&mut self) {
         if self.generation.process.is_current() {
             self.generation.log_end.cancel(&mut self.slot);
+            if self.is_timed == Some(true) {
+                self.generation.wake_probe.abandon();
+            }
         }
     }
 }
@@ -182,13 +195,15 @@ impl Drop for Ticket {
 #[cfg(all(test, uringlog_loom))]
 mod loom_models {
     use super::*;
+    use crate::io::os::OsHost;
 
     #[test]
     fn a_failed_ticket_is_woken_and_never_takes_a_later_record_for_its_own() {
         for offset_is_reused in [false, true] {
             loom::model(move || {
                 let log_end = Arc::new(Watermark::new(Offset(0)));
-                let generation = Generation::new(&log_end);
+                let wake_times = WakeTimes::new(Arc::new(OsHost::new()));
+                let generation = Generation::new(&log_end, &wake_times);
                 let (stored, lost) = (
                     Ticket::new(&generation, Offset(0), 1, 0),
                     Ticket::new(&generation, Offset(1), 1, 0),

@@ -20,6 +20,7 @@ use crate::io::{Buffer, Disk};
 use crate::partition::log::Log;
 use crate::partition::queue::{Append, Command};
 use crate::partition::resources::{AtomicJournal, Resources};
+use crate::partition::wake_times::samples_wait;
 use crate::sync::is_blocking_caller;
 use crate::units::Offset;
 
@@ -93,7 +94,12 @@ impl AtomicGroup {
         let (shard, group) = (Arc::clone(&self.route.shard), Arc::new(self));
         let will_block = poll_fn(|cx| Poll::Ready(is_blocking_caller(cx))).await;
         let full = match Attempt::make(&group, will_block).await? {
-            Outcome::Stored(placed) => return Ok(placed),
+            Outcome::Stored(placed, acknowledged) => {
+                if samples_wait() {
+                    group.parts[0].log.store.resources.wake_times.record(acknowledged);
+                }
+                return Ok(placed);
+            }
             Outcome::Unprepared(full) => full,
         };
         // On the shard, since a caller who stopped polling would hold the other senders back for good.
@@ -114,7 +120,7 @@ impl AtomicGroup {
         while !self.route.shard.is_stopping() {
             self.invite_partitions(full).await?;
             full = match Attempt::make(&self, false).await? {
-                Outcome::Stored(placed) => return Ok(placed),
+                Outcome::Stored(placed, _) => return Ok(placed),
                 Outcome::Unprepared(full) => full,
             };
             disk.sleep(PAUSE).await;

@@ -21,7 +21,8 @@ use crate::units::Offset;
 const MOST_RETRIES: u32 = 2;
 
 pub(super) enum Outcome {
-    Stored(Vec<Placed>),
+    /// Where the parts are, and when they were acknowledged.
+    Stored(Vec<Placed>, Duration),
     /// Some partition is not ready. It may name a part, and a segment that has no room for that.
     Unprepared(Option<(usize, Offset)>),
 }
@@ -186,7 +187,7 @@ impl Member for Attempt {
             outcome = outcome.map(|it| Committed { took: it.took.filter(|_| !has_entries), ..it });
         }
         let Some(placed) = self.state().placed.take() else { return };
-        self.reply(outcome.map(|_| Outcome::Stored(placed)).map_err(|cause| {
+        self.reply(outcome.map(|commit| Outcome::Stored(placed, commit.now)).map_err(|cause| {
             let fenced = self.group.parts[0].log.health().fence(cause.clone());
             Error::OutcomeUnknown { cause: fenced.into() }
         }));

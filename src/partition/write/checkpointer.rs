@@ -128,6 +128,7 @@ impl Checkpointer {
             if let Some((segment, writer)) = to_seal {
                 roll::seal(&disk, &store, &writer.file, &segment, &writer.live).await?;
             }
+            let _span = tracing::debug_span!("checkpoint");
             warn_unless_sync_failed(store.mark.advance(&disk, durable.end, created).await)?;
             if let Some((segment, live)) = to_index {
                 let written = roll::write_indexes(&disk, &store, &segment, &live, durable).await;

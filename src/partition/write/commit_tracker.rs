@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::format::extent::Extent;
+use crate::partition::counters::Milestones;
 use crate::partition::log::Log;
 use crate::partition::queue::{Chunk, Generation};
 use crate::partition::settings::LogSettings;
@@ -27,12 +28,21 @@ struct WaitingChunk {
     admitted: Duration,
 }
 
+/// When the write that completed the chunks up to `end` began and ended.
+pub(super) struct WriteTimes {
+    pub end: Offset,
+    pub began: Duration,
+    pub ended: Duration,
+}
+
 /// How far the active segment has got.
-pub(super) struct Progress {
+pub(super) struct Progress<'a> {
     pub written: Offset,
     pub synced: Offset,
     /// The bytes that have been synced since the last report.
     pub newly_synced: u64,
+    /// Oldest first. The tracker removes those that it has no more use for.
+    pub writes: &'a mut VecDeque<WriteTimes>,
 }
 
 /// Which syncs of one segment are awaited.
@@ -122,18 +132,19 @@ impl CommitTracker {
     pub fn acknowledge(
         &mut self,
         live: &LiveSegment,
-        progress: Progress,
+        mut progress: Progress<'_>,
         settings: &LogSettings,
         now: Duration,
     ) -> bool {
         debug_assert!(progress.synced <= progress.written);
-        let released = self.release(&progress, now);
+        let released = self.release(&mut progress, now);
         if let Some(extent) = released {
             debug_assert!(live.acknowledged().end.segment == extent.end.segment);
             live.acknowledge(extent);
             if std::mem::take(&mut self.is_fresh) {
                 self.log.health().note_write(None);
             }
+            self.generation.wake_probe.note_acknowledged(self.acknowledged, now);
             self.log.end.advance(self.acknowledged);
             self.log.announce();
         }
@@ -150,16 +161,21 @@ impl CommitTracker {
     }
 
     /// Drops the leading chunks that are safe, and gives the extent that the last of them ends.
-    fn release(&mut self, progress: &Progress, now: Duration) -> Option<Extent> {
+    fn release(&mut self, progress: &mut Progress<'_>, now: Duration) -> Option<Extent> {
         let is_safe = |chunk: &mut WaitingChunk| {
             let reached = if chunk.needs_sync { progress.synced } else { progress.written };
             chunk.extent.end.offset <= reached
         };
         let (mut counters, mut released) = (None, None);
         while let Some(chunk) = self.waiting.pop_front_if(is_safe) {
-            let (end, latency) = (chunk.extent.end.offset, now.saturating_sub(chunk.admitted));
+            let end = chunk.extent.end.offset;
+            let (write_began, written) =
+                progress.writes.front().map_or((now, now), |write| (write.began, write.ended));
+            progress.writes.pop_front_if(|write| write.end <= end);
+            let at =
+                Milestones { admitted: chunk.admitted, write_began, written, acknowledged: now };
             let counters = counters.get_or_insert_with(|| self.log.store.resources.counters());
-            counters.acknowledged(end - self.acknowledged, chunk.len as u64, latency);
+            counters.acknowledged(end - self.acknowledged, chunk.len as u64, at);
             self.log.usage.appended(end - self.acknowledged, chunk.len as u64);
             self.acknowledged = end;
             released = Some(chunk.extent);

@@ -214,6 +214,7 @@ impl Writer {
         behind: &mut WriteBehind,
         indexes: &mut IndexCheckpoints,
     ) -> Result<()> {
+        let _span = tracing::debug_span!("checkpoint");
         let (store, active, durable) = (&self.log.store, &self.state.active, behind.sync().await?);
         store.mark.advance(&self.disk, durable.end, active.lifetime.created).await?;
         behind.release();

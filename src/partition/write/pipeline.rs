@@ -52,6 +52,7 @@ struct Successor {
     writer: SegmentWriter,
     lifetime: Lifetime,
     naming: MaybeDone<LocalBoxFuture<'static, Result<()>>>,
+    _span: tracing::Span,
 }
 
 /// What the `Writer` lends to each pipeline.
@@ -173,7 +174,7 @@ impl<'a> Pipeline<'a> {
     /// One round of all the work: collect completions, acknowledge, finish a roll, stage, start a roll,
     /// start syncs and writes, and start sealing or the mark. Says whether another round is needed.
     fn pass(&mut self, now: Duration, cx: &mut Context<'_>) -> bool {
-        self.collect_completions(cx);
+        self.collect_completions(now, cx);
         self.lease.poll(now, cx);
         self.is_fenced = self.log.health().is_fenced();
         if self.is_fenced {
@@ -198,6 +199,7 @@ impl<'a> Pipeline<'a> {
     }
 
     fn acknowledge(&mut self, now: Duration) {
+        let live = Arc::clone(&self.active_writer.live);
         let progress = self.active_writer.take_progress();
         if let Some(journal) = &self.log.store.resources.journal
             && progress.newly_synced > 0
@@ -210,7 +212,7 @@ impl<'a> Pipeline<'a> {
                 self.route.prefers_journal() && journal.invite() && !self.checkpointer.is_running();
         }
         self.reported_synced = progress.synced;
-        if self.commits.acknowledge(&self.active_writer.live, progress, &self.settings, now) {
+        if self.commits.acknowledge(&live, progress, &self.settings, now) {
             self.timers.note_activity(now);
         }
     }
@@ -240,10 +242,10 @@ impl<'a> Pipeline<'a> {
         }
     }
 
-    fn collect_completions(&mut self, cx: &mut Context<'_>) {
-        let mut outcome = self.active_writer.poll_completions(cx);
+    fn collect_completions(&mut self, now: Duration, cx: &mut Context<'_>) {
+        let mut outcome = self.active_writer.poll_completions(now, cx);
         if let Some(next) = &mut self.successor {
-            outcome = outcome.and(next.writer.poll_completions(cx));
+            outcome = outcome.and(next.writer.poll_completions(now, cx));
             let _ = Pin::new(&mut next.naming).poll(cx);
             if let MaybeDone::Done(named) = &next.naming {
                 outcome = outcome.and(named.clone());
@@ -411,6 +413,7 @@ impl<'a> Pipeline<'a> {
             writer: SegmentWriter::new(store, self.disk, file, live, spare.reserved),
             lifetime: Lifetime::new(store, base_offset, self.disk.host().wall_clock()),
             naming: maybe_done(naming.boxed_local()),
+            _span: tracing::debug_span!("roll"),
         });
         self.rolls_often = true;
         Ok(())

@@ -96,6 +96,7 @@ pub(super) async fn prepare_spare(
     previous_len: u64,
     direct: bool,
 ) -> Result<Spare> {
+    let _span = tracing::debug_span!("roll");
     let path = store.dir.join(SPARE_FILE);
     // Always a new file: an old spare could hold batches that were reported as not stored.
     disk.remove(&path).await?;
@@ -134,6 +135,7 @@ pub(super) async fn seal(
     segment: &Segment,
     live: &LiveSegment,
 ) -> Result<()> {
+    let _span = tracing::debug_span!("roll");
     let extent = live.acknowledged();
     disk.truncate(file, extent.end.position).await?;
     disk.sync(file).await?;

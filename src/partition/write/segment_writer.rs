@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use futures_util::future::{MaybeDone, maybe_done};
 
-use super::commit_tracker::{Progress, SyncDemand};
+use super::commit_tracker::{Progress, SyncDemand, WriteTimes};
 use super::preallocation::Preallocation;
 use crate::error::{Error, Operation, Result};
 use crate::format::batch::BatchHeader;
@@ -29,6 +29,7 @@ const WRITES_IN_FLIGHT: usize = 4;
 
 struct Write {
     range: Range<FilePosition>,
+    began: Duration,
     outcome: MaybeDone<WriteAll>,
     /// A large write has this until it completes.
     turn: Option<Permit>,
@@ -61,6 +62,7 @@ pub(super) struct SegmentWriter {
     chunk_ends: VecDeque<Extent>,
     /// Up to the last chunk that is wholly written.
     written: Extent,
+    write_times: VecDeque<WriteTimes>,
     /// After a failed write, nothing more is written or counted as written.
     is_broken: bool,
     sync: Option<(Pending, SyncScope)>,
@@ -97,6 +99,7 @@ impl SegmentWriter {
             writes: VecDeque::new(),
             chunk_ends: VecDeque::new(),
             written: extent,
+            write_times: VecDeque::new(),
             is_broken: false,
             sync: None,
             newly_synced: 0,
@@ -130,9 +133,10 @@ impl SegmentWriter {
         self.is_idle() && self.synced.end == reachable.end
     }
 
-    pub fn take_progress(&mut self) -> Progress {
+    pub fn take_progress(&mut self) -> Progress<'_> {
         let (written, synced) = (self.written.end.offset, self.synced.end.offset);
-        Progress { written, synced, newly_synced: std::mem::take(&mut self.newly_synced) }
+        let newly_synced = std::mem::take(&mut self.newly_synced);
+        Progress { written, synced, newly_synced, writes: &mut self.write_times }
     }
 
     /// When more appends are worth taking from the queue, and how many bytes of them at most.
@@ -180,15 +184,15 @@ impl SegmentWriter {
     }
 
     /// Collects completions, and gives the error of a write that has failed.
-    pub fn poll_completions(&mut self, cx: &mut Context<'_>) -> Result<()> {
+    pub fn poll_completions(&mut self, now: Duration, cx: &mut Context<'_>) -> Result<()> {
         self.space.poll(cx);
-        let outcome = self.poll_writes(cx);
+        let outcome = self.poll_writes(now, cx);
         self.poll_sync(cx);
         self.check_order();
         outcome
     }
 
-    fn poll_writes(&mut self, cx: &mut Context<'_>) -> Result<()> {
+    fn poll_writes(&mut self, now: Duration, cx: &mut Context<'_>) -> Result<()> {
         for write in &mut self.writes {
             let is_done = Pin::new(&mut write.outcome).poll(cx).is_ready();
             if let Some(turn) = write.turn.take_if(|_| is_done) {
@@ -199,11 +203,11 @@ impl SegmentWriter {
         while let Some(write) = self.writes.front_mut()
             && let Some(outcome) = Pin::new(&mut write.outcome).take_output()
         {
-            let range = write.range.clone();
+            let (range, began) = (write.range.clone(), write.began);
             self.writes.pop_front();
             match outcome {
                 _ if self.is_broken => {}
-                Ok(buffer) => self.note_written(range, &buffer),
+                Ok(buffer) => self.note_written(range, &buffer, began..now),
                 Err(error) => {
                     self.is_broken = true;
                     result = Err(error);
@@ -213,9 +217,14 @@ impl SegmentWriter {
         result
     }
 
-    fn note_written(&mut self, range: Range<FilePosition>, buffer: &[u8]) {
+    fn note_written(&mut self, range: Range<FilePosition>, buffer: &[u8], time: Range<Duration>) {
+        let before = self.written.end;
         while let Some(end) = self.chunk_ends.pop_front_if(|it| it.end.position <= range.end) {
             self.written = end;
+        }
+        if self.written.end > before {
+            let end = self.written.end.offset;
+            self.write_times.push_back(WriteTimes { end, began: time.start, ended: time.end });
         }
         if let Some(cache) = &mut *self.live.write_cache() {
             cache.fit(self.store.read_hints.is_followed(), &self.store.resources);
@@ -330,11 +339,17 @@ impl SegmentWriter {
         })?;
         // More may have been staged since the buffer was asked for.
         let buffer_end = planned.start + buffer.len() as u64;
-        self.submit(buffer, planned.start..planned.end.min(buffer_end), turn);
+        self.submit(buffer, planned.start..planned.end.min(buffer_end), turn, now);
         Ok(true)
     }
 
-    fn submit(&mut self, mut buffer: Buffer, range: Range<FilePosition>, turn: Option<Permit>) {
+    fn submit(
+        &mut self,
+        mut buffer: Buffer,
+        range: Range<FilePosition>,
+        turn: Option<Permit>,
+        began: Duration,
+    ) {
         debug_assert!(self.writes.iter().all(|other| other.range.end <= range.start));
         let len = (range.end - range.start) as usize;
         let padded_len = len.next_multiple_of(self.alignment);
@@ -343,7 +358,7 @@ impl SegmentWriter {
         let write =
             self.disk.write(&self.file, range.start, buffer, padded_len, self.alignment, false);
         self.submitted = range.end;
-        self.writes.push_back(Write { range, outcome: maybe_done(write), turn });
+        self.writes.push_back(Write { range, began, outcome: maybe_done(write), turn });
         self.store.resources.counters().writes += 1;
         self.check_order();
     }

@@ -20,6 +20,7 @@ use crate::format::batch::BatchHeader;
 use crate::format::extent::Extent;
 use crate::format::journal::{Destination, Entry};
 use crate::journal::{CheckpointTurn, Committed, FrameBuilder, Journal, Member, Pins};
+use crate::partition::counters::Milestones;
 use crate::partition::log::Log;
 use crate::partition::queue::{Backlog, Chunk, Generation};
 use crate::partition::settings::LogSettings;
@@ -342,11 +343,10 @@ impl Tail {
 
         let (records, mut counters) =
             (end.offset - before.offset, self.log.store.resources.counters());
-        counters.acknowledged(
-            records,
-            end.position - before.position,
-            commit.now.saturating_sub(admitted),
-        );
+        let Committed { began: write_began, framed: written, now: acknowledged, .. } = commit;
+        let at = Milestones { admitted, write_began, written, acknowledged };
+        counters.acknowledged(records, end.position - before.position, at);
+        self.generation.wake_probe.note_acknowledged(end.offset, acknowledged);
         self.log.usage.appended(records, end.position - before.position);
         counters.synced_records += records;
         if let Some(took) = commit.took {

@@ -138,6 +138,7 @@ impl WriteBehind {
 
     /// Reserves a step beyond `needed`, in proportion to what has been written so far.
     pub async fn reserve(&mut self, needed: FilePosition) -> Result<()> {
+        let _span = tracing::debug_span!("preallocation");
         let (disk, reserved) = (self.disk.clone(), self.tail.state().reserved);
         let step =
             (GROWTH * (needed - self.origin)).clamp(SMALLEST_RESERVATION, LARGEST_RESERVATION);

@@ -18,4 +18,5 @@ mod repair;
 mod retention;
 mod rig;
 mod slow_disk;
+mod stages;
 mod write_modes;
