@@ -5,12 +5,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
 pub struct Host {
     pub kernel: String,
-    pub architecture: &'static str,
+    pub architecture: String,
     pub cpu_model: Option<String>,
     /// How many CPUs this process may use.
     pub cpus: usize,
@@ -22,7 +23,7 @@ impl Host {
     pub fn describe(data_dir: &Path) -> Self {
         Self {
             kernel: rustix::system::uname().release().to_string_lossy().into(),
-            architecture: std::env::consts::ARCH,
+            architecture: std::env::consts::ARCH.into(),
             cpu_model: proc_field("/proc/cpuinfo", "model name"),
             cpus: allowed_cpus().len(),
             memory_bytes: proc_bytes("/proc/meminfo", "MemTotal"),

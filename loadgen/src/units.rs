@@ -22,6 +22,45 @@ pub fn parse_positive_size(text: &str) -> Result<u64, String> {
     }
 }
 
+/// Both ends are included.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SizeRange {
+    pub smallest: u64,
+    pub largest: u64,
+}
+
+impl SizeRange {
+    pub fn mean(self) -> u64 {
+        self.smallest.midpoint(self.largest)
+    }
+}
+
+pub fn parse_size_range(text: &str) -> Result<SizeRange, String> {
+    let (smallest, largest) = text.split_once("..").unwrap_or((text, text));
+    let largest = largest.strip_prefix('=').unwrap_or(largest);
+    let (smallest, largest) = (parse_positive_size(smallest)?, parse_positive_size(largest)?);
+    if smallest > largest {
+        return Err("a range goes from the smaller size to the larger, as in 100..4KiB".into());
+    }
+    Ok(SizeRange { smallest, largest })
+}
+
+/// A topic setting's value as the library takes it, in plain bytes or milliseconds. Any other value is
+/// left for the library to judge.
+pub fn without_unit(name: &str, value: &str) -> String {
+    let has_unit = value.ends_with(|last: char| last.is_ascii_alphabetic());
+    let plain = match name.rsplit('.').next() {
+        Some("bytes") if has_unit => parse_size(value).ok().map(u128::from),
+        // That would be months, where minutes were probably meant.
+        Some("ms") if value.contains('M') => None,
+        Some("ms") if has_unit => {
+            parse_duration(value).ok().map(|it| it.as_nanos().div_ceil(1_000_000))
+        }
+        _ => None,
+    };
+    plain.map_or_else(|| value.into(), |number| number.to_string())
+}
+
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     match humantime::parse_duration(text.trim()) {
         Ok(duration) if duration <= LONGEST_DURATION => Ok(duration),
@@ -42,6 +81,19 @@ pub fn parse_rate(text: &str) -> Result<f64, String> {
         Ok(rate) if (1e-3..=1e9).contains(&rate) => Ok(rate),
         _ => Err("expected a number per second, from 0.001 to 1e9".into()),
     }
+}
+
+pub fn parse_gate_rate(text: &str) -> Result<f64, String> {
+    parse_number(text).ok_or("expected a number of records a second, such as 50000".into())
+}
+
+pub fn parse_percent(text: &str) -> Result<f64, String> {
+    parse_number(text.trim().trim_end_matches('%'))
+        .ok_or("expected a percentage, such as 5 or 2.5".into())
+}
+
+fn parse_number(text: &str) -> Option<f64> {
+    text.trim().parse().ok().filter(|number| (0.0..f64::INFINITY).contains(number))
 }
 
 pub fn size(bytes: u64) -> String {
@@ -71,6 +123,18 @@ pub fn latency(nanos: u64) -> String {
     format!("{value:.decimals$} {unit}")
 }
 
+pub fn micros(microseconds: f64) -> String {
+    latency((microseconds * 1e3).round() as u64)
+}
+
+/// Records a second: `1,234,567`, or `0.25`.
+pub fn rate(per_second: f64) -> String {
+    match per_second {
+        ..9.995 => ((per_second * 100.0).round() / 100.0).to_string(),
+        _ => count(per_second.round() as u64),
+    }
+}
+
 pub fn percent(fraction: f64) -> String {
     format!("{:.1}%", fraction * 100.0)
 }
@@ -86,6 +150,31 @@ mod tests {
         assert_eq!(parse_size("1 gb"), Ok(1_000_000_000));
         for bad in ["", "-1", "12 parsecs", "99999999999 PiB"] {
             assert!(parse_size(bad).is_err(), "{bad:?}");
+        }
+    }
+
+    #[test]
+    fn a_range_of_sizes_rises() {
+        assert_eq!(parse_size_range("100..4KiB"), Ok(SizeRange { smallest: 100, largest: 4096 }));
+        assert_eq!(parse_size_range("1KB .. 1kb"), parse_size_range("1000"));
+        for bad in ["4KiB..100", "0..5", "..5", "5..", "1..2..3"] {
+            assert!(parse_size_range(bad).is_err(), "{bad:?}");
+        }
+    }
+
+    #[test]
+    fn topic_settings_take_the_units_that_suit_them() {
+        let cases = [
+            ("segment.bytes", "64MiB", "67108864"),
+            ("retention.ms", "2m", "120000"),
+            ("retention.ms", "2M", "2M"),
+            ("retention.ms", "1MB", "1MB"),
+            ("retention.bytes", "-1", "-1"),
+            ("retention.bytes", "1.000", "1.000"),
+            ("cleanup.policy", "compact", "compact"),
+        ];
+        for (name, value, plain) in cases {
+            assert_eq!(without_unit(name, value), plain);
         }
     }
 

@@ -69,6 +69,10 @@ impl CacheControl {
         Ok(())
     }
 
+    pub fn files(&self) -> &LogFiles {
+        &self.files
+    }
+
     pub fn into_report(self) -> CacheReport {
         self.seen
     }

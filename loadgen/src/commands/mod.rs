@@ -1,30 +1,37 @@
 //! The commands. Each plans tasks, runs them as one or more phases, and adds to the report.
 
 mod cache;
+mod compare;
+mod engine;
 mod mixed;
 mod read;
+mod search;
+mod sweep;
 mod tour;
+mod workload;
 mod write;
 
-use std::path::Path;
+use std::cell::RefCell;
+use std::rc::Rc;
 
-use anyhow::{Context, Result};
-use uringlog::{Engine, EngineConfig, Error, Mapping};
+use anyhow::Result;
+
+pub use compare::compare;
 
 use crate::cli::{Cli, Command};
 use crate::data::DataDir;
 use crate::failure::refuse;
-use crate::harness::{Clients, Goal, Phase, Timing, interrupted, nanos};
+use crate::harness::{Clients, IntervalLog, Timing, interrupted, nanos};
 use crate::host;
 use crate::report::Report;
 
-/// The names of the measurements that this command line can produce, the headline first.
-pub fn measurement_names(cli: &Cli) -> Vec<String> {
+/// The names of the rows that this command line can produce, the headline first.
+pub fn row_names(cli: &Cli) -> Vec<String> {
     match &cli.command {
-        None => tour::measurement_names(),
-        Some(Command::Write(_)) => vec![write::NAME.into()],
+        None => tour::row_names(),
         Some(Command::Read(args)) => vec![read::name(args.pattern, args.cache)],
-        Some(Command::Mixed(args)) => mixed::measurement_names(args),
+        Some(Command::Mixed(args)) => mixed::rows(args).iter().map(|row| row.0.into()).collect(),
+        Some(_) => vec![write::NAME.into()],
     }
 }
 
@@ -34,6 +41,7 @@ pub struct Session<'a> {
     dir: DataDir,
     /// Empty until the engine is first opened, which decides where they go.
     clients: Clients,
+    timing: Timing,
     report: Report,
 }
 
@@ -41,92 +49,71 @@ impl<'a> Session<'a> {
     /// Fails only if nothing was measured; later errors are in the report.
     pub fn run(cli: &'a Cli) -> Result<Report> {
         check_common_options(cli)?;
-        let (command, dir) = match (&cli.command, cli.run.dir.as_deref()) {
-            (None, dir) => ("tour", DataDir::for_writing(dir)?),
-            (Some(Command::Write(_)), dir) => ("write", DataDir::for_writing(dir)?),
-            (Some(Command::Read(_)), dir) => ("read", DataDir::for_reading(dir)?),
-            (Some(Command::Mixed(_)), dir) => ("mixed", DataDir::for_writing(dir)?),
+        let command = match &cli.command {
+            None => "tour",
+            Some(Command::Read(_)) => "read",
+            Some(Command::Mixed(_)) => "mixed",
+            Some(Command::Sweep(_)) => "sweep",
+            Some(_) => "write",
+        };
+        let open = if command == "read" { DataDir::for_reading } else { DataDir::for_writing };
+        let dir = open(cli.run.dir.as_deref())?;
+        let log = |path| IntervalLog::new(path, row_names(cli).swap_remove(0));
+        let timing = Timing {
+            warmup_nanos: nanos(cli.run.warmup),
+            interval_nanos: nanos(cli.output.hlog_interval),
+            pace_spin_nanos: nanos(cli.run.pace_spin),
+            is_quiet: cli.output.quiet,
+            log: cli.output.hlog.clone().map(|path| Rc::new(RefCell::new(log(path)))),
         };
         let report = Report::new(command, cli, &dir);
-        let mut session = Self { cli, dir, clients: Clients::default(), report };
+        let mut session = Self { cli, dir, clients: Clients::default(), timing, report };
         let outcome = match &cli.command {
-            None => session.tour(),
-            Some(Command::Write(args)) => session.write(write::NAME, args),
-            Some(Command::Read(args)) => session.read(args),
-            Some(Command::Mixed(args)) => session.mixed(args),
+            Some(Command::Sweep(args)) => session.sweep(args),
+            _ => session.repeat(),
         };
 
         let Self { dir, clients, mut report, .. } = session;
         drop(clients);
         match outcome {
-            Err(error) if report.measurements.is_empty() => {
+            Err(error) if report.rows.is_empty() => {
                 dir.abandon();
                 return Err(error);
             }
             outcome => report.errors.extend(outcome.err()),
         }
-        report.manifest.clone_from(&dir.manifest);
+        report.manifest = dir.manifest.clone().or(report.manifest);
         report.errors.extend(dir.close().err());
         report.interrupted = interrupted();
         report.peak_resident_bytes = host::peak_resident_bytes();
         Ok(report)
     }
 
-    fn open_engine(&mut self, merge_bytes: Option<u64>, mapped: bool) -> Result<Engine> {
-        let args = &self.cli.engine;
-        let mut config =
-            args.profile.as_deref().map_or(Ok(EngineConfig::default()), load_profile)?;
-        if let Some(backend) = args.backend {
-            config = config.backend(backend);
+    fn repeat(&mut self) -> Result<()> {
+        for round in 0..self.cli.run.rounds.unwrap_or(1) {
+            if round > 0 && !self.may_go_on() {
+                break;
+            }
+            if round > 0 && self.dir.is_scratch() {
+                self.report.manifest.clone_from(&self.dir.manifest);
+                self.dir.replace_scratch()?;
+            }
+            match &self.cli.command {
+                Some(Command::Write(args)) => self.write(write::NAME, args),
+                Some(Command::Read(args)) => self.read(args),
+                Some(Command::Mixed(args)) => self.mixed(args),
+                _ => self.tour(),
+            }?;
         }
-        if let Some(mode) = args.io {
-            config = config.write_mode(mode);
-        }
-        if let Some(shards) = args.shards {
-            config = config.shards(shards as usize);
-        }
-        if !args.shard_cpus.is_empty() {
-            config = config.cpus(args.shard_cpus.iter().copied());
-        }
-        if self.cli.run.no_pin {
-            config = config.pin(false);
-        }
-        if let Some(bytes) = args.memory_budget {
-            config = config.memory_budget(bytes.try_into()?);
-        }
-        if let Some(spin) = args.spin {
-            config = config.spin(spin);
-        }
-        if let Some(bytes) = merge_bytes {
-            config = config.merge_bytes(bytes.try_into()?);
-        }
-        if mapped {
-            config = config.mapping(Mapping::All);
-        }
-
-        let engine = Engine::open(self.dir.path(), config)?;
-        if self.clients.count() == 0 {
-            self.clients = Clients::start(&self.cli.run, engine.report())?;
-        }
-        self.report.note_setup(engine.report(), &self.clients.setups);
-        Ok(engine)
+        Ok(())
     }
 
-    fn begin_phase(&self, title: &str, goal: Goal) -> Phase {
-        let timing = Timing {
-            warmup_nanos: nanos(self.cli.run.warmup),
-            interval_nanos: nanos(self.cli.output.hlog_interval),
-            keep_intervals: self.cli.output.hlog.is_some(),
-            pace_spin_nanos: nanos(self.cli.run.pace_spin),
-        };
-        Phase::new(title, goal, timing)
+    fn may_go_on(&self) -> bool {
+        self.report.errors.is_empty() && !interrupted()
     }
-}
 
-fn load_profile(path: &Path) -> Result<EngineConfig> {
-    match EngineConfig::default().load_profile(path) {
-        Err(error @ Error::Io { .. }) => refuse!("--profile: {error}"),
-        loaded => loaded.with_context(|| format!("in --profile {}", path.display())),
+    fn wants_baseline(&self) -> bool {
+        !self.cli.run.no_baseline && self.may_go_on()
     }
 }
 

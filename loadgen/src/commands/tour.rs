@@ -5,8 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{Session, read, write};
-use crate::cli::{Ack, Cache, Pattern, ReadArgs, WriteArgs};
-use crate::harness::interrupted;
+use crate::cli::{Cache, Pattern, ReadArgs, WriteArgs, defaults};
 
 const ONE_AT_A_TIME: &str = "write-one-by-one";
 const DEFAULT_SIZE: u64 = 512 << 20;
@@ -14,7 +13,7 @@ const DEFAULT_STEP_DURATION: Duration = Duration::from_secs(1);
 /// Keeps the default run short on a slow disk.
 const LONGEST_DEFAULT_WRITE: Duration = Duration::from_secs(10);
 
-pub fn measurement_names() -> Vec<String> {
+pub fn row_names() -> Vec<String> {
     let reads = reads().map(|(pattern, cache)| read::name(pattern, cache));
     [write::NAME.into(), ONE_AT_A_TIME.into()].into_iter().chain(reads).collect()
 }
@@ -31,21 +30,11 @@ impl Session<'_> {
         let size = self.cli.tour.size;
         let duration = Some(self.cli.tour.duration.unwrap_or(DEFAULT_STEP_DURATION));
         let bulk = WriteArgs {
-            partitions: 4,
-            record_size: 1024,
-            batch_records: 1,
-            producers: None,
-            in_flight: None,
-            ack: Ack::Synced,
-            rate: None,
-            merge: None,
-            config: Vec::new(),
-            compressible: 0,
             // A write this short spans so few milliseconds that time seeks would hit few records.
             timestamp_step: Some(Duration::from_millis(1)),
             size: Some(size.unwrap_or(DEFAULT_SIZE)),
-            records: None,
             duration: size.is_none().then_some(LONGEST_DEFAULT_WRITE),
+            ..defaults()
         };
         self.write(write::NAME, &bulk)?;
 
@@ -57,22 +46,9 @@ impl Session<'_> {
         }
         for (pattern, cache) in reads() {
             if self.may_go_on() {
-                self.read(&ReadArgs {
-                    pattern,
-                    cache,
-                    readers: 1,
-                    in_flight: 1,
-                    mapped: false,
-                    rate: None,
-                    records: None,
-                    duration,
-                })?;
+                self.read(&ReadArgs { pattern, cache, duration, ..defaults() })?;
             }
         }
         Ok(())
-    }
-
-    fn may_go_on(&self) -> bool {
-        self.report.errors.is_empty() && !interrupted()
     }
 }

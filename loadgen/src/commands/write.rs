@@ -1,74 +1,82 @@
-//! `write`, and the writing side of `mixed`.
+//! `write`, and the writing side of `mixed` and `sweep`.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
-use serde_json::json;
-use uringlog::{AckLevel, Engine, Topic, TopicConfig, Wait};
+use anyhow::{Error, Result};
+use uringlog::{Engine, EngineConfig, Topic, Wait};
 
-use super::Session;
-use crate::cli::{Ack, WriteArgs};
+use super::{Session, workload};
+use crate::baseline;
+use crate::cli::WriteArgs;
 use crate::data::{Manifest, Recipe, TOPIC};
 use crate::failure::{is_wrong_call, refuse};
-use crate::harness::{Deadline, Goal, Metric, Phase, Schedule, Task};
+use crate::harness::{Findings, Metric, Phase, Task};
 use crate::report::Measurement;
-use crate::tasks::{Lane, ProducePlan, Writers, produce};
-use crate::units::counted;
+use crate::tasks::{Lane, ProducePlan, Writers, append_one_by_one, produce};
 
 pub const NAME: &str = "write";
 
-const DEFAULT_SIZE: u64 = 1 << 30;
-const DEFAULT_DURATION: Duration = Duration::from_secs(10);
-/// Refuses an absurd call before its buffer is allocated. The engine has tighter limits.
-const LARGEST_CALL_BYTES: u64 = 1 << 30;
-const MOST_RECORDS_PER_CALL: u32 = 1 << 24;
+/// The engine's own intervals are minutes, and most runs would end before any maintenance.
+const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// An open log that is about to be written to.
-pub struct WriteRun<'a> {
-    args: &'a WriteArgs,
+pub struct WriteRun {
     pub engine: Engine,
     pub topic: Topic,
     pub manifest: Manifest,
-    pub lanes: Vec<Arc<Lane>>,
-    pub goal: Goal,
-    plan: ProducePlan,
+    pub lanes: Arc<[Arc<Lane>]>,
 }
 
 impl Session<'_> {
     pub(super) fn write(&mut self, name: &str, args: &WriteArgs) -> Result<()> {
+        workload::check_arrival(args.spacing, args.rate)?;
         let run = self.begin_write(args, false)?;
-        let mut phase = self.begin_phase(name, run.goal);
-        phase.run_round(&self.clients, run.producer_tasks().0);
-        let measurement = run.measure(name, &mut phase);
-        self.end_write(run, phase, vec![measurement])
+        let (measurement, errors) = self.write_phase(&run, name, args);
+        self.end_write(run, vec![measurement], errors)
     }
 
-    pub(super) fn begin_write<'a>(
-        &mut self,
-        args: &'a WriteArgs,
-        mapped: bool,
-    ) -> Result<WriteRun<'a>> {
-        let call_bytes = args.record_size.saturating_mul(args.batch_records.into());
-        if call_bytes > LARGEST_CALL_BYTES || args.batch_records > MOST_RECORDS_PER_CALL {
-            refuse!("--record-size and --batch-records make one call larger than any batch can be");
-        }
-        // Its timestamps are made up, and a later run reads what this one wrote.
-        let mut config = TopicConfig::default().retention(None);
-        for (name, value) in &args.config {
-            config = config.set(name, value)?;
-        }
-        let config = config.partitions(args.partitions);
+    pub(super) fn write_phase(
+        &self,
+        run: &WriteRun,
+        name: &str,
+        args: &WriteArgs,
+    ) -> (Measurement, Vec<Error>) {
+        let (rows, timing) = ([(name, Metric::Append)], self.timing.clone());
+        let mut phase = Phase::new(&rows, workload::goal(args), timing, &run.engine);
+        phase.run_round(
+            &self.clients,
+            run.producer_tasks(args, workload::plan(args, &self.cli.run)).0,
+        );
+        let mut found = phase.finish();
+        (run.measure(args, &mut found), found.errors)
+    }
+
+    pub(super) fn begin_write(&mut self, args: &WriteArgs, mapped: bool) -> Result<WriteRun> {
+        workload::check(args)?;
+        let (config, sizes) = (workload::topic_config(args)?, args.record_size);
         let timestamp_type = config.get("message.timestamp.type");
         let recipe = Recipe {
             seed: self.cli.run.seed,
-            record_size: args.record_size as usize,
+            record_size: sizes.smallest as usize,
+            largest_record_size: (sizes.largest > sizes.smallest).then_some(sizes.largest as usize),
             compressible_percent: args.compressible,
             log_append_time: timestamp_type.is_some_and(|kind| kind == "LogAppendTime"),
+            keys: args.keys,
         };
         let mut manifest = self.claim_or_continue(recipe, args.partitions)?;
 
-        let engine = self.open_engine(args.merge, mapped)?;
+        let mut defaults = EngineConfig::default();
+        if args
+            .config
+            .iter()
+            .any(|(name, _)| name.starts_with("retention.") || name == "cleanup.policy")
+        {
+            defaults = defaults
+                .retention_check_interval(MAINTENANCE_INTERVAL)
+                .cleaner_backoff(MAINTENANCE_INTERVAL);
+        }
+        let engine = self.open_engine(defaults, args.merge, mapped)?;
         let topic = engine.topic_or_create(TOPIC, config.clone()).wait()?;
         let stored = topic.config();
         if let Some((name, _)) =
@@ -80,12 +88,12 @@ impl Session<'_> {
         manifest.check_offsets(&topic)?;
         let open = |partition| Lane::open(partition, recipe).wait().map(Arc::new);
         let lanes = topic.partitions().into_iter().map(open).collect::<Result<_>>()?;
+        if workload::plan(args, &self.cli.run).races {
+            manifest.note_racing();
+        }
         manifest.complete = false;
         self.dir.save(&manifest)?;
-
-        let goal = goal(args);
-        let plan = plan(args, goal, self.cli.run.warmup);
-        Ok(WriteRun { args, engine, topic, manifest, lanes, goal, plan })
+        Ok(WriteRun { engine, topic, manifest, lanes })
     }
 
     /// Earlier records are kept and added to, so the new ones must be of the same kind.
@@ -96,125 +104,98 @@ impl Session<'_> {
             return Ok(manifest);
         };
         if earlier.recipe != recipe || earlier.partitions() != partitions {
-            let Recipe { seed, record_size, compressible_percent, log_append_time } =
-                earlier.recipe;
+            let Recipe {
+                seed,
+                record_size,
+                largest_record_size,
+                compressible_percent,
+                log_append_time,
+                keys,
+            } = earlier.recipe;
             refuse!(
                 "{} holds an earlier run; use a new directory, or add to it with --partitions {} \
-                 --record-size {record_size} --seed {seed} --compressible {compressible_percent} \
-                 --config message.timestamp.type={}",
+                 --record-size {record_size}{} --seed {seed} --compressible {compressible_percent} \
+                 --config message.timestamp.type={} {}",
                 self.dir.path().display(),
                 earlier.partitions(),
+                largest_record_size.map_or(String::new(), |largest| format!("..{largest}")),
                 if log_append_time { "LogAppendTime" } else { "CreateTime" },
+                keys.map_or("and no --keys".into(), |keys| format!("--keys {keys}")),
             );
         }
         Ok(earlier.clone())
     }
 
+    /// The first of `measurements` are of writes, and get the disk's figures.
     pub(super) fn end_write(
         &mut self,
-        mut run: WriteRun<'_>,
-        phase: Phase,
-        measurements: Vec<Measurement>,
+        mut run: WriteRun,
+        mut measurements: Vec<Measurement>,
+        mut errors: Vec<Error>,
     ) -> Result<()> {
-        let mut errors = phase.into_errors();
         errors.extend(run.engine.close().wait().err().map(Into::into));
         // A refused call stored nothing. After any other error, what the log holds is unknown.
         let only_refusals = errors.iter().all(is_wrong_call);
         if only_refusals {
-            run.manifest.end_offsets = run.lanes.iter().map(|lane| lane.end_offset()).collect();
+            run.manifest.extend_to(&Vec::from_iter(run.lanes.iter().map(|lane| lane.end())));
             run.manifest.complete = true;
             errors.extend(self.dir.save(&run.manifest).err());
         }
         if only_refusals && !errors.is_empty() {
             return Err(errors.swap_remove(0));
         }
-        self.report.measurements.extend(measurements);
         self.report.errors.extend(errors);
+
+        if self.wants_baseline() {
+            let name = measurements[0].figures.name.clone();
+            match baseline::writes(
+                self.dir.path(),
+                baseline::time_for(measurements[0].figures.seconds),
+            ) {
+                Ok(disk) => {
+                    let writes = measurements.iter_mut().filter(|it| it.figures.name == name);
+                    writes.for_each(|measurement| measurement.compare_with_writes(&disk));
+                }
+                Err(error) => self.report.note_no_baseline(&error),
+            }
+        }
+        self.report.add(measurements);
         Ok(())
     }
 }
 
-impl WriteRun<'_> {
+impl WriteRun {
     /// With fewer producers than partitions each takes several; with more, they share.
-    pub fn producer_tasks(&self) -> (Vec<Task<()>>, Writers) {
+    pub fn producer_tasks(&self, args: &WriteArgs, plan: ProducePlan) -> (Vec<Task<()>>, Writers) {
         let (writing, writers) = Writers::start();
-        let plan = self.plan;
         let task = |index: u64| {
             let first = index as usize % self.lanes.len();
-            let lanes = self.lanes[first..].iter().step_by(plan.producers as usize);
-            let (lanes, writing) = (lanes.cloned().collect(), writing.clone());
-            Task::new(first, move |context| async move {
+            let lanes = match workload::writes_everywhere(args) {
+                true => Arc::clone(&self.lanes),
+                false => {
+                    self.lanes[first..].iter().step_by(plan.producers as usize).cloned().collect()
+                }
+            };
+            let engine = (args.blocking || plan.is_atomic).then(|| self.engine.clone());
+            let (placement, writing) =
+                (if plan.races { index as usize } else { first }, writing.clone());
+            let task = Task::new(placement, move |context| async move {
                 let _until_done = writing;
-                produce(context, plan, index, lanes).await
-            })
+                match engine {
+                    Some(engine) => append_one_by_one(context, plan, index, lanes, engine).await,
+                    None => produce(context, plan, index, lanes).await,
+                }
+            });
+            task.blocking(args.blocking)
         };
         ((0..plan.producers).map(task).collect(), writers)
     }
 
-    pub fn measure(&self, name: &str, phase: &mut Phase) -> Measurement {
-        let Self { args, plan, goal, .. } = self;
-        let topic_config = self.topic.config();
-        let topic_settings =
-            topic_config.settings().map(|(name, value)| (name.into(), value.into()));
-        let in_flight = match args.in_flight {
-            Some(calls) => format!("{calls} in flight each"),
-            None => "pipelined up to the memory budget".into(),
-        };
-        let ack = match args.ack {
-            Ack::Synced => "synced",
-            Ack::Written => "written",
-        };
-        Measurement {
-            description: format!(
-                "{}, {} a call, {in_flight}, acknowledged when {ack}",
-                counted(plan.producers, "producer"),
-                counted(args.batch_records.into(), "record"),
-            ),
-            settings: json!({
-                "batch_records": args.batch_records,
-                "producers": plan.producers,
-                "in_flight": args.in_flight,
-                "ack": args.ack,
-                "rate": args.rate,
-                "merge": args.merge,
-                "timestamp_step_ms": plan.timestamp_step_ms,
-                "records": goal.records,
-                "duration_seconds": goal.duration.map(|duration| duration.as_secs_f64()),
-                "config": topic_settings.collect::<serde_json::Map<_, _>>(),
-            }),
-            ..Measurement::take(name, phase, Metric::Append, &self.engine).paced(
-                args.rate,
-                phase,
-                Metric::AppendLateness,
-            )
-        }
-    }
-}
-
-fn goal(args: &WriteArgs) -> Goal {
-    let (size, duration) = match (args.size, args.records, args.duration) {
-        (None, None, None) => (Some(DEFAULT_SIZE), Some(DEFAULT_DURATION)),
-        (size, _, duration) => (size, duration),
-    };
-    let by_size = size.map(|size| size.div_ceil(args.record_size));
-    Goal { records: by_size.into_iter().chain(args.records).min(), duration }
-}
-
-fn plan(args: &WriteArgs, goal: Goal, warmup: Duration) -> ProducePlan {
-    let producers = args.producers.unwrap_or(args.partitions);
-    ProducePlan {
-        producers: producers.into(),
-        lanes_are_shared: producers > args.partitions,
-        record_size: args.record_size as usize,
-        batch_records: args.batch_records as usize,
-        in_flight: args.in_flight.map_or(usize::MAX, |calls| calls as usize),
-        ack_level: match args.ack {
-            Ack::Synced => AckLevel::Synced,
-            Ack::Written => AckLevel::Written,
-        },
-        timestamp_step_ms: args.timestamp_step.map(|step| step.as_millis() as i64),
-        schedule: args.rate.map(|rate| Schedule::new(rate / f64::from(args.batch_records))),
-        records: goal.records,
-        deadline: Deadline::new(warmup, goal.duration),
+    /// Takes the first of the phase's rows.
+    pub fn measure(&self, args: &WriteArgs, found: &mut Findings) -> Measurement {
+        let settings = workload::settings(args, &self.topic.config());
+        Measurement::take_next(found, workload::describe(args), settings)
+            .paced(workload::pacing(args), &found.append_lateness)
+            .with_stages(&found.engine)
     }
 }

@@ -15,6 +15,8 @@ const ENGINE_FILES: [&str; 4] =
     ["uringlog.format", "uringlog.reserve", "uringlog.maintained", ".lock"];
 /// A run that was killed leaves this directory.
 const JOURNAL_DIR: &str = "uringlog.journal";
+/// Where the engine keeps the commits of `mixed --consumers`.
+const OFFSETS_TOPIC: &str = "__uringlog_offsets";
 
 pub struct DataDir {
     path: PathBuf,
@@ -66,6 +68,7 @@ impl DataDir {
             let harmless = manifest.as_ref().is_some_and(|manifest| {
                 !entry.path().is_dir()
                     || name == JOURNAL_DIR
+                    || name == format!("{OFFSETS_TOPIC}-0")
                     || is_partition(&name, manifest.partitions())
             });
             if !harmless && name != "lost+found" {
@@ -93,6 +96,11 @@ impl DataDir {
         self.scratch.is_some()
     }
 
+    /// Whether all that the directory holds is this run's.
+    pub fn is_claimed(&self) -> bool {
+        self.claimed
+    }
+
     /// Writes the manifest. The first one claims the directory.
     pub fn save(&mut self, manifest: &Manifest) -> Result<()> {
         if self.manifest.is_some() {
@@ -103,6 +111,18 @@ impl DataDir {
         }
         self.manifest = Some(manifest.clone());
         Ok(())
+    }
+
+    /// Removes a scratch directory and makes another, so that a round starts as the first did.
+    pub fn replace_scratch(&mut self) -> Result<()> {
+        std::mem::replace(self, Self::for_writing(None)?).close()?;
+        self.settle()
+    }
+
+    /// Waits for the writes that removing files has caused, which would fall in the next measurement.
+    pub fn settle(&self) -> Result<()> {
+        let synced = fs::File::open(&self.path).and_then(|dir| Ok(rustix::fs::syncfs(dir)?));
+        synced.with_context(|| format!("cannot sync {}", self.path.display()))
     }
 
     /// Ends a run, reporting a scratch directory that would not go.
@@ -118,8 +138,9 @@ impl DataDir {
             for index in 0..manifest.partitions() {
                 let _ = fs::remove_dir_all(self.path.join(format!("{TOPIC}-{index}")));
             }
-            let topic_file = format!("{TOPIC}.topic");
-            for name in ENGINE_FILES.into_iter().chain([&*topic_file, Manifest::FILE_NAME]) {
+            let _ = fs::remove_dir_all(self.path.join(format!("{OFFSETS_TOPIC}-0")));
+            let [topic, offsets] = [TOPIC, OFFSETS_TOPIC].map(|name| format!("{name}.topic"));
+            for name in ENGINE_FILES.into_iter().chain([&*topic, &*offsets, Manifest::FILE_NAME]) {
                 let _ = fs::remove_file(self.path.join(name));
             }
         }

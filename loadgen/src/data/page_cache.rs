@@ -42,6 +42,11 @@ impl LogFiles {
         Ok(Self { files, dir: dir.into() })
     }
 
+    /// The path and length of each.
+    pub fn iter(&self) -> impl Iterator<Item = (&Path, u64)> {
+        self.files.iter().map(|file| (file.path.as_path(), file.length as u64))
+    }
+
     /// The share of the files' pages that `mincore` finds cached, from 0 to 1.
     pub fn residency(&self) -> Result<f64> {
         let (mut cached, mut total) = (0, 0);

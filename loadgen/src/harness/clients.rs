@@ -6,7 +6,7 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result};
 use core_affinity::CoreId;
 use futures_util::future::LocalBoxFuture;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::LocalSet;
 use uringlog::{Backend, OpenReport};
@@ -20,9 +20,9 @@ const MOST_DEFAULT_THREADS: usize = 4;
 pub type Job = Box<dyn FnOnce() -> LocalBoxFuture<'static, ()> + Send>;
 
 /// How one client thread came up.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct ClientSetup {
-    pub runtime: &'static str,
+    pub runtime: String,
     pub cpu: Option<usize>,
     pub shares_cpu: bool,
     /// Why something asked for is not in use.
@@ -49,7 +49,8 @@ impl Clients {
                 let threads = cpus.iter().flatten().chain(&shard_cpus);
                 threads.filter(|&&other| other == cpu).count() > 1
             });
-            let setup = ClientSetup { runtime: "tokio", cpu, shares_cpu, fallbacks: Vec::new() };
+            let setup =
+                ClientSetup { runtime: "tokio".into(), cpu, shares_cpu, fallbacks: Vec::new() };
             let (inbox, jobs) = unbounded_channel();
             let (started, has_started) = mpsc::channel();
             let thread = thread::Builder::new()
@@ -123,7 +124,7 @@ fn run_thread(
     if use_uring {
         match tokio_uring::Runtime::new(&tokio_uring::builder()) {
             Ok(runtime) => {
-                let _ = started.send(Ok(ClientSetup { runtime: "tokio-uring", ..setup }));
+                let _ = started.send(Ok(ClientSetup { runtime: "tokio-uring".into(), ..setup }));
                 return runtime.block_on(serve);
             }
             Err(error) => setup

@@ -1,12 +1,12 @@
 //! What the tasks on one client thread share during one round.
 
-use std::cell::{Cell, RefCell};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
 
-use super::meter::{Meter, Sample};
 use super::timer::Timer;
-use super::{Clock, Metric, Timing, interrupted};
+use super::{Clock, Deadline, Metric, Recorder, Work, interrupted};
 
 /// Busy tasks on one thread all take a turn within about this long. It bounds how late an
 /// acknowledgement is noticed, and costs one poll of the runtime's driver.
@@ -15,15 +15,6 @@ const ROTATION_NANOS: u64 = 20_000;
 const SHORTEST_TURN_NANOS: u64 = 4_000;
 /// A sleeping task notices a stop within this long.
 const LONGEST_SLEEP_NANOS: u64 = 50_000_000;
-const PROGRESS_PERIOD_NANOS: u64 = 50_000_000;
-
-/// What all threads of a phase share.
-#[derive(Default)]
-pub struct Shared {
-    pub failed: AtomicBool,
-    /// Records so far, a little out of date.
-    pub progress: AtomicU64,
-}
 
 pub struct Context {
     pub clock: Clock,
@@ -31,41 +22,42 @@ pub struct Context {
     pub measure_from: u64,
     /// How long a task may run before it yields. The engine's fast paths never yield for it.
     pub turn_nanos: u64,
-    pub(super) timer: Timer,
-    pub(super) shared: Arc<Shared>,
-    meters: RefCell<[Meter; Metric::COUNT]>,
-    samples: mpsc::Sender<(Metric, Sample)>,
-    unpublished_records: Cell<u64>,
-    publish_at: Cell<u64>,
+    pub recorder: Arc<Recorder>,
+    /// `None` on a thread with no runtime, whose one task may block it.
+    pub(super) timer: Option<Timer>,
+    /// How much of a wait for a due time is spun rather than slept.
+    pub(super) spin_nanos: u64,
+    /// Whether any task of the phase has failed.
+    pub(super) failed: Arc<AtomicBool>,
 }
 
 impl Context {
-    pub(super) fn new(
-        clock: Clock,
-        timing: Timing,
-        tasks: usize,
-
-        shared: Arc<Shared>,
-        samples: mpsc::Sender<(Metric, Sample)>,
-    ) -> Self {
-        let meter = |_| Meter::new(timing.warmup_nanos, timing.interval_nanos);
+    /// For a thread with no runtime.
+    pub fn new(clock: Clock, measure_from: u64, recorder: Arc<Recorder>) -> Self {
         Self {
             clock,
-            measure_from: timing.warmup_nanos,
+            measure_from,
+            turn_nanos: ROTATION_NANOS,
+            recorder,
+            timer: None,
+            spin_nanos: 0,
+            failed: Arc::default(),
+        }
+    }
+
+    /// For a runtime that has this many `tasks`.
+    pub(super) fn on_runtime(self, tasks: usize) -> Self {
+        Self {
             turn_nanos: (ROTATION_NANOS / tasks.max(1) as u64).max(SHORTEST_TURN_NANOS),
-            timer: Timer::new(clock, timing.pace_spin_nanos),
-            shared,
-            meters: RefCell::new(std::array::from_fn(meter)),
-            samples,
-            unpublished_records: Cell::new(0),
-            publish_at: Cell::new(0),
+            timer: Some(Timer::new(self.clock, self.spin_nanos)),
+            ..self
         }
     }
 
     /// True after a signal, or once any task has failed.
     #[inline]
     pub fn stopped(&self) -> bool {
-        interrupted() || self.shared.failed.load(Ordering::Relaxed)
+        interrupted() || self.failed.load(Ordering::Relaxed)
     }
 
     /// Returns the clock's reading at `due`, or sooner if the run is stopped or `give_up` says so.
@@ -75,63 +67,37 @@ impl Context {
             if now >= due || self.stopped() || give_up() {
                 return now;
             }
-            self.timer.sleep_until(due.min(now + LONGEST_SLEEP_NANOS)).await;
+            let left = (due - now).min(LONGEST_SLEEP_NANOS);
+            match &self.timer {
+                Some(timer) => timer.sleep_until(now + left).await,
+                None if left <= self.spin_nanos => std::hint::spin_loop(),
+                None => thread::sleep(Duration::from_nanos(left - self.spin_nanos)),
+            }
         }
     }
 
-    /// Notes a call, unless it began during the warm-up.
+    /// Lets a paced run last until `deadline`, though its last call was due earlier.
+    pub async fn wait_out(&self, deadline: Deadline) {
+        if let Some(end) = deadline.reading() {
+            self.wait_until(end, || false).await;
+        }
+    }
+
+    /// Notes calls that began and ended together, unless they began during the warm-up.
     #[inline]
-    pub fn record(&self, metric: Metric, began: u64, ended: u64, records: u64) {
-        self.record_alike(metric, began, ended, 1, records);
-    }
-
-    /// Notes `calls` that began and ended together and had `records` between them.
-    #[inline]
-    pub fn record_alike(&self, metric: Metric, began: u64, ended: u64, calls: u64, records: u64) {
-        if began < self.measure_from {
-            return;
-        }
-        let latency = ended.saturating_sub(began);
-        let finished =
-            self.meters.borrow_mut()[metric as usize].record(ended, latency, calls, records);
-        self.hand_over(metric, finished);
-    }
-
-    /// Counts records towards the progress line.
-    #[inline]
-    pub fn show_progress(&self, now: u64, records: u64) {
-        if now < self.measure_from {
-            return;
-        }
-        self.unpublished_records.set(self.unpublished_records.get() + records);
-        if now >= self.publish_at.get() {
-            self.publish_at.set(now + PROGRESS_PERIOD_NANOS);
-            self.publish_progress();
+    pub fn record(&self, metric: Metric, began: u64, ended: u64, work: Work) {
+        if began >= self.measure_from {
+            self.recorder.update(metric, |sample| sample.record(began, ended, work));
         }
     }
 
-    /// Counts the time until now towards `metric`, though no call ends now.
-    pub fn extend(&self, metric: Metric) {
-        let finished = self.meters.borrow_mut()[metric as usize].advance(self.clock.now());
-        self.hand_over(metric, finished);
-    }
-
-    pub(super) fn finish(&self) {
-        self.publish_progress();
-        for metric in Metric::ALL {
-            self.hand_over(metric, self.meters.borrow_mut()[metric as usize].take());
-        }
-    }
-
-    fn publish_progress(&self) {
-        self.shared.progress.fetch_add(self.unpublished_records.take(), Ordering::Relaxed);
-    }
-
-    #[inline]
-    fn hand_over(&self, metric: Metric, sample: Option<Sample>) {
-        if let Some(sample) = sample {
-            // The phase listens until every context is gone.
-            let _ = self.samples.send((metric, sample));
-        }
+    /// Counts the time until now towards `metric`, though no call ends now, and the records that the
+    /// reader has `skipped`.
+    pub fn extend(&self, metric: Metric, skipped: u64) {
+        let now = self.clock.now();
+        self.recorder.update(metric, |sample| {
+            sample.ended = sample.ended.max(now);
+            sample.skipped += skipped;
+        });
     }
 }

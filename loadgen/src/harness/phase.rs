@@ -1,92 +1,89 @@
 //! One timed stretch of a run, made of one or more rounds. The clock stands still between rounds.
 
-use std::pin::pin;
-use std::rc::Rc;
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, Instant, SystemTime};
+use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context as _, Error, anyhow};
 use futures_util::FutureExt;
-use futures_util::future::{LocalBoxFuture, select};
-use tokio::task::spawn_local;
+use uringlog::{Engine, Stats};
 
-use super::context::Shared;
-use super::meter::Sample;
-use super::progress::Progress;
-use super::{Clients, Clock, Context, Goal, Metric, Tally, interrupted};
+use super::interference::Interference;
+use super::monitor::Monitor;
+use super::task::{Outcome, prepare_thread, run_together};
+use super::{
+    Clients, Clock, Context, Goal, Metric, Recorder, Sample, Series, Task, Timing, interrupted,
+};
 use crate::host;
 
 /// Lets the client threads wake and spawn their tasks before the clock runs.
 const HEAD_START: Duration = Duration::from_micros(300);
-const REDRAW_PERIOD: Duration = Duration::from_millis(200);
-
-type Start<T> = Box<dyn FnOnce(Rc<Context>) -> LocalBoxFuture<'static, Result<T>> + Send>;
-
-pub struct Task<T> {
-    placement: usize,
-    start: Start<T>,
-}
-
-impl<T> Task<T> {
-    /// Tasks with the same `placement` run on the same thread.
-    pub fn new<F>(placement: usize, start: impl FnOnce(Rc<Context>) -> F + Send + 'static) -> Self
-    where
-        F: Future<Output = Result<T>> + 'static,
-    {
-        Self { placement, start: Box::new(|context| start(context).boxed_local()) }
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Timing {
-    pub warmup_nanos: u64,
-    pub interval_nanos: u64,
-    pub keep_intervals: bool,
-    /// How much of a wait for a due time is spun rather than slept.
-    pub pace_spin_nanos: u64,
-}
+const HEAD_START_PER_THREAD: Duration = Duration::from_micros(30);
+/// Also how closely steal and throttling are placed in time.
+const LOOK_PERIOD_NANOS: u64 = 100_000_000;
 
 pub struct Phase {
-    pub timing: Timing,
-    pub began: SystemTime,
-    pub errors: Vec<anyhow::Error>,
+    warmup_nanos: u64,
+    pace_spin_nanos: u64,
+    engine: Engine,
+    stats_at_start: Stats,
+    stats_after_warmup: Option<Stats>,
+    monitor: Monitor,
+    interference: Interference,
+    lateness: [(Metric, Sample); 2],
+    errors: Vec<Error>,
+    cpu_time: Duration,
+    client_cpu_time: Duration,
+    elapsed: u64,
+    failed: Arc<AtomicBool>,
+}
+
+/// What a phase found.
+pub struct Findings {
+    pub warmup_nanos: u64,
+    /// In the order of the phase's rows.
+    pub series: Vec<Series>,
+    pub append_lateness: Sample,
+    pub read_lateness: Sample,
+    /// The share of the time for which each activity went on.
+    pub activity: BTreeMap<String, f64>,
+    pub engine_with_warmup: Stats,
+    pub engine: Stats,
     /// Of the whole process while the clock ran, warm-up included.
     pub cpu_time: Duration,
     /// The client threads' part of `cpu_time`.
     pub client_cpu_time: Duration,
-    tallies: [Tally; Metric::COUNT],
-    elapsed: u64,
-    shared: Arc<Shared>,
-    progress: Progress,
-}
-
-/// How a round went on one thread.
-struct Outcome<T> {
-    results: Vec<Result<T>>,
-    ended: u64,
-    cpu_time: Duration,
+    pub errors: Vec<Error>,
 }
 
 impl Phase {
-    pub fn new(title: &str, goal: Goal, timing: Timing) -> Self {
+    /// `rows` names the metrics to report. The first is the one that `goal` counts.
+    pub fn new(rows: &[(&str, Metric)], goal: Goal, timing: Timing, engine: &Engine) -> Self {
+        let stats_at_start = engine.stats();
         Self {
-            timing,
-            began: SystemTime::now(),
+            warmup_nanos: timing.warmup_nanos,
+            pace_spin_nanos: timing.pace_spin_nanos,
+            engine: engine.clone(),
+            stats_after_warmup: (timing.warmup_nanos == 0).then(|| stats_at_start.clone()),
+            stats_at_start,
+            monitor: Monitor::new(rows, goal, timing),
+            interference: Interference::new(),
+            lateness: [Metric::AppendLateness, Metric::ReadLateness]
+                .map(|it| (it, Sample::default())),
             errors: Vec::new(),
             cpu_time: Duration::ZERO,
             client_cpu_time: Duration::ZERO,
-            tallies: Default::default(),
             elapsed: 0,
-            shared: Arc::default(),
-            progress: Progress::new(title, goal),
+            failed: Arc::default(),
         }
     }
 
     /// Shows what is being done off the clock.
     pub fn say(&self, message: &'static str) {
-        self.progress.say(message);
+        self.monitor.progress.say(message);
     }
 
     pub fn stopped(&self) -> bool {
@@ -94,12 +91,23 @@ impl Phase {
     }
 
     /// Ends the phase, which clears its progress line.
-    pub fn into_errors(self) -> Vec<anyhow::Error> {
+    pub fn finish(mut self) -> Findings {
         self.errors
-    }
-
-    pub fn take_tally(&mut self, metric: Metric) -> Tally {
-        std::mem::take(&mut self.tallies[metric as usize])
+            .extend(self.monitor.finish(self.elapsed.saturating_sub(self.warmup_nanos)).err());
+        let (stats, [(_, append_lateness), (_, read_lateness)]) =
+            (self.engine.stats(), self.lateness);
+        Findings {
+            warmup_nanos: self.warmup_nanos,
+            activity: self.monitor.activity_shares(),
+            series: self.monitor.series,
+            append_lateness,
+            read_lateness,
+            engine_with_warmup: stats.since(&self.stats_at_start),
+            engine: stats.since(self.stats_after_warmup.as_ref().unwrap_or(&stats)),
+            cpu_time: self.cpu_time,
+            client_cpu_time: self.client_cpu_time,
+            errors: self.errors,
+        }
     }
 
     /// Runs `tasks` to their end, and returns the results of those that did not fail.
@@ -108,40 +116,17 @@ impl Phase {
         clients: &Clients,
         tasks: Vec<Task<T>>,
     ) -> Vec<T> {
-        let mut by_thread: Vec<Vec<Start<T>>> = clients.setups.iter().map(|_| Vec::new()).collect();
-        let mut unfinished = tasks.len();
-        for task in tasks {
-            by_thread[task.placement % clients.count()].push(task.start);
-        }
-        if self.elapsed == 0 {
-            self.began = SystemTime::now();
-        }
-
-        let (sample_sender, samples) = mpsc::channel();
-        let (outcome_sender, outcomes) = mpsc::channel();
+        let (mut unfinished, (sender, outcomes)) = (tasks.len(), mpsc::channel());
         let cpu_before = host::process_cpu_time();
-        let clock = Clock::new(self.elapsed, Instant::now() + HEAD_START);
-        for (thread, starts) in by_thread.into_iter().enumerate() {
-            if starts.is_empty() {
-                continue;
-            }
-            let (mut timing, shared) = (self.timing, Arc::clone(&self.shared));
-            let (samples, outcomes) = (sample_sender.clone(), outcome_sender.clone());
-            if clients.setups[thread].shares_cpu {
-                // Spinning would take time from the very thread being measured.
-                timing.pace_spin_nanos = 0;
-            }
-            let job = move || {
-                let context = Context::new(clock, timing, starts.len(), shared, samples);
-                let outcome = run_tasks(Rc::new(context), starts);
-                outcome.map(move |outcome| drop(outcomes.send(outcome))).boxed_local()
-            };
-            clients.submit(thread, Box::new(job));
-        }
-        drop((sample_sender, outcome_sender));
-        self.gather(&samples, clock);
+        let (clock, recorders) = self.start(clients, tasks, sender);
+        let outcomes = self.watch(clock, &recorders, &outcomes);
         self.cpu_time += host::process_cpu_time() - cpu_before;
 
+        self.monitor.collect(clock, &recorders);
+        let mut spare = Sample::default();
+        for (metric, total) in &mut self.lateness {
+            recorders.iter().for_each(|recorder| recorder.drain(*metric, &mut spare, total));
+        }
         let mut values = Vec::new();
         for outcome in outcomes {
             self.elapsed = self.elapsed.max(outcome.ended);
@@ -160,51 +145,96 @@ impl Phase {
         values
     }
 
-    /// Returns once every thread has dropped its context.
-    fn gather(&mut self, samples: &mpsc::Receiver<(Metric, Sample)>, clock: Clock) {
+    /// Hands the tasks to their threads. Gives the clock, and a recorder for each thread.
+    fn start<T: Send + 'static>(
+        &mut self,
+        clients: &Clients,
+        tasks: Vec<Task<T>>,
+        outcomes: mpsc::Sender<Outcome<T>>,
+    ) -> (Clock, Vec<Arc<Recorder>>) {
+        let mut by_client: Vec<Vec<Task<T>>> = clients.setups.iter().map(|_| Vec::new()).collect();
+        for task in tasks {
+            by_client[task.placement % clients.count()].push(task);
+        }
+        let (mut recorders, mut jobs) = (Vec::new(), Vec::new());
+        // Starting threads takes a while, so the clock is set afterwards.
+        let clock = Arc::new(OnceLock::new());
+        for (client, (tasks, setup)) in by_client.into_iter().zip(&clients.setups).enumerate() {
+            let (alone, together): (Vec<_>, Vec<_>) =
+                tasks.into_iter().partition(|it| it.has_own_thread);
+            // Spinning would take time from the very threads being measured.
+            let may_spin = !setup.shares_cpu && alone.len() + together.len().min(1) == 1;
+            let spin_nanos = if may_spin { self.pace_spin_nanos } else { 0 };
+            let mut new_context = || {
+                let (recorder, clock) = (Arc::<Recorder>::default(), Arc::clone(&clock));
+                let (failed, warmup) = (Arc::clone(&self.failed), self.warmup_nanos);
+                recorders.push(Arc::clone(&recorder));
+                move || Context {
+                    spin_nanos,
+                    failed,
+                    ..Context::new(*clock.wait(), warmup, recorder)
+                }
+            };
+            for task in alone {
+                let (context, outcomes, cpu) = (new_context(), outcomes.clone(), setup.cpu);
+                let spawned =
+                    thread::Builder::new().name("client-blocking".into()).spawn(move || {
+                        prepare_thread(cpu);
+                        drop(outcomes.send(task.run_alone(context())));
+                    });
+                self.failed.fetch_or(spawned.is_err(), Ordering::Relaxed);
+                self.errors.extend(spawned.context("cannot start a blocking thread").err());
+            }
+            if !together.is_empty() {
+                let (context, outcomes) = (new_context(), outcomes.clone());
+                jobs.push((client, move || {
+                    run_together(context(), together)
+                        .map(move |it| drop(outcomes.send(it)))
+                        .boxed_local()
+                }));
+            }
+        }
+        let head_start = HEAD_START + HEAD_START_PER_THREAD * recorders.len() as u32;
+        let clock = *clock.get_or_init(|| Clock::new(self.elapsed, head_start));
+        jobs.into_iter().for_each(|(client, job)| clients.submit(client, Box::new(job)));
+        (clock, recorders)
+    }
+
+    /// Returns once every thread has finished.
+    fn watch<T>(
+        &mut self,
+        clock: Clock,
+        recorders: &[Arc<Recorder>],
+        outcomes: &mpsc::Receiver<Outcome<T>>,
+    ) -> Vec<Outcome<T>> {
+        let (mut finished, mut is_over) = (Vec::new(), false);
         loop {
-            match samples.recv_timeout(REDRAW_PERIOD) {
-                Ok((metric, sample)) => {
-                    let tally = &mut self.tallies[metric as usize];
-                    self.errors.extend(tally.add(&sample, self.timing.keep_intervals).err());
-                }
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => return,
-            }
-            match clock.now().checked_sub(self.timing.warmup_nanos) {
+            let now = clock.now();
+            match now.checked_sub(self.warmup_nanos) {
                 None => self.say("warming up"),
-                Some(measured) => {
-                    let records = self.shared.progress.load(Ordering::Relaxed);
-                    self.progress.update(Duration::from_nanos(measured), records);
+                Some(_) if !self.monitor.is_measuring() => {
+                    self.stats_after_warmup.get_or_insert_with(|| self.engine.stats());
+                    self.monitor.begin_measuring(clock);
                 }
+                Some(measured) if !is_over => {
+                    let looked = self.monitor.look(measured, clock, recorders);
+                    self.failed.fetch_or(looked.is_err(), Ordering::Relaxed);
+                    self.errors.extend(looked.err());
+                }
+                Some(_) => {}
             }
+            if is_over {
+                return finished;
+            }
+            let due = self.monitor.next_due().clamp(now, now + LOOK_PERIOD_NANOS);
+            is_over = loop {
+                let left = Duration::from_nanos(due.saturating_sub(clock.now()));
+                match outcomes.recv_timeout(left + clock.until_running()) {
+                    Ok(outcome) => finished.push(outcome),
+                    Err(ended) => break ended == RecvTimeoutError::Disconnected,
+                }
+            };
+            self.interference.look(clock.to_monotonic(due));
         }
     }
-}
-
-async fn run_tasks<T: 'static>(context: Rc<Context>, starts: Vec<Start<T>>) -> Outcome<T> {
-    let cpu_before = host::thread_cpu_time();
-    let spawn = |start: Start<T>| {
-        let shared = Arc::clone(&context.shared);
-        let task = std::panic::AssertUnwindSafe(start(Rc::clone(&context))).catch_unwind();
-        spawn_local(async move {
-            let result = task.await.unwrap_or_else(|_| Err(anyhow!("a client task panicked")));
-            shared.failed.fetch_or(result.is_err(), Ordering::Relaxed);
-            result
-        })
-    };
-    let handles: Vec<_> = starts.into_iter().map(spawn).collect();
-    context.clock.spin_until_running();
-
-    let mut results = Vec::new();
-    let join = async {
-        for handle in handles {
-            results.push(handle.await.unwrap_or_else(|error| Err(error.into())));
-        }
-    };
-    select(pin!(join), pin!(context.timer.drive())).await;
-    let ended = context.clock.now();
-    let cpu_time = host::thread_cpu_time() - cpu_before;
-    context.finish();
-    Outcome { results, ended, cpu_time }
 }

@@ -1,76 +1,88 @@
 //! What a run found, and the forms in which it is published.
+//!
+//! A [`Report`] gathers measurements and becomes a [`Document`]. `wording` puts that into tables and
+//! sentences, which `text` lays out for a terminal and `html` for a browser.
 
+mod charts;
+mod comparison;
+mod document;
+mod gates;
 mod hdr;
-mod json;
+mod html;
 mod measurement;
 mod outputs;
 mod plot;
-mod summary;
+mod rounds;
+mod text;
 mod warnings;
+mod wording;
 
-use std::path::PathBuf;
-use std::time::Duration;
+use std::time::SystemTime;
 
+use serde_json::{Value, json};
 use uringlog::OpenReport;
 
-pub use measurement::{CacheReport, Measurement};
+pub use comparison::Comparison;
+pub use document::{CacheReport, Document, Step, Sweep};
+use document::{Origin, Run};
+pub use gates::failed_gates;
+pub use measurement::{Measurement, Pacing};
 pub use outputs::Outputs;
+use rounds::Row;
 
-use crate::cli::Cli;
-use crate::data::{DataDir, Manifest};
-use crate::harness::ClientSetup;
+use crate::cli::{Cli, GateArgs};
+use crate::data::{DataDir, KEY_BYTES, Manifest};
+use crate::failure;
+use crate::files::SIGNATURE;
+use crate::harness::{ClientSetup, interrupted};
 use crate::host::{self, Host};
 
-/// Every output file carries this, which is how a later run knows that it may replace it.
-const SIGNATURE: &str = concat!("Written by ", env!("CARGO_PKG_NAME"));
-
 pub struct Report {
-    command: &'static str,
-    seed: u64,
-    profile: Option<PathBuf>,
-    warmup: Duration,
-    dir: PathBuf,
-    dir_is_scratch: bool,
+    origin: Origin,
+    run: Run,
+    /// Those that the command line gives for the whole run.
+    settings: Value,
     dir_is_in_memory: bool,
-    host: Host,
-    engine: EngineSetup,
-    clients: Vec<ClientSetup>,
-    /// Why something asked for is not in use.
-    fallbacks: Vec<String>,
-    /// What the engine repaired on opening.
-    recovery: Vec<String>,
     pub manifest: Option<Manifest>,
     /// The first is the headline. A report that is published has at least one.
-    pub measurements: Vec<Measurement>,
+    pub rows: Vec<Row>,
+    pub sweep: Option<Sweep>,
     pub errors: Vec<anyhow::Error>,
     pub interrupted: bool,
     pub peak_resident_bytes: Option<u64>,
 }
 
-#[derive(Default)]
-struct EngineSetup {
-    backend: String,
-    write_mode: String,
-    shard_cpus: Vec<Option<usize>>,
+fn origin(command: &str, label: Option<String>) -> Origin {
+    let (about, version) = (SIGNATURE.into(), env!("CARGO_PKG_VERSION").into());
+    Origin { about, version, command: command.into(), label }
 }
 
 impl Report {
-    pub fn new(command: &'static str, cli: &Cli, dir: &DataDir) -> Self {
+    pub fn new(command: &str, cli: &Cli, dir: &DataDir) -> Self {
+        let set = cli.engine.set.iter().map(|(name, value)| (name.clone(), value.as_str().into()));
         Self {
-            command,
-            seed: cli.run.seed,
-            profile: cli.engine.profile.clone(),
-            warmup: cli.run.warmup,
-            dir: dir.path().into(),
-            dir_is_scratch: dir.is_scratch(),
+            origin: origin(command, cli.output.label.clone()),
+            run: Run {
+                started_at: Some(humantime::format_rfc3339_seconds(SystemTime::now()).to_string()),
+                command_line: std::env::args_os()
+                    .skip(1)
+                    .map(|it| it.to_string_lossy().into())
+                    .collect(),
+                host: Host::describe(dir.path()),
+                ..Run::default()
+            },
+            settings: json!({
+                "dir": dir.path().to_string_lossy(),
+                "scratch": dir.is_scratch(),
+                "seed": cli.run.seed,
+                "profile": cli.engine.profile.as_ref().map(|path| path.to_string_lossy()),
+                "set": set.collect::<serde_json::Map<_, _>>(),
+                "warmup_seconds": cli.run.warmup.as_secs_f64(),
+            }),
             dir_is_in_memory: host::is_in_memory(dir.path()),
-            host: Host::describe(dir.path()),
-            engine: EngineSetup::default(),
-            clients: Vec::new(),
-            fallbacks: Vec::new(),
-            recovery: Vec::new(),
             manifest: None,
-            measurements: Vec::new(),
+            rows: Vec::new(),
+            sweep: None,
             errors: Vec::new(),
             interrupted: false,
             peak_resident_bytes: None,
@@ -79,32 +91,71 @@ impl Report {
 
     /// Called each time the engine is opened.
     pub fn note_setup(&mut self, engine: &OpenReport, clients: &[ClientSetup]) {
-        self.engine = EngineSetup {
-            backend: engine.backend.to_string(),
-            write_mode: engine.write_mode.to_string(),
-            shard_cpus: engine.shard_cpus.clone(),
-        };
-        self.clients = clients.to_vec();
+        let run = &mut self.run;
+        (run.backend, run.io) = (engine.backend.to_string(), engine.write_mode.to_string());
+        (run.shard_cpus, run.clients) = (engine.shard_cpus.clone(), clients.to_vec());
         let of_clients = clients.iter().flat_map(|client| &client.fallbacks);
         for fallback in engine.fallbacks.iter().map(ToString::to_string).chain(of_clients.cloned())
         {
-            if !self.fallbacks.contains(&fallback) {
-                self.fallbacks.push(fallback);
+            push_once(&mut run.fallbacks, fallback);
+        }
+        run.warnings.extend(engine.recovery.iter().map(|event| format!("recovery: {event}")));
+    }
+
+    pub fn note_no_baseline(&mut self, error: &std::io::Error) {
+        push_once(&mut self.run.warnings, format!("the bare disk could not be measured: {error}"));
+    }
+
+    /// Each starts a row, or is another round of the row that has its name.
+    pub fn add(&mut self, measurements: Vec<Measurement>) {
+        // A sweep leaves out its unfinished step by itself.
+        let is_unfinished = self.sweep.is_none() && (interrupted() || !self.errors.is_empty());
+        for measurement in measurements {
+            match self.rows.iter_mut().find(|row| row.0[0].figures.name == measurement.figures.name)
+            {
+                Some(_) if is_unfinished => {}
+                Some(row) => row.0.push(measurement),
+                None => self.rows.push(Row(vec![measurement])),
             }
         }
-        self.recovery.extend(engine.recovery.iter().map(ToString::to_string));
     }
 
-    fn record_size(&self) -> u64 {
-        self.manifest.as_ref().map_or(0, |manifest| manifest.recipe.record_size as u64)
-    }
+    pub fn document(&self, gate_args: &GateArgs) -> Document {
+        let measurements = Vec::from_iter(self.rows.iter().map(Row::figures));
+        let mut headline = measurements[0].clone();
+        let recipe = self.manifest.as_ref().map(|manifest| manifest.recipe).unwrap_or_default();
+        let derived = json!({
+            "partitions": self.manifest.as_ref().map_or(0, Manifest::partitions),
+            "record_size": recipe.record_size,
+            "largest_record_size": recipe.largest_value(),
+            "key_size": KEY_BYTES,
+            "compressible": recipe.compressible_percent,
+            "shards": self.run.shard_cpus.len(),
+            "clients": self.run.clients.len(),
+            "memory_budget": headline.detail.engine.memory_budget,
+        });
+        let all =
+            [&self.settings, &derived, &headline.settings].into_iter().filter_map(Value::as_object);
+        headline.settings = Value::Object(all.flat_map(Clone::clone).collect());
 
-    fn partitions(&self) -> u32 {
-        self.manifest.as_ref().map_or(0, Manifest::partitions)
+        let run = Run {
+            errors: self.errors.len(),
+            error_messages: self.errors.iter().map(failure::describe).collect(),
+            interrupted: self.interrupted,
+            peak_resident_bytes: self.peak_resident_bytes,
+            ..self.run.clone()
+        };
+        let (origin, sweep) = (self.origin.clone(), self.sweep.clone());
+        let mut document =
+            Document { origin, headline, sweep, run, gates: Vec::new(), measurements };
+        document.run.warnings.extend(warnings::list(&document, self.dir_is_in_memory));
+        document.gates = gates::judge(&document, gate_args);
+        document
     }
+}
 
-    /// Of values only, without keys or the log's framing.
-    fn bytes_per_second(&self, measurement: &Measurement) -> f64 {
-        measurement.records_per_second() * self.record_size() as f64
+fn push_once(list: &mut Vec<String>, text: String) {
+    if !list.contains(&text) {
+        list.push(text);
     }
 }

@@ -1,24 +1,25 @@
 //! Where a report goes. Paths are checked before the run, so that a typing slip wastes no time.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf, absolute};
 
 use anyhow::{Context, Result};
-use rustix::fs::{Access, access};
+use serde::Serialize;
 
-use super::summary::Summary;
-use super::{Report, SIGNATURE, hdr, json, plot};
+use super::{Comparison, Document, Report, hdr, html, plot, text};
 use crate::cli::OutputArgs;
 use crate::failure::refuse;
+use crate::files::{check_writable, unless_pipe_closed};
 
-/// The signature is within this many bytes of a file's start or end.
-const SIGNATURE_REACH: u64 = 256;
-
+#[derive(PartialEq)]
 enum Format {
     Json,
-    /// Of the measurement with this name.
+    Html,
+    /// Of the row with this name.
     PercentileTable(String),
+    /// The harness writes this as the run goes.
     IntervalLog,
     Plot,
 }
@@ -29,17 +30,18 @@ pub struct Outputs {
 }
 
 impl Outputs {
-    /// `measurements` are the names of those to come, the headline first. `dir` is the data
-    /// directory, which may not exist yet.
-    pub fn check(args: &OutputArgs, measurements: &[String], dir: Option<&Path>) -> Result<Self> {
+    /// `rows` are the names of those to come, the headline first. `dir` is the data directory, which may
+    /// not exist yet.
+    pub fn check(args: &OutputArgs, rows: &[String], dir: Option<&Path>) -> Result<Self> {
         let json_on_stdout = args.json.as_deref() == Some(Path::new("-"));
         let mut files = Vec::new();
         files
             .extend(args.json.clone().filter(|_| !json_on_stdout).map(|path| (path, Format::Json)));
+        files.extend(args.html.clone().map(|path| (path, Format::Html)));
         files.extend(args.hlog.clone().map(|path| (path, Format::IntervalLog)));
         files.extend(args.plot.clone().map(|path| (path, Format::Plot)));
         if let Some(path) = &args.hgrm {
-            files.push((path.clone(), Format::PercentileTable(measurements[0].clone())));
+            files.push((path.clone(), Format::PercentileTable(rows[0].clone())));
             // A table holds one histogram, so the others go beside it, unless it is a pipe or such.
             if path.is_file() || !path.exists() {
                 let beside = |name: &String| {
@@ -48,11 +50,14 @@ impl Outputs {
                         Format::PercentileTable(name.clone()),
                     )
                 };
-                files.extend(measurements[1..].iter().map(beside));
+                files.extend(rows[1..].iter().map(beside));
             }
         }
         for (position, (path, _)) in files.iter().enumerate() {
-            if files[..position].iter().any(|(other, _)| other == path) {
+            if files[..position]
+                .iter()
+                .any(|(other, _)| absolute(other).ok() == absolute(path).ok())
+            {
                 refuse!("{} is named for two outputs", path.display());
             }
             check_writable(path, dir)?;
@@ -60,74 +65,69 @@ impl Outputs {
         Ok(Self { files, json_on_stdout })
     }
 
-    /// Tries every output even if one fails.
-    pub fn publish(&self, report: &Report) -> Result<()> {
-        let mut outcome = Ok(());
+    /// An earlier report is the generator's own, so nothing else keeps it from being replaced.
+    pub fn check_is_not_output(&self, input: &Path) -> Result<()> {
+        let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+        if self
+            .files
+            .iter()
+            .any(|(path, _)| identity(path).is_some_and(|it| Some(it) == identity(input)))
+        {
+            refuse!("{} is named as both an input and an output", input.display());
+        }
+        Ok(())
+    }
+
+    pub fn publish_run(&self, report: &Report, document: &Document) -> Result<()> {
+        self.publish(document, text::summary(document), |format| match format {
+            Format::Html => Ok(Some(html::run(document)?.into())),
+            Format::Plot => Ok(Some(plot::render(report, document).into())),
+            Format::PercentileTable(name) => {
+                // A run that was cut short lacks its later rows.
+                let row =
+                    report.rows.iter().map(|row| row.typical()).find(|it| it.figures.name == *name);
+                row.map(hdr::percentile_table).transpose()
+            }
+            Format::Json | Format::IntervalLog => Ok(None),
+        })
+    }
+
+    pub fn publish_comparison(&self, comparison: &Comparison) -> Result<()> {
+        self.publish(comparison, text::comparison(comparison), |_| {
+            Ok(Some(html::comparison(comparison)?.into()))
+        })
+    }
+
+    /// Tries every output even if one fails. `render` makes the formats other than JSON.
+    fn publish(
+        &self,
+        data: &impl Serialize,
+        mut summary: String,
+        render: impl Fn(&Format) -> Result<Option<Vec<u8>>>,
+    ) -> Result<()> {
+        let (json, mut outcome) = (serde_json::to_string_pretty(data)? + "\n", Ok(()));
         for (path, format) in &self.files {
-            let written = write_file(path, format, report);
+            let bytes = if *format == Format::Json {
+                Ok(Some(json.clone().into()))
+            } else {
+                render(format)
+            };
+            let written =
+                bytes.and_then(|bytes| bytes.map_or(Ok(()), |bytes| write_file(path, &bytes)));
+            if *format == Format::Html && written.is_ok() {
+                summary += &text::facts([("Report", absolute(path)?.to_string_lossy().into())]);
+            }
             outcome =
                 outcome.and(written.with_context(|| format!("cannot write {}", path.display())));
         }
-        let text = match self.json_on_stdout {
-            true => json::render(report)?,
-            false => Summary(report).to_string().into(),
-        };
-        let printed = unless_pipe_closed(io::stdout().write_all(&text));
+        let text = if self.json_on_stdout { json } else { summary };
+        let printed = unless_pipe_closed(io::stdout().write_all(text.as_bytes()));
         outcome.and(printed.context("cannot write to standard output"))
     }
 }
 
-fn write_file(path: &Path, format: &Format, report: &Report) -> Result<()> {
-    let bytes = match format {
-        Format::Json => json::render(report)?,
-        Format::IntervalLog => hdr::interval_log(&report.measurements)?,
-        Format::Plot => plot::render(report).into(),
-        Format::PercentileTable(name) => {
-            // A run that was cut short lacks its later measurements.
-            match report.measurements.iter().find(|measurement| measurement.name == *name) {
-                Some(measurement) => hdr::percentile_table(measurement)?,
-                None => return Ok(()),
-            }
-        }
-    };
+fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
     // The file may have appeared during the run, as one of the log's own for example.
     check_writable(path, None)?;
     Ok(unless_pipe_closed(fs::write(path, bytes))?)
-}
-
-fn unless_pipe_closed(written: io::Result<()>) -> io::Result<()> {
-    written.or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
-}
-
-fn check_writable(path: &Path, future_dir: Option<&Path>) -> Result<()> {
-    let shown = path.display();
-    let must_allow_writing = match fs::metadata(path) {
-        Ok(file) if file.is_dir() => refuse!("{shown} is a directory; name a file"),
-        Ok(file) if file.len() > 0 && !is_signed(path).unwrap_or(false) => {
-            refuse!("{shown} exists and was not written by uringlog-loadgen; name another file")
-        }
-        Ok(_) => path,
-        Err(error) if error.kind() != ErrorKind::NotFound => {
-            refuse!("cannot write {shown}: {error}")
-        }
-        Err(_) => match path.parent() {
-            Some(parent) if Some(parent) == future_dir => return Ok(()),
-            Some(parent) if !parent.as_os_str().is_empty() => parent,
-            _ => Path::new("."),
-        },
-    };
-    if let Err(error) = access(must_allow_writing, Access::WRITE_OK) {
-        refuse!("cannot write {shown}: {error}");
-    }
-    Ok(())
-}
-
-fn is_signed(path: &Path) -> io::Result<bool> {
-    let mut file = File::open(path)?;
-    let mut ends = Vec::new();
-    for start in [0, file.metadata()?.len().saturating_sub(SIGNATURE_REACH)] {
-        file.seek(SeekFrom::Start(start))?;
-        (&file).take(SIGNATURE_REACH).read_to_end(&mut ends)?;
-    }
-    Ok(String::from_utf8_lossy(&ends).contains(SIGNATURE))
 }

@@ -2,8 +2,10 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::summary::{data_line, engine_line};
-use super::{Measurement, Report, SIGNATURE};
+use super::charts::{colour, line_width};
+use super::wording::{data_line, engine_line};
+use super::{Document, Measurement, Report};
+use crate::files::SIGNATURE;
 use crate::harness::Latencies;
 use crate::units::{count, latency};
 
@@ -17,21 +19,18 @@ const LEGEND_LEFT: f64 = RIGHT + 36.0;
 const LEGEND_ROW: f64 = 51.0;
 const POINTS_PER_NINE: f64 = 60.0;
 const MUTED: &str = "#59636e";
-/// From Okabe and Ito's palette, which colour-blind readers can tell apart.
-const COLOURS: [&str; 8] =
-    ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c8c8c"];
 
-pub fn render(report: &Report) -> String {
-    let measured = |measurement: &&Measurement| !measurement.tally.latencies.is_empty();
-    let curves: Vec<_> = report.measurements.iter().filter(measured).collect();
-    let histograms = || curves.iter().map(|curve| &curve.tally.latencies);
+pub fn render(report: &Report, document: &Document) -> String {
+    let measured = |measurement: &&Measurement| !measurement.latencies.is_empty();
+    let curves: Vec<_> = report.rows.iter().map(|row| row.typical()).filter(measured).collect();
+    let histograms = || curves.iter().map(|curve| &curve.latencies);
     let fastest = histograms().map(Latencies::min).min().unwrap_or(1_000).max(1);
     let slowest = histograms().map(Latencies::max).max().unwrap_or(1_000).max(1);
     Plot {
         nines: histograms().map(nines_of).fold(2.0, f64::max).ceil() as u32,
         lowest_decade: fastest.ilog10(),
         highest_decade: slowest.ilog10() + 1,
-        report,
+        document,
         curves,
     }
     .to_string()
@@ -43,7 +42,7 @@ fn nines_of(latencies: &Latencies) -> f64 {
 }
 
 struct Plot<'a> {
-    report: &'a Report,
+    document: &'a Document,
     curves: Vec<&'a Measurement>,
     nines: u32,
     /// The vertical axis spans these powers of ten nanoseconds.
@@ -54,7 +53,7 @@ struct Plot<'a> {
 impl Display for Plot<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let title = "uringlog: latency by percentile";
-        let subtitle = format!("{}; {}", engine_line(self.report), data_line(self.report));
+        let subtitle = format!("{}; {}", engine_line(self.document), data_line(self.document));
         writeln!(
             f,
             r##"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{HEIGHT}" viewBox="0 0 {WIDTH} {HEIGHT}" font-family="Helvetica, Arial, sans-serif" font-size="13" fill="#1f2328">
@@ -65,8 +64,9 @@ impl Display for Plot<'_> {
         )?;
         self.write_latency_axis(f)?;
         self.write_percentile_axis(f)?;
-        for (row, (curve, colour)) in self.curves.iter().zip(COLOURS.iter().cycle()).enumerate() {
-            self.write_curve(f, &curve.tally.latencies, colour)?;
+        for (row, curve) in self.curves.iter().enumerate() {
+            let colour = &colour(row);
+            self.write_curve(f, &curve.latencies, colour, line_width(row, self.curves.len()))?;
             write_legend_entry(f, curve, colour, TOP + 8.0 + row as f64 * LEGEND_ROW)?;
         }
         writeln!(f, "<desc>{SIGNATURE}</desc>\n</svg>")
@@ -133,11 +133,12 @@ impl Plot<'_> {
         f: &mut Formatter<'_>,
         latencies: &Latencies,
         colour: &str,
+        width: u32,
     ) -> fmt::Result {
         let end = nines_of(latencies);
         write!(
             f,
-            r#"<polyline fill="none" stroke="{colour}" stroke-width="2.2" stroke-linejoin="round" points=""#
+            r#"<polyline fill="none" stroke="{colour}" stroke-width="{width}" stroke-linejoin="round" points=""#
         )?;
         for step in 0..(end * POINTS_PER_NINE).ceil() as u32 {
             let nines = f64::from(step) / POINTS_PER_NINE;
@@ -146,7 +147,7 @@ impl Plot<'_> {
         }
         let (x, y) = (self.x(end), self.y(latencies.max()));
         writeln!(f, r#"{x:.1},{y:.1}"/>"#)?;
-        writeln!(f, r#"<circle cx="{x:.1}" cy="{y:.1}" r="3.5" fill="{colour}"/>"#)
+        writeln!(f, r#"<circle cx="{x:.1}" cy="{y:.1}" r="{}" fill="{colour}"/>"#, width / 2 + 3)
     }
 }
 
@@ -156,9 +157,10 @@ fn write_legend_entry(
     colour: &str,
     y: f64,
 ) -> fmt::Result {
-    let at = |percentile| latency(curve.tally.latencies.value_at_percentile(percentile));
-    let rate = count(curve.records_per_second().round() as u64);
-    let unconfirmed = curve.cache.as_ref().is_some_and(|cache| cache.confirmed == Some(false));
+    let at = |percentile| latency(curve.latencies.value_at_percentile(percentile));
+    let rate = count(curve.figures.records_per_sec.round() as u64);
+    let unconfirmed =
+        curve.figures.cache.as_ref().is_some_and(|cache| cache.confirmed == Some(false));
     let caveat = if unconfirmed { " (not confirmed)" } else { "" };
     let x = LEGEND_LEFT + 28.0;
     writeln!(
@@ -168,7 +170,7 @@ fn write_legend_entry(
 <text x="{x}" y="{}" font-size="12" fill="{MUTED}">{rate} records/s</text>
 <text x="{x}" y="{}" font-size="12" fill="{MUTED}">p50 {}, p99 {}</text>"#,
         y - 4.5,
-        curve.name,
+        curve.figures.name,
         y + 15.0,
         y + 29.0,
         at(50.0),

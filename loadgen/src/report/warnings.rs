@@ -1,48 +1,57 @@
 //! Reasons not to take a run's figures at face value.
 
-use super::{CacheReport, Measurement, Report};
+use super::document::{CacheReport, Document, Figures};
 use crate::cli::Cache;
-use crate::units::{count, latency, percent};
+use crate::units::{count, micros, percent, rate};
 
-/// A paced run below this share of its rate has not kept up.
-const KEPT_UP: f64 = 0.95;
 /// Lateness above this share of the latency changes the picture.
 const NOTABLE_LATENESS: f64 = 0.25;
 
-pub fn list(report: &Report) -> Vec<String> {
-    let mut warnings = Vec::new();
-    if report.interrupted {
+pub fn list(document: &Document, dir_is_in_memory: bool) -> Vec<String> {
+    let (run, mut warnings) = (&document.run, Vec::new());
+    if run.interrupted {
         warnings.push("the run was interrupted; the figures cover what it had done".into());
     }
     if cfg!(debug_assertions) {
         warnings.push("this is a debug build; measure with --release".into());
     }
-    if report.dir_is_in_memory {
+    if dir_is_in_memory {
         warnings.push(format!(
             "the directory is on {}: nothing reaches a disk, syncs are free and no read is cold",
-            report.host.file_system
+            run.host.file_system
         ));
     }
-    if report.clients.iter().any(|client| client.shares_cpu) {
+    if run.clients.iter().any(|client| client.shares_cpu) {
         warnings.push("a client thread shares its CPU with a shard or another client".into());
     }
-    warnings.extend(report.recovery.iter().map(|event| format!("recovery: {event}")));
-    for measurement in &report.measurements {
-        let cache = measurement.cache.as_ref().and_then(|cache| unconfirmed(cache, report));
-        let found = cache.into_iter().chain(pacing(measurement));
-        warnings.extend(found.map(|warning| format!("{}: {warning}", measurement.name)));
+    if let Some(sweep) = document.sweep.as_ref().filter(|sweep| sweep.noisy && !run.interrupted) {
+        warnings.push(format!(
+            "the host is too noisy for one answer: a step failed at {} records a second, and another held at {}; \
+             try a longer --duration",
+            rate(sweep.lowest_rate_failed.unwrap_or_default()),
+            rate(sweep.highest_rate_held.unwrap_or_default()),
+        ));
+    }
+    for row in document.rows() {
+        let cache = row.cache.as_ref().and_then(|cache| unconfirmed(cache, dir_is_in_memory));
+        let skipped = Some(row.detail.skipped_records).filter(|&records| records > 0);
+        let skipped = skipped.map(|records| {
+            format!("{} records were deleted before they were read", count(records))
+        });
+        let found = cache.into_iter().chain(skipped).chain(pacing(row));
+        warnings.extend(found.map(|warning| format!("{}: {warning}", row.name)));
     }
     warnings
 }
 
-fn unconfirmed(cache: &CacheReport, report: &Report) -> Option<String> {
+fn unconfirmed(cache: &CacheReport, dir_is_in_memory: bool) -> Option<String> {
     if cache.confirmed? {
         return None;
     }
     Some(if cache.wanted == Cache::Warm {
         format!("not warm, as only {} of the log stayed cached", percent(cache.least_resident))
     } else {
-        let advice = if report.dir_is_in_memory { "use a disk" } else { "write a larger log" };
+        let advice = if dir_is_in_memory { "use a disk" } else { "write a larger log" };
         format!(
             "not cold, as up to {} of the log was cached; {advice}",
             percent(cache.most_resident)
@@ -50,30 +59,26 @@ fn unconfirmed(cache: &CacheReport, report: &Report) -> Option<String> {
     })
 }
 
-fn pacing(measurement: &Measurement) -> Vec<String> {
-    let Some(pacing) = &measurement.pacing else {
+fn pacing(row: &Figures) -> Vec<String> {
+    let (Some(asked), Some(late)) = (row.detail.asked_rate, row.detail.generator_lateness_us)
+    else {
         return Vec::new();
     };
     let mut warnings = Vec::new();
-    let achieved = measurement.records_per_second();
-    if achieved < pacing.rate * KEPT_UP {
+    if row.kept_up == Some(false) {
         warnings.push(format!(
             "reached {} of the {} records a second asked for, so latency includes the backlog",
-            count(achieved as u64),
-            pacing.rate
+            rate(row.records_per_sec),
+            rate(asked)
         ));
     }
-    for percentile in [50.0, 99.0] {
-        let late = pacing.lateness.value_at_percentile(percentile);
-        let whole = measurement.tally.latencies.value_at_percentile(percentile);
-        if late as f64 > whole as f64 * NOTABLE_LATENESS {
-            warnings.push(format!(
-                "at p{percentile} the generator itself called {} late, against a latency of {}",
-                latency(late),
-                latency(whole)
-            ));
-            break;
-        }
+    let pairs = [("p50", late.p50, row.latency_us.p50), ("p99", late.p99, row.latency_us.p99)];
+    if let Some((name, late, whole)) = pairs.into_iter().find(|it| it.1 > it.2 * NOTABLE_LATENESS) {
+        warnings.push(format!(
+            "at {name} the generator itself called {} late, against a latency of {}",
+            micros(late),
+            micros(whole)
+        ));
     }
     warnings
 }

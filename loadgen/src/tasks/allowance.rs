@@ -2,30 +2,28 @@
 //!
 //! A limit that is not set costs no atomic operation, so flat-out readers never contend here.
 
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
-use crate::harness::{Deadline, Schedule};
+use crate::harness::{Arrivals, Deadline, Schedule};
 
 const UNLIMITED: u64 = u64::MAX;
 
 pub struct Allowance {
     pub deadline: Deadline,
-    schedule: Option<Schedule>,
+    arrivals: Option<Mutex<Arrivals>>,
     schedule_start: OnceLock<u64>,
-    next_call: AtomicU64,
     records_in_round: AtomicU64,
     records_in_phase: AtomicU64,
 }
 
 impl Allowance {
-    pub fn new(deadline: Deadline, records: Option<u64>, rate: Option<f64>) -> Self {
+    pub fn new(deadline: Deadline, records: Option<u64>, schedule: Option<Schedule>) -> Self {
         Self {
             deadline,
-            schedule: rate.map(Schedule::new),
+            arrivals: schedule.map(|schedule| schedule.arrivals(0, 1).into()),
             schedule_start: OnceLock::new(),
-            next_call: AtomicU64::new(0),
             records_in_round: UNLIMITED.into(),
             records_in_phase: records.unwrap_or(UNLIMITED).into(),
         }
@@ -52,7 +50,7 @@ impl Allowance {
     /// the first call, since a mixed run has nothing to seek in until a record is acknowledged.
     #[inline]
     pub fn next_due(&self, now: u64) -> Option<u64> {
-        let due = self.schedule?.due(self.next_call.fetch_add(1, Relaxed));
+        let due = self.arrivals.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner).next_due();
         Some(self.schedule_start.get_or_init(|| now) + due)
     }
 }

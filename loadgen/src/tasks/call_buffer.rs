@@ -1,84 +1,117 @@
 //! The records of one append call, in memory that is used again for every call.
 
+use std::ops::Range;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
-use uringlog::{Ack, Producer, Record};
+use uringlog::{Ack, Header, Producer, Record};
 
 use super::{Lane, ProducePlan};
-use crate::data::{KEY_BYTES, Key, Stamp};
+use crate::data::{LABEL_HEADER, Made, Stamp};
+use crate::harness::Work;
 
 pub struct CallBuffer {
     values: Vec<u8>,
-    keys_and_timestamps: Vec<(Key, i64)>,
-    /// How many records the current call has.
-    count: usize,
-    record_size: usize,
+    made: Vec<Made>,
+    /// The current call's. Its records are the first in `made`.
+    pub work: Work,
+    largest_value: usize,
     timestamp_step_ms: Option<i64>,
+    races: bool,
     /// The time of day at which the clock read zero, which saves reading two clocks for a record.
     epoch_nanos: u64,
 }
+
+/// For each record that has a recurring key, the header that holds its label.
+pub type Labels<'a> = Vec<[Header<'a>; 1]>;
 
 impl CallBuffer {
     pub fn new(plan: &ProducePlan, now: u64) -> Result<Self> {
         let time_of_day = SystemTime::now().duration_since(UNIX_EPOCH)?.as_nanos() as u64;
         Ok(Self {
-            values: vec![0; plan.record_size * plan.batch_records],
-            keys_and_timestamps: vec![([0; KEY_BYTES], 0); plan.batch_records],
-            count: 0,
-            record_size: plan.record_size,
+            values: vec![0; plan.largest_value * plan.records_per_call],
+            made: vec![Made::default(); plan.records_per_call],
+            work: Work::default(),
+            largest_value: plan.largest_value,
             timestamp_step_ms: plan.timestamp_step_ms,
+            races: plan.races,
             epoch_nanos: time_of_day.saturating_sub(now),
         })
     }
 
-    /// Makes the lane's next `count` records, and returns the last one's timestamp.
     #[inline]
-    pub fn fill(&mut self, lane: &Lane, count: usize, due: u64, now: u64) -> i64 {
+    pub fn begin_call(&mut self) {
+        self.work = Work::call(0, 0);
+    }
+
+    /// Adds the lane's next `count` records to the call, and returns the first one's number.
+    #[inline]
+    pub fn add(&mut self, lane: &Lane, count: u64, due: u64, now: u64) -> u64 {
         let now_ms = ((self.epoch_nanos + now) / 1_000_000) as i64;
-        let first_offset = lane.end_offset();
-        let mut timestamp = lane.last_timestamp();
-        for (position, made) in self.keys_and_timestamps[..count].iter_mut().enumerate() {
-            let offset = first_offset + position as u64;
-            let previous_timestamp = timestamp;
+        let (first, mut timestamp) = (lane.claim(count, self.races), lane.last_timestamp());
+        for number in first..first + count {
+            let previous_timestamp = (!self.races).then_some(timestamp);
             timestamp = match self.timestamp_step_ms {
-                Some(step) if offset > 0 => timestamp.saturating_add(step),
+                Some(step) if timestamp > 0 => timestamp.saturating_add(step),
                 _ => timestamp.max(now_ms),
             };
             let stamp = Stamp { timestamp, previous_timestamp, sent_nanos: due };
-            let value = &mut self.values[position * self.record_size..][..self.record_size];
-            *made = (lane.payloads.fill(offset, stamp, value), timestamp);
+            let position = self.work.records as usize;
+            let made = lane.payloads.fill(
+                number,
+                stamp,
+                &mut self.values[position * self.largest_value..],
+            );
+            self.made[position] = made;
+            self.work.records += 1;
+            self.work.bytes += made.value_len as u64;
         }
-        self.count = count;
-        timestamp
+        lane.set_last_timestamp(timestamp);
+        first
     }
 
     #[inline]
     pub fn try_send(&self, producer: &mut Producer) -> uringlog::Result<Ack> {
-        match self.batch() {
-            Some(batch) => producer.try_send_batch(&batch),
-            None => producer.try_send(self.record(0)),
+        match &self.made[..] {
+            [Made { recurring_key: None, .. }] => producer.try_send(self.record(0, &[])),
+            [_] => producer.try_send(self.record(0, &self.labels())),
+            _ => producer.try_send_batch(&self.batch(&self.labels())),
         }
     }
 
     pub async fn send(&self, producer: &mut Producer) -> uringlog::Result<Ack> {
-        match self.batch() {
-            Some(batch) => producer.send_batch(&batch).await,
-            None => producer.send(self.record(0)).await,
+        let labels = self.labels();
+        match self.is_batch() {
+            true => producer.send_batch(&self.batch(&labels)).await,
+            false => producer.send(self.record(0, &labels)).await,
         }
     }
 
-    /// `None` if records are sent singly, which allocates nothing.
-    #[inline]
-    fn batch(&self) -> Option<Vec<Record<'_>>> {
-        let batched = self.keys_and_timestamps.len() > 1;
-        batched.then(|| (0..self.count).map(|position| self.record(position)).collect())
+    pub fn is_batch(&self) -> bool {
+        self.made.len() > 1
+    }
+
+    fn positions(&self) -> Range<usize> {
+        0..self.work.records as usize
+    }
+
+    pub fn labels(&self) -> Labels<'_> {
+        let keyed = self.made[self.positions()].iter().take_while(|it| it.recurring_key.is_some());
+        keyed.map(|made| [Header::new(LABEL_HEADER, made.label())]).collect()
+    }
+
+    pub fn batch<'a>(&'a self, labels: &'a [[Header<'a>; 1]]) -> Vec<Record<'a>> {
+        self.positions().map(|position| self.record(position, labels)).collect()
     }
 
     #[inline]
-    fn record(&self, position: usize) -> Record<'_> {
-        let (key, timestamp) = &self.keys_and_timestamps[position];
-        let value = &self.values[position * self.record_size..][..self.record_size];
-        Record::new(value).key(key).timestamp(*timestamp)
+    pub fn record<'a>(&'a self, position: usize, labels: &'a [[Header<'a>; 1]]) -> Record<'a> {
+        let made = &self.made[position];
+        let value = &self.values[position * self.largest_value..][..made.value_len];
+        let record = Record::new(value).timestamp(made.timestamp);
+        match &made.recurring_key {
+            Some(key) => record.key(key).headers(&labels[position]),
+            None => record.key(made.label()),
+        }
     }
 }

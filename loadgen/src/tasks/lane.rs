@@ -1,16 +1,17 @@
 //! The writing end of one partition.
 //!
-//! A value depends on its offset, which must therefore be known before the call. So a partition's
-//! producers all run on one thread, and one that waits inside a call keeps the others out.
+//! A value depends on its record's number, which is best the offset. For that to be known before the
+//! call, a partition's producers all run on one thread, and one that waits inside a call keeps the
+//! others out. Producers that race instead claim numbers, and note the offsets that those were given.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU64};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tokio::sync::Mutex;
-use uringlog::Partition;
+use uringlog::{Error, Partition};
 
-use crate::data::{Payloads, Recipe};
+use crate::data::{End, Payloads, Recipe, digest};
 
 /// Aligned so that lanes on different threads share no cache line.
 #[repr(align(128))]
@@ -20,15 +21,22 @@ pub struct Lane {
     /// Held from making a call's records until the engine has admitted them.
     pub(super) turn: Mutex<()>,
     end_offset: AtomicU64,
+    /// The next number for a racing producer, and the digest of those that have been sent.
+    next_number: AtomicU64,
+    digest: AtomicU64,
     last_timestamp: AtomicI64,
 }
 
 impl Lane {
     /// Carries on after whatever the partition holds.
     pub async fn open(partition: Partition, recipe: Recipe) -> Result<Self> {
-        let end = partition.offsets()?.end;
-        let last = match end.checked_sub(1) {
-            Some(offset) => partition.fetch(offset).await?,
+        let offsets = partition.offsets()?;
+        let end = offsets.end;
+        let last = match offsets.last() {
+            Some(offset) => match partition.fetch(offset).await {
+                Err(Error::OffsetOutOfRange { .. }) => None,
+                fetched => fetched?,
+            },
             None => None,
         };
         Ok(Self {
@@ -36,14 +44,25 @@ impl Lane {
             partition,
             turn: Mutex::new(()),
             end_offset: end.into(),
+            next_number: end.into(),
+            digest: AtomicU64::new(0),
             last_timestamp: last.map_or(0, |record| record.timestamp()).into(),
         })
     }
 
-    /// The offset after the last record sent.
+    /// The offset after the last record sent, and the digest of what this run has sent.
+    pub fn end(&self) -> End {
+        End { offset: self.end_offset.load(Relaxed), digest: self.digest.load(Relaxed) }
+    }
+
+    /// The number of the first of the `count` records to be made next.
     #[inline]
-    pub fn end_offset(&self) -> u64 {
-        self.end_offset.load(Relaxed)
+    pub(super) fn claim(&self, count: u64, races: bool) -> u64 {
+        if races {
+            self.next_number.fetch_add(count, Relaxed)
+        } else {
+            self.end_offset.load(Relaxed)
+        }
     }
 
     #[inline]
@@ -52,8 +71,25 @@ impl Lane {
     }
 
     #[inline]
-    pub(super) fn advance(&self, end_offset: u64, last_timestamp: i64) {
-        self.end_offset.store(end_offset, Relaxed);
-        self.last_timestamp.store(last_timestamp, Relaxed);
+    pub(super) fn set_last_timestamp(&self, timestamp: i64) {
+        self.last_timestamp.store(timestamp, Relaxed);
+    }
+
+    /// Notes that the engine has given `offset` to the first of the `count` records from `number` on.
+    #[inline]
+    pub(super) fn advance(&self, number: u64, offset: u64, count: u64, races: bool) -> Result<()> {
+        if races {
+            let digests = (0..count).map(|position| digest(number + position, offset + position));
+            self.digest.fetch_add(digests.fold(0, u64::wrapping_add), Relaxed);
+            self.end_offset.fetch_add(count, Relaxed);
+            return Ok(());
+        }
+        ensure!(
+            offset == number,
+            "mismatch in partition {}: the record for offset {number} was given offset {offset}",
+            self.partition.index()
+        );
+        self.end_offset.store(offset + count, Relaxed);
+        Ok(())
     }
 }

@@ -9,12 +9,13 @@ use uringlog::{Partition, Reader, Seek};
 
 use super::sequence::Sequence;
 use super::{Allowance, Ended};
-use crate::data::Checker;
-use crate::harness::{Context, Metric};
+use crate::data::{Checker, Deletions, End};
+use crate::harness::{Context, Metric, Work};
 
 pub struct Replayer {
-    /// Each with the offset at which it must end. At least one is not empty.
-    partitions: Vec<(Partition, u64)>,
+    /// Each with where it must end. None is empty.
+    partitions: Vec<(Partition, End)>,
+    deletions: Deletions,
     checker: Checker,
     allowance: Arc<Allowance>,
     /// How many more partitions to read after the warm-up; `None` goes round until a limit.
@@ -32,18 +33,19 @@ struct Pass {
 
 impl Replayer {
     pub fn new(
-        partitions: Vec<(Partition, u64)>,
+        partitions: Vec<(Partition, End)>,
+        deletions: Deletions,
         checker: Checker,
         allowance: Arc<Allowance>,
         once: bool,
     ) -> Self {
         let partitions_left = once.then_some(partitions.len());
-        Self { partitions, checker, allowance, partitions_left, slot: 0, current: None }
+        Self { partitions, deletions, checker, allowance, partitions_left, slot: 0, current: None }
     }
 
     pub async fn run(mut self, context: Rc<Context>) -> Result<Ended<Self>> {
         let ended = self.read_round(&context).await?;
-        context.extend(Metric::Read);
+        context.extend(Metric::Read, 0);
         Ok(match ended {
             Ended::Paused(()) => Ended::Paused(self),
             Ended::Finished => Ended::Finished,
@@ -65,18 +67,18 @@ impl Replayer {
             }
 
             let in_warmup = began < context.measure_from;
-            let (partition, end_offset) = &self.partitions[self.slot];
+            let (partition, end) = &self.partitions[self.slot];
             let pass = match &mut self.current {
                 // The measured reading starts afresh, so that it covers whole partitions.
                 Some(pass) if pass.in_warmup == in_warmup => pass,
                 stale => stale.insert(Pass {
                     reader: partition.reader(Seek::Earliest).await?,
-                    sequence: Sequence::new(partition.index(), 0),
+                    sequence: Sequence::new(partition, 0, self.deletions),
                     in_warmup,
                 }),
             };
             let Some(batch) = pass.reader.next().await? else {
-                pass.sequence.finish(*end_offset)?;
+                pass.sequence.finish(*end)?;
                 self.current = None;
                 self.slot = (self.slot + 1) % self.partitions.len();
                 if !in_warmup && let Some(left) = &mut self.partitions_left {
@@ -86,15 +88,19 @@ impl Replayer {
             };
             let ended = context.clock.now();
 
-            let first_offset = pass.sequence.next_offset();
+            let (mut read, mut bytes) = (0, 0);
             for record in batch.records() {
-                pass.sequence.accept(&mut self.checker, (&record).into())?;
+                bytes += pass.sequence.accept(&mut self.checker, (&record).into())?.value_len;
+                read += 1;
             }
-            let read = pass.sequence.next_offset() - first_offset;
             let counted = if in_warmup { read } else { self.allowance.take_from_phase(read) };
             if counted > 0 {
-                context.record(Metric::Read, began, ended, counted);
-                context.show_progress(ended, counted);
+                context.record(
+                    Metric::Read,
+                    began,
+                    ended,
+                    Work::call(counted, bytes * counted / read),
+                );
             }
             if counted < read {
                 return Ok(Ended::Finished);

@@ -1,37 +1,89 @@
 //! Checks that a reader delivers a partition's records with none missing, doubled or out of order.
 
-use anyhow::{Result, ensure};
+use std::ops::Range;
 
-use crate::data::{Checked, Checker, Stored};
+use anyhow::{Result, ensure};
+use uringlog::{Batch, Partition};
+
+use crate::data::{Checked, Checker, Deletions, End, Stored};
+use crate::harness::{Context, Metric, Work};
 
 pub struct Sequence {
-    partition: u32,
+    partition: Partition,
+    deletions: Deletions,
     next_offset: u64,
+    digest: u64,
+    /// How many records had been deleted before the reader came to them.
+    pub skipped: u64,
 }
 
 impl Sequence {
-    pub fn new(partition: u32, first_offset: u64) -> Self {
-        Self { partition, next_offset: first_offset }
-    }
-
-    pub fn next_offset(&self) -> u64 {
-        self.next_offset
+    pub fn new(partition: &Partition, first_offset: u64, deletions: Deletions) -> Self {
+        let partition = partition.clone();
+        Self { partition, deletions, next_offset: first_offset, digest: 0, skipped: 0 }
     }
 
     #[inline]
     pub fn accept(&mut self, checker: &mut Checker, record: Stored<'_>) -> Result<Checked> {
-        let checked = checker.check(self.partition, self.next_offset, record)?;
+        if record.offset > self.next_offset {
+            self.skip(self.next_offset..record.offset)?;
+        }
+        let checked = checker.check(self.partition.index(), self.next_offset, record)?;
         self.next_offset += 1;
+        self.digest = self.digest.wrapping_add(checked.digest);
         Ok(checked)
     }
 
-    /// Call this when the reader says that there is no more.
-    pub fn finish(&self, end_offset: u64) -> Result<()> {
+    #[cold]
+    fn skip(&mut self, missing: Range<u64>) -> Result<()> {
+        self.deletions.check(self.partition.index(), missing.clone(), self.partition.offsets()?)?;
+        self.skipped += missing.end - missing.start;
+        self.next_offset = missing.end;
+        Ok(())
+    }
+
+    /// Accepts a batch that has just arrived, and times each record from its append. Returns the time.
+    pub fn deliver(
+        &mut self,
+        checker: &mut Checker,
+        batch: &Batch,
+        context: &Context,
+        metric: Metric,
+    ) -> Result<u64> {
+        let now = context.clock.now();
+        let (mut sent, mut work) = (0, Work::default());
+        for record in batch.records() {
+            let checked = self.accept(checker, (&record).into())?;
+            let its_sent = checked.sent_nanos(now);
+            if its_sent != sent && work.calls > 0 {
+                context.record(metric, sent, now, std::mem::take(&mut work));
+            }
+            sent = its_sent;
+            work += Work::call(1, checked.value_len);
+        }
+        if work.calls > 0 {
+            context.record(metric, sent, now, work);
+        }
+        Ok(now)
+    }
+
+    /// Call this when the reader says that there is no more. The digest of `end` must cover the records
+    /// from the first offset on.
+    pub fn finish(&mut self, end: End) -> Result<()> {
+        let index = self.partition.index();
+        // Retention by age can empty a partition.
+        if self.next_offset < end.offset && self.partition.offsets()?.start == end.offset {
+            self.skip(self.next_offset..end.offset)?;
+        }
         ensure!(
-            self.next_offset == end_offset,
-            "mismatch in partition {}: reading ended at offset {}, but writing at {end_offset}",
-            self.partition,
-            self.next_offset
+            self.next_offset == end.offset,
+            "mismatch in partition {index}: reading ended at offset {}, but writing at {}",
+            self.next_offset,
+            end.offset
+        );
+        ensure!(
+            self.skipped > 0 || self.digest == end.digest,
+            "mismatch in partition {index}: some record is not at the offset that was acknowledged"
         );
         Ok(())
     }
@@ -39,28 +91,32 @@ impl Sequence {
 
 #[cfg(test)]
 mod tests {
+    use uringlog::{Engine, EngineConfig, TopicConfig, Wait};
+
     use super::*;
     use crate::data::{Payloads, Recipe, Stamp};
 
-    /// Delivers intact records at `offsets` from a partition to which three were written.
-    fn deliver(offsets: &[u64]) -> Result<()> {
-        let recipe =
-            Recipe { seed: 1, record_size: 8, compressible_percent: 0, log_append_time: false };
-        let stamp = Stamp { timestamp: 5, previous_timestamp: 5, sent_nanos: 0 };
-        let mut checker = Checker::new(recipe);
-        let mut sequence = Sequence::new(0, 0);
-        for &offset in offsets {
-            let mut value = [0; 8];
-            let key = Payloads::new(recipe, 0).fill(offset, stamp, &mut value);
-            let (key, value) = (Some(&key[..]), Some(&value[..]));
-            let record = Stored { offset, timestamp: 5, key, value, has_headers: false };
-            sequence.accept(&mut checker, record)?;
-        }
-        sequence.finish(3)
-    }
-
     #[test]
     fn only_the_whole_sequence_in_order_passes() {
+        let dir = tempfile::tempdir().unwrap();
+        let engine = Engine::open(dir.path(), EngineConfig::default()).unwrap();
+        let topic = engine.create_topic("t", TopicConfig::default()).wait().unwrap();
+        let recipe = Recipe { seed: 1, record_size: 8, ..Recipe::default() };
+        let stamp = Stamp { timestamp: 5, previous_timestamp: Some(5), sent_nanos: 0 };
+
+        // Delivers intact records at `offsets` from a partition to which three were written.
+        let deliver = |offsets: &[u64]| {
+            let mut checker = Checker::new(recipe);
+            let mut sequence = Sequence::new(&topic.partition(0)?, 0, Deletions::default());
+            for &offset in offsets {
+                let mut value = [0; 8];
+                let made = Payloads::new(recipe, 0).fill(offset, stamp, &mut value);
+                let (key, value) = (Some(made.label()), Some(&value[..]));
+                let record = Stored { offset, timestamp: 5, key, value, headers: [None; 2] };
+                sequence.accept(&mut checker, record)?;
+            }
+            sequence.finish(End { offset: 3, digest: 0 })
+        };
         deliver(&[0, 1, 2]).unwrap();
         for wrong in [&[0, 2][..], &[0, 1], &[1, 2], &[0, 1, 1, 2], &[0, 2, 1], &[0, 1, 2, 3]] {
             assert!(deliver(wrong).is_err(), "{wrong:?}");

@@ -1,40 +1,52 @@
 //! A reader that waits at the end of one partition and times each record from its append.
 
-use std::pin::{Pin, pin};
-use std::rc::Rc;
-use std::sync::Arc;
+use std::pin::pin;
+use std::time::Duration;
 
 use anyhow::Result;
-use futures_util::future::{Either, select};
 use tokio::task::yield_now;
-use uringlog::{Batch, Reader, Seek};
+use uringlog::{Partition, Reader, Seek};
 
 use super::sequence::Sequence;
-use super::{Lane, Writers};
-use crate::data::Checker;
-use crate::harness::{Context, Metric};
+use super::writers::{Writers, unless};
+use crate::data::{Checker, Deletions, End};
+use crate::harness::{Context, Metric, nanos};
+
+/// How long a follower in another process may take to see the last record.
+const FOLLOWER_PATIENCE: Duration = Duration::from_secs(10);
+const FOLLOWER_POLL: Duration = Duration::from_millis(1);
 
 pub struct Tailer {
-    lane: Arc<Lane>,
     reader: Reader,
     sequence: Sequence,
     checker: Checker,
 }
 
 impl Tailer {
-    /// Call this before the producers start.
-    pub async fn open(lane: Arc<Lane>, checker: Checker) -> Result<Self> {
-        let reader = lane.partition.reader(Seek::Latest).await?;
-        let sequence = Sequence::new(lane.partition.index(), lane.end_offset());
-        Ok(Self { lane, reader, sequence, checker })
+    /// Call this before the producers start, with the offset at which they will.
+    pub async fn open(
+        partition: &Partition,
+        from: u64,
+        checker: Checker,
+        deletions: Deletions,
+    ) -> Result<Self> {
+        let reader = partition.reader(Seek::Offset(from)).await?.skip_deleted(deletions.from_start);
+        Ok(Self { reader, sequence: Sequence::new(partition, from, deletions), checker })
     }
 
-    /// Returns when the producers have finished and all that they sent has arrived.
-    pub async fn run(mut self, context: Rc<Context>, mut writers: Writers) -> Result<()> {
+    /// Returns when the producers have finished and all that they sent has arrived. From then on, `end`
+    /// says how much that is.
+    pub async fn run(
+        mut self,
+        context: &Context,
+        metric: Metric,
+        mut writers: Writers,
+        end: impl FnOnce() -> End,
+    ) -> Result<()> {
         let mut finished = pin!(writers.finished());
         let mut yield_at = context.clock.now() + context.turn_nanos;
         while let Some(batch) = unless(finished.as_mut(), self.reader.next_or_wait()).await {
-            let now = self.deliver(&context, &batch?)?;
+            let now = self.sequence.deliver(&mut self.checker, &batch?, context, metric)?;
             if context.stopped() {
                 return Ok(());
             }
@@ -43,33 +55,21 @@ impl Tailer {
                 yield_at = context.clock.now() + context.turn_nanos;
             }
         }
+        let (end, mut last_arrival) = (end(), context.clock.now());
+        let patience = if metric == Metric::Follower { nanos(FOLLOWER_PATIENCE) } else { 0 };
         while !context.stopped() {
-            let Some(batch) = self.reader.next().await? else {
-                return self.sequence.finish(self.lane.end_offset());
-            };
-            self.deliver(&context, &batch)?;
+            let batch = self.reader.next().await?;
+            let now = context.clock.now();
+            if let Some(batch) = batch {
+                last_arrival = self.sequence.deliver(&mut self.checker, &batch, context, metric)?;
+            } else if self.reader.position() < end.offset && now < last_arrival + patience {
+                context.wait_until(now + nanos(FOLLOWER_POLL), || false).await;
+            } else {
+                self.sequence.finish(end)?;
+                break;
+            }
         }
+        context.extend(metric, self.sequence.skipped);
         Ok(())
-    }
-
-    /// Returns the time of delivery.
-    fn deliver(&mut self, context: &Context, batch: &Batch) -> Result<u64> {
-        let now = context.clock.now();
-        for record in batch.records() {
-            let checked = self.sequence.accept(&mut self.checker, (&record).into())?;
-            context.record(Metric::Delivery, checked.sent_nanos(now), now, 1);
-        }
-        Ok(now)
-    }
-}
-
-/// The output of `work`, unless `interruption` comes while it is waiting.
-async fn unless<T>(
-    interruption: Pin<&mut impl Future>,
-    work: impl Future<Output = T>,
-) -> Option<T> {
-    match select(pin!(work), interruption).await {
-        Either::Left((output, _)) => Some(output),
-        Either::Right(_) => None,
     }
 }

@@ -3,60 +3,88 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::mem::take;
 use std::pin::{Pin, pin};
 use std::task::{self, Poll};
 
 use anyhow::{Result, bail, ensure};
 use uringlog::{Ack, Appended};
 
-use crate::harness::{Context, Metric};
+use crate::harness::{Context, Metric, Work};
 
-/// Kept small, since a whole memory budget of records can be in flight.
-struct Call {
-    ack: Ack,
+/// Calls to one partition that began together. The last one's acknowledgement stands for them all, since
+/// a producer's appends succeed in order.
+struct Calls {
+    last: Ack,
     began: u64,
-    offset: u64,
+    work: Work,
 }
 
-impl Call {
-    /// Resolves to the number of records stored.
+impl Calls {
     #[inline]
-    fn poll(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<u64>> {
-        Pin::new(&mut self.ack).poll(cx).map(|appended| {
-            let Appended { partition, offset, count, .. } = appended?;
+    fn poll(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<()>> {
+        let promised = self.last.offset();
+        Pin::new(&mut self.last).poll(cx).map(|appended| {
+            let Appended { partition, offset, .. } = appended?;
             ensure!(
-                offset == self.offset,
-                "mismatch in partition {partition}: the record for offset {} was acknowledged at {offset}",
-                self.offset
+                offset == promised,
+                "mismatch in partition {partition}: the record for offset {promised} was acknowledged at {offset}"
             );
-            Ok(count.into())
+            Ok(())
         })
     }
 }
 
+/// One for each partition, since only a partition's acknowledgements come in order.
+#[derive(Default)]
+struct Queue {
+    calls: VecDeque<Calls>,
+    /// The offset after the producer's last record.
+    end: u64,
+}
+
 pub struct Window<'a> {
     context: &'a Context,
-    /// One for each partition, since only a partition's acknowledgements come in order.
-    queues: Vec<VecDeque<Call>>,
+    queues: Vec<Queue>,
+    /// The queues that are not empty.
+    busy: Vec<usize>,
     in_flight: usize,
+    /// Whether to keep one acknowledgement for calls that share a reading of the clock. A whole memory
+    /// budget of small records would otherwise cost more to watch than to send.
+    joins_calls: bool,
 }
 
 impl<'a> Window<'a> {
-    pub fn new(context: &'a Context, partitions: usize) -> Self {
-        let queues = (0..partitions).map(|_| VecDeque::new()).collect();
-        Self { context, queues, in_flight: 0 }
+    pub fn new(context: &'a Context, partitions: usize, joins_calls: bool) -> Self {
+        let queues = (0..partitions).map(|_| Queue::default()).collect();
+        Self { context, queues, busy: Vec::new(), in_flight: 0, joins_calls }
     }
 
+    #[inline]
     pub fn in_flight(&self) -> usize {
         self.in_flight
     }
 
-    /// `offset` is where the call's first record must land.
     #[inline]
-    pub fn push(&mut self, queue: usize, ack: Ack, began: u64, offset: u64) {
-        self.queues[queue].push_back(Call { ack, began, offset });
+    pub fn push(&mut self, slot: usize, ack: Ack, began: u64, work: Work) -> Result<()> {
+        let (queue, offset) = (&mut self.queues[slot], ack.offset());
+        ensure!(
+            offset >= queue.end,
+            "mismatch in partition {} at offset {offset}: a record overtook its producer's earlier one",
+            ack.partition()
+        );
+        queue.end = offset + work.records;
         self.in_flight += 1;
+        match queue.calls.back_mut() {
+            Some(calls) if self.joins_calls && calls.began == began => {
+                calls.last = ack;
+                calls.work += work;
+            }
+            newest => {
+                self.busy.extend(newest.is_none().then_some(slot));
+                queue.calls.push_back(Calls { last: ack, began, work });
+            }
+        }
+        Ok(())
     }
 
     /// Waits until at most `calls` are unacknowledged.
@@ -91,42 +119,26 @@ impl<'a> Window<'a> {
 
     /// Records the calls that have resolved, and asks to be woken for the next of each queue.
     fn collect(&mut self, cx: &mut task::Context<'_>) -> Result<()> {
-        for queue in &mut self.queues {
+        for &slot in &self.busy {
+            let queue = &mut self.queues[slot].calls;
             while let Some(first) = queue.front_mut()
-                && let Poll::Ready(mut records) = first.poll(cx)?
+                && first.poll(cx)?.is_ready()
             {
-                let mut began = first.began;
-                queue.pop_front();
                 // One sync resolves thousands of calls. They are counted before the clock is read
                 // and share the reading, so none is timed early or waits on the others' bookkeeping.
-                let more = queue.partition_point(|call| call.ack.is_finished());
+                let finished = queue.partition_point(|calls| calls.last.is_finished()).max(1);
                 let now = self.context.clock.now();
-                self.in_flight -= 1 + more;
-
-                let mut calls = 1;
-                for mut call in queue.drain(..more) {
-                    let Poll::Ready(its_records) = call.poll(cx)? else {
-                        bail!(
-                            "the record for offset {} was acknowledged out of order",
-                            call.offset
-                        );
-                    };
-                    if call.began != began {
-                        note(self.context, began, now, take(&mut calls), take(&mut records));
-                        began = call.began;
+                for (position, mut calls) in queue.drain(..finished).enumerate() {
+                    if position > 0 && calls.poll(cx)?.is_pending() {
+                        let offset = calls.last.offset();
+                        bail!("the record for offset {offset} was acknowledged out of order");
                     }
-                    calls += 1;
-                    records += its_records;
+                    self.in_flight -= calls.work.calls as usize;
+                    self.context.record(Metric::Append, calls.began, now, calls.work);
                 }
-                note(self.context, began, now, calls, records);
             }
         }
+        self.busy.retain(|&slot| !self.queues[slot].calls.is_empty());
         Ok(())
     }
-}
-
-#[inline]
-fn note(context: &Context, began: u64, ended: u64, calls: u64, records: u64) {
-    context.record_alike(Metric::Append, began, ended, calls, records);
-    context.show_progress(ended, records);
 }
