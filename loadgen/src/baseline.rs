@@ -12,15 +12,18 @@ use fastrand::Rng;
 use memmap2::{Advice, MmapMut};
 use rustix::fs::{FallocateFlags, OFlags, fallocate, fcntl_setfl};
 use rustix::io::{ReadWriteFlags, pwritev2};
+use rustix::process::{Resource, getrlimit};
 
 use crate::data::{LogFiles, noise};
 use crate::harness::{Latencies, Sample, Work, interrupted, nanos};
+use crate::host;
 
 const BLOCK: usize = 4096;
 /// As the engine writes under bulk load: a huge page at a time, several at once.
 const BULK_WRITE: usize = 2 << 20;
 const BULK_WRITERS: u32 = 4;
 const MOST_BULK_BYTES: u64 = 512 << 20;
+const MOST_BULK_BYTES_IN_MEMORY: u64 = 16 << 20;
 const MOST_READERS: u32 = 64;
 const MOST_FILES_READ: usize = 64;
 
@@ -40,7 +43,8 @@ pub struct Writes {
 pub fn writes(dir: &Path, time: Duration) -> io::Result<Writes> {
     let file = tempfile::tempfile_in(dir)?;
     fcntl_setfl(&file, OFlags::DIRECT)?;
-    let _only_for_speed = fallocate(&file, FallocateFlags::empty(), 0, MOST_BULK_BYTES);
+    let room = room_for(&file, dir)?;
+    let _only_for_speed = fallocate(&file, FallocateFlags::empty(), 0, room);
     let mut memory = MmapMut::map_anon(2 * BULK_WRITE)?;
     let _only_for_speed = memory.advise(Advice::HugePage);
     let start = memory.as_ptr().align_offset(BULK_WRITE);
@@ -50,7 +54,7 @@ pub fn writes(dir: &Path, time: Duration) -> io::Result<Writes> {
     let (began, next) = (Instant::now(), AtomicU64::new(0));
     let writes = on_threads(BULK_WRITERS, time, |_| {
         let position = next.fetch_add(BULK_WRITE as u64, Relaxed);
-        let has_room = position < MOST_BULK_BYTES;
+        let has_room = position + BULK_WRITE as u64 <= room;
         if has_room { file.write_all_at(buffer, position).map(|()| true) } else { Ok(false) }
     })?;
     file.sync_data()?;
@@ -66,6 +70,19 @@ pub fn writes(dir: &Path, time: Duration) -> io::Result<Writes> {
         }
     }
     Ok(Writes { bytes_per_second, durable: sample.latencies })
+}
+
+/// Leaves the file system's other users their space, and keeps below the size that raises SIGXFSZ.
+fn room_for(file: &File, dir: &Path) -> io::Result<u64> {
+    let space = rustix::fs::fstatvfs(file)?;
+    let most = if host::is_in_memory(dir) { MOST_BULK_BYTES_IN_MEMORY } else { MOST_BULK_BYTES };
+    let limit = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
+    let room = most.min(limit).min(space.f_bavail.saturating_mul(space.f_frsize) / 4);
+    if room < BULK_WRITE as u64 {
+        Err(io::Error::other("there is too little room"))
+    } else {
+        Ok(room)
+    }
 }
 
 /// Direct reads a second, of one block each, from the log's own files. `None` if those are too small.

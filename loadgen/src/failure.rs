@@ -32,6 +32,7 @@ pub fn is_wrong_call(error: &anyhow::Error) -> bool {
                 Error::UnknownSetting { .. }
                     | Error::InvalidSetting { .. }
                     | Error::TooLarge { .. }
+                    | Error::AtomicTooLarge { .. }
             )
         )
 }

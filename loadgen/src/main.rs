@@ -41,7 +41,7 @@ fn main() -> ExitCode {
     let Some(error) = errors.first() else {
         return ExitCode::SUCCESS;
     };
-    let _ = writeln!(io::stderr(), "error: {}", failure::describe(error));
+    let _ = writeln!(io::stderr(), "error: {}", report::plain(&failure::describe(error)));
     ExitCode::from(if failure::is_wrong_call(error) { 2 } else { 1 })
 }
 

@@ -31,6 +31,18 @@ fn a_wrong_call_exits_with_2_and_leaves_nothing_behind() {
         ("write --json out --plot out", "two outputs"),
         ("--size 1MiB write", "after the command"),
         ("read", "write"),
+        ("write --record-size 4KiB..100", "smaller size"),
+        ("write --arrival poisson", "--rate"),
+        ("write --atomic 5", "--partitions"),
+        ("write --atomic 2 --ack written", "always synced"),
+        ("write --atomic 4 --record-size 64KiB", "atomic"),
+        ("write --blocking --in-flight 2", "--producers"),
+        ("write --distribution zipf --partitions 9000 --producers 9000", "at most"),
+        ("write --set no.such=1", "no.such"),
+        ("write --config segment.ms=5MiB", "segment.ms"),
+        ("mixed --consumers 2 --followers 1 --record-size 8MiB", "bytes"),
+        ("sweep", "--max-p99"),
+        ("sweep --max-p99 1ms --record-size 8MiB", "bytes"),
         ("write --profile absent.properties", "absent.properties"),
     ];
     let sandbox = Sandbox::new();
@@ -79,7 +91,7 @@ fn an_earlier_run_survives_calls_that_do_not_fit_it() {
 fn only_its_own_output_files_are_replaced() {
     let sandbox = Sandbox::new();
     fs::write(sandbox.path("theirs"), "keep me").unwrap();
-    for option in ["json", "hgrm", "hlog", "plot"] {
+    for option in ["json", "hgrm", "hlog", "plot", "html"] {
         sandbox.fails(&format!("write --records 5 --{option} theirs"), 2, "theirs");
         sandbox.run(&format!("write --records 5 --{option} ours"));
         sandbox.run(&format!("write --records 5 --{option} ours"));
@@ -142,4 +154,17 @@ fn a_closed_pipe_ends_the_run_quietly() {
     let output = sandbox.command("write --records 5").stdout(writer).output().unwrap();
     assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()));
     assert!(sandbox.scratch_is_empty());
+}
+
+#[test]
+fn the_probe_of_the_disk_keeps_within_a_limit_on_file_sizes() {
+    let sandbox = Sandbox::new();
+    let run = "ulimit -f 8192 && exec \"$0\" write --records 3 --config preallocate=false --json -";
+    let mut shell = std::process::Command::new("sh");
+    shell
+        .args(["-c", run, env!("CARGO_BIN_EXE_uringlog-loadgen")])
+        .env("TMPDIR", sandbox.path("scratch"));
+    let output = shell.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert!(serde_json::from_slice::<Value>(&output.stdout).unwrap()["disk"].is_object());
 }

@@ -12,11 +12,15 @@ use uringlog::{Engine, EngineConfig, Record, TopicConfig, Wait};
 const READS: [&str; 3] =
     ["--pattern random --records 2000", "--pattern time --records 2000", "--pattern sequential"];
 
-/// Writes `original`, then copies it to `forged` through the library with `change` applied.
 fn forge(change: impl FnOnce(&mut Vec<Vec<StoredRecord>>)) -> Sandbox {
+    forge_with("", change)
+}
+
+/// Writes `original`, then copies it to `forged` through the library with `change` applied.
+fn forge_with(options: &str, change: impl FnOnce(&mut Vec<Vec<StoredRecord>>)) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.run(
-        "write --dir original --partitions 2 --records 20 --record-size 50 --timestamp-step 2ms",
+        &format!("write --dir original --partitions 2 --records 20 --record-size 50 --timestamp-step 2ms {options}"),
     );
     let mut partitions = sandbox.records("original");
     change(&mut partitions);
@@ -95,4 +99,14 @@ fn damage_on_disk_fails_the_run() {
     bytes[50_000] ^= 1;
     fs::write(&path, bytes).unwrap();
     sandbox.fails("read --dir d --pattern sequential", 1, "00000000000000000000.log");
+}
+
+#[test]
+fn where_producers_raced_a_replay_still_finds_records_that_changed_places() {
+    let racing = "--distribution recent";
+    forge_with(racing, |_| {}).run("read --dir forged --pattern sequential");
+    let swapped = forge_with(racing, |partitions| {
+        partitions.iter_mut().max_by_key(|records| records.len()).unwrap().swap(1, 2);
+    });
+    swapped.fails("read --dir forged --pattern sequential", 1, "not at the offset");
 }

@@ -62,8 +62,9 @@ fn paced_seeks_report_the_generators_lateness() {
 #[test]
 fn warm_and_cold_are_confirmed_by_what_is_cached() {
     let sandbox = Sandbox::new();
+    // The engine may read a whole segment to index it, so each is a small part of the log.
     let written =
-        sandbox.report("write --dir d --size 96MiB --partitions 2 --config segment.bytes=8388608");
+        sandbox.report("write --dir d --size 96MiB --partitions 2 --config segment.bytes=2MiB");
     for backend in BACKENDS {
         for how in ["--records 600", "--records 600 --mapped"] {
             let read = format!("read --dir d --backend {backend} {how}");

@@ -65,7 +65,7 @@ impl Session<'_> {
             let measurement =
                 Measurement::take_next(&mut found, describe(args, metric), settings.clone());
             measurements.push(if metric == Metric::Read {
-                let pacing = args.seek_rate.map(|rate| Pacing::new(rate, args.write.spacing, 1));
+                let pacing = args.seek_rate.map(|rate| Pacing::new(rate, args.write.spacing));
                 measurement.paced(pacing, &found.read_lateness)
             } else {
                 measurement.lasting_at_least(measurements[0].figures.seconds)

@@ -102,10 +102,8 @@ impl Session<'_> {
 
         let mut found = phase.finish();
         let mut measurement =
-            Measurement::take_next(&mut found, describe(args), settings(args, goal)).paced(
-                args.rate.map(|rate| Pacing::new(rate, args.spacing, 1)),
-                &found.read_lateness,
-            );
+            Measurement::take_next(&mut found, describe(args), settings(args, goal))
+                .paced(args.rate.map(|rate| Pacing::new(rate, args.spacing)), &found.read_lateness);
         self.report.errors.extend(found.errors);
         let outcome = outcome.and(engine.close().wait().map_err(Into::into));
         if seek_by.is_some() && args.cache == Cache::Cold && self.wants_baseline() {

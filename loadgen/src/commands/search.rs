@@ -38,8 +38,11 @@ impl Tries {
     }
 
     /// The rate to try next, once the ladder is climbed.
-    fn next(&self, repeats: usize) -> Option<f64> {
-        let (best, failed) = self.limit()?;
+    fn next(&self, floor: f64, repeats: usize) -> Option<f64> {
+        let Some((best, failed)) = self.limit() else {
+            let lowest = self.rates(false).reduce(f64::min)?;
+            return (lowest > floor * RESOLUTION).then(|| round(floor.max(lowest / RUNG_RATIO)));
+        };
         let middle = failed.map(|failed| round((best * failed).sqrt()));
         let is_wide = failed.is_some_and(|failed| failed > best * RESOLUTION);
         let unconfirmed = [Some(best), failed].into_iter().flatten();
@@ -82,7 +85,7 @@ pub fn search(
     // Bounds a search that noise keeps sending downwards.
     let (mut tries, most_tries) = (Tries::default(), MOST_RUNGS + 6 + 6 * repeats);
     while tries.0.len() < most_tries
-        && let Some(rate) = ladder.pop().or_else(|| tries.next(repeats))
+        && let Some(rate) = ladder.pop().or_else(|| tries.next(floor, repeats))
         && let Some(held) = holds(rate)
     {
         tries.0.push((rate, held));
@@ -112,7 +115,7 @@ mod tests {
 
     #[test]
     fn a_sharp_limit_is_found_within_a_tenth_and_tried_on_both_sides() {
-        for limit in [2_000.0, 31_000.0, 333_333.0, 999_999.0] {
+        for limit in [60.0, 2_000.0, 31_000.0, 333_333.0, 999_999.0] {
             let (verdict, tried) = run(|rate| rate <= limit);
             let (found, failed) = (verdict.sustainable.unwrap(), verdict.lowest_failed.unwrap());
             assert!(found <= limit && limit < failed && failed <= found * 1.1, "{tried:?}");
@@ -120,7 +123,7 @@ mod tests {
                 [found, failed].map(|it| tried.iter().filter(|&&rate| rate == it).count()),
                 [3; 2]
             );
-            assert!(!verdict.is_noisy && tried.len() <= 14, "{tried:?}");
+            assert!(!verdict.is_noisy && tried.len() <= 17, "{tried:?}");
         }
     }
 

@@ -9,7 +9,6 @@ use uringlog::{AckLevel, TopicConfig};
 use crate::cli::{Ack, Arrival, ArrivalArgs, Distribution, RunArgs, WriteArgs};
 use crate::failure::refuse;
 use crate::harness::{Deadline, Goal, Schedule, Spacing};
-use crate::report::Pacing;
 use crate::tasks::ProducePlan;
 use crate::units::{counted, without_unit};
 
@@ -157,12 +156,6 @@ pub fn plan(args: &WriteArgs, run: &RunArgs) -> ProducePlan {
     }
 }
 
-pub fn pacing(args: &WriteArgs) -> Option<Pacing> {
-    // With a limit on records each caller ends by itself, and the slowest decides the time.
-    let streams = if goal(args).records.is_some() { callers(args) } else { 1 };
-    args.rate.map(|rate| Pacing::new(rate, args.spacing, streams))
-}
-
 pub fn describe(args: &WriteArgs) -> String {
     let who =
         counted(producers(args).into(), if args.blocking { "blocking thread" } else { "producer" });
@@ -177,7 +170,8 @@ pub fn describe(args: &WriteArgs) -> String {
     };
     let in_flight = match in_flight(args) {
         Some(calls) => format!("{calls} in flight each"),
-        None => "pipelined up to the memory budget".into(),
+        None if args.rate.is_some() => "pipelined".into(),
+        None => "flat out into a full queue".into(),
     };
     let ack = if args.ack == Ack::Synced { "synced" } else { "written" };
     format!("{who}, {what}{place}, {in_flight}, acknowledged when {ack}")

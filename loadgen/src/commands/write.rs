@@ -12,7 +12,7 @@ use crate::cli::WriteArgs;
 use crate::data::{Manifest, Recipe, TOPIC};
 use crate::failure::{is_wrong_call, refuse};
 use crate::harness::{Findings, Metric, Phase, Task};
-use crate::report::Measurement;
+use crate::report::{Measurement, Pacing};
 use crate::tasks::{Lane, ProducePlan, Writers, append_one_by_one, produce};
 
 pub const NAME: &str = "write";
@@ -195,7 +195,7 @@ impl WriteRun {
     pub fn measure(&self, args: &WriteArgs, found: &mut Findings) -> Measurement {
         let settings = workload::settings(args, &self.topic.config());
         Measurement::take_next(found, workload::describe(args), settings)
-            .paced(workload::pacing(args), &found.append_lateness)
+            .paced(args.rate.map(|rate| Pacing::new(rate, args.spacing)), &found.append_lateness)
             .with_stages(&found.engine)
     }
 }

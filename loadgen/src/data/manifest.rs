@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use uringlog::{CleanupPolicy, Topic};
 
-use super::{Deletions, Recipe};
+use super::{Deletions, KEY_BYTES, Recipe};
 use crate::failure::refuse;
 
 /// Where one partition's writing ended.
@@ -64,6 +64,12 @@ impl Manifest {
         End { offset: self.end_offsets[partition as usize], digest }
     }
 
+    /// Of the longest keys.
+    pub fn key_size(&self) -> usize {
+        let carry_numbers = !self.digests.is_empty() && self.recipe.keys.is_none();
+        KEY_BYTES * (1 + usize::from(carry_numbers))
+    }
+
     pub fn note_racing(&mut self) {
         self.digests.resize(self.end_offsets.len(), 0);
         self.format_version = 2;
@@ -86,7 +92,7 @@ impl Manifest {
         let policy = config.get_cleanup_policy();
         let has_limit = config.get_retention().is_some() || config.get_retention_bytes().is_some();
         // Where producers race, a key recurs at no fixed distance.
-        let distance = self.recipe.keys.map(|keys| if self.digests.is_empty() { keys } else { 0 });
+        let distance = self.recipe.keys.map(|keys| if self.digests.is_empty() { keys } else { 1 });
         Deletions {
             from_start: self.is_truncated || has_limit && policy != CleanupPolicy::Compact,
             superseded_after: distance.filter(|_| policy != CleanupPolicy::Delete),

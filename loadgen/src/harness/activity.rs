@@ -39,12 +39,16 @@ impl Activity {
     fn end(&mut self, now: u64) {
         self.running -= 1;
         if self.running == 0 {
-            if self.periods.len() == PERIODS_KEPT {
-                self.periods.pop_front();
-            }
-            self.periods.push_back(self.running_since..now);
-            self.total_nanos += now.saturating_sub(self.running_since);
+            self.add(self.running_since..now, u64::MAX);
         }
+    }
+
+    fn add(&mut self, period: Range<u64>, most_nanos: u64) {
+        if self.periods.len() == PERIODS_KEPT {
+            self.periods.pop_front();
+        }
+        self.total_nanos += period.end.saturating_sub(period.start).min(most_nanos);
+        self.periods.push_back(period);
     }
 
     fn overlaps(&self, time: &Range<u64>) -> bool {
@@ -62,11 +66,9 @@ fn activities() -> MutexGuard<'static, BTreeMap<&'static str, Activity>> {
     ACTIVITIES.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub(super) fn note(kind: &'static str, period: Range<u64>) {
-    let mut activities = activities();
-    let activity = activities.entry(kind).or_default();
-    activity.begin(period.start);
-    activity.end(period.end);
+/// Notes something that took `nanos` somewhere within `period`.
+pub(super) fn note(kind: &'static str, period: Range<u64>, nanos: u64) {
+    activities().entry(kind).or_default().add(period, nanos);
 }
 
 /// The kinds that went on at some point of `time`.

@@ -14,6 +14,7 @@ pub(super) struct Interference {
     /// The `cpu.stat` of this process's control group and of those above, any of which can have a quota.
     cpu_stats: Vec<PathBuf>,
     looked: u64,
+    /// Nanoseconds stolen, and throttled.
     totals: [u64; 2],
 }
 
@@ -39,11 +40,11 @@ impl Interference {
             ["cpu_steal", "cpu_throttling"].into_iter().zip(self.totals.into_iter().zip(totals))
         {
             if after > before {
-                activity::note(kind, self.looked..now);
+                activity::note(kind, self.looked..now, after - before);
             }
         }
         if now > due + PAUSE_NANOS {
-            activity::note("process_paused", due..now);
+            activity::note("process_paused", due..now, now - due);
         }
         (self.looked, self.totals) = (now, totals);
     }
@@ -69,12 +70,14 @@ fn cpu_stat_files(groups: &str) -> Vec<PathBuf> {
 }
 
 fn stolen_time(proc_stat: &str) -> Option<u64> {
-    proc_stat.split_whitespace().nth(8)?.parse().ok()
+    let ticks: u64 = proc_stat.split_whitespace().nth(8)?.parse().ok()?;
+    ticks.checked_mul(1_000_000_000 / rustix::param::clock_ticks_per_second())
 }
 
 fn throttled_time(cpu_stat: &str) -> Option<u64> {
     let line = cpu_stat.lines().find(|line| line.starts_with("throttled_"))?;
-    line.split_once(' ')?.1.parse().ok()
+    let (name, time) = line.split_once(' ')?;
+    time.parse::<u64>().ok()?.checked_mul(if name == "throttled_usec" { 1_000 } else { 1 })
 }
 
 #[cfg(test)]
@@ -83,8 +86,11 @@ mod tests {
 
     #[test]
     fn the_kernels_totals_are_found_under_both_versions_of_control_groups() {
-        assert_eq!(stolen_time("cpu  11 12 13 14 15 16 17 18 19 20\ncpu0 1"), Some(18));
-        assert_eq!(throttled_time("nr_throttled 2\nthrottled_usec 31\nnr_bursts 0\n"), Some(31));
+        assert_eq!(stolen_time("cpu  11 12 13 14 15 16 17 18 19 20\ncpu0 1"), Some(180_000_000));
+        assert_eq!(
+            throttled_time("nr_throttled 2\nthrottled_usec 31\nnr_bursts 0\n"),
+            Some(31_000)
+        );
         assert_eq!(throttled_time("nr_throttled 2\nthrottled_time 32\n"), Some(32));
         let expected = ["cpu,cpuacct/", "a/b/", "a/", ""];
         assert_eq!(

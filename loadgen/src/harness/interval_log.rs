@@ -39,6 +39,7 @@ impl IntervalLog {
         let failed = || format!("cannot write {}", self.path.display());
         let mut builder = IntervalLogWriterBuilder::new();
         builder.with_max_value_divisor(NANOS_PER_MILLISECOND);
+        let has_header = self.open.is_some();
         let (file, base) = match &mut self.open {
             Some(open) => open,
             none => {
@@ -62,6 +63,9 @@ impl IntervalLog {
             log.write_histogram(latencies, start, length, tag)
                 .map_err(|error| anyhow!("cannot encode an interval: {error}"))?;
         }
+        // Each use of the builder begins with comments, which belong only at the top of the file.
+        let lines = lines.split_inclusive(|&byte| byte == b'\n');
+        let lines = Vec::from_iter(lines.filter(|it| !has_header || it[0] != b'#')).concat();
         // One write, so that a kill leaves whole lines.
         unless_pipe_closed(file.write_all(&lines)).with_context(failed)
     }

@@ -69,6 +69,8 @@ pub struct Sample {
     pub skipped: u64,
     /// The clock's readings at the start and end of the slowest call.
     pub slowest: Range<u64>,
+    /// Its readings at the latest start, and the latest end, of any call.
+    pub last_call: [u64; 2],
     /// The clock's reading when the last work ended.
     pub ended: u64,
 }
@@ -77,7 +79,14 @@ impl Default for Sample {
     fn default() -> Self {
         let latencies = Histogram::new_with_max(LONGEST_LATENCY_NANOS, 3)
             .expect("the bounds are valid constants");
-        Self { latencies, work: Work::default(), skipped: 0, slowest: 0..0, ended: 0 }
+        Self {
+            latencies,
+            work: Work::default(),
+            skipped: 0,
+            slowest: 0..0,
+            last_call: [0; 2],
+            ended: 0,
+        }
     }
 }
 
@@ -87,7 +96,7 @@ impl Sample {
     pub fn record(&mut self, began: u64, ended: u64, work: Work) {
         let ended = ended.max(began);
         self.latencies.saturating_record_n(ended - began, work.calls);
-        self.note(work, began..ended, ended);
+        self.note(work, began..ended, [began, ended], ended);
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -95,11 +104,12 @@ impl Sample {
             self.latencies += &other.latencies;
         }
         self.skipped += other.skipped;
-        self.note(other.work, other.slowest.clone(), other.ended);
+        self.note(other.work, other.slowest.clone(), other.last_call, other.ended);
     }
 
     #[inline]
-    fn note(&mut self, work: Work, slowest: Range<u64>, ended: u64) {
+    fn note(&mut self, work: Work, slowest: Range<u64>, last_call: [u64; 2], ended: u64) {
+        self.last_call = [0, 1].map(|side| self.last_call[side].max(last_call[side]));
         self.work += work;
         self.ended = self.ended.max(ended);
         if slowest.end - slowest.start > self.slowest.end - self.slowest.start {
@@ -112,6 +122,7 @@ impl Sample {
             self.latencies.reset();
         }
         (self.work, self.skipped, self.slowest, self.ended) = (Work::default(), 0, 0..0, 0);
+        self.last_call = [0; 2];
     }
 }
 

@@ -22,10 +22,12 @@ pub fn colour(series: usize) -> String {
 /// lines that holds for neighbours, which are the likeliest to coincide.
 pub fn line_width(series: usize, count: usize) -> u32 {
     let widths: &[u32] = match count {
-        ..=1 => &[2],
+        ..=1 => &[3],
         2 => &[5, 2],
-        4 | 5 => &[9, 7, 5, 3, 1],
-        _ => &[5, 3, 1],
+        3 => &[6, 4, 2],
+        4 => &[8, 6, 4, 2],
+        5 => &[10, 8, 6, 4, 2],
+        _ => &[4, 2],
     };
     widths[series % widths.len()]
 }

@@ -191,6 +191,17 @@ impl ComparedRun {
         self.document.rows().find(|row| row.name == name)
     }
 
+    /// A gate that passed for want of figures would hide a regression.
+    fn why_incomparable(&self, base: &Self) -> Option<String> {
+        let is_unfinished = |it: &&Self| it.document.run.errors > 0 || it.document.run.interrupted;
+        let unfinished = [self, base].into_iter().find(is_unfinished);
+        let lacking =
+            base.document.rows().take(MOST_ROWS).find(|row| self.row(&row.name).is_none());
+        let unfinished =
+            unfinished.map(|run| format!("run {} failed or was interrupted", run.name));
+        unfinished.or(lacking.map(|row| format!("the run lacks the row {}", row.name)))
+    }
+
     pub fn title(&self) -> String {
         format!("{}: {}", self.name, self.label.as_ref().unwrap_or(&self.file))
     }
@@ -246,7 +257,7 @@ impl Comparison {
             if let Some(limit) = max_regression {
                 let mut faults =
                     Vec::from_iter(rows.iter().flat_map(|row| row.regressions(position, limit)));
-                faults.extend(has_failed.then(|| "the run failed".into()));
+                faults.extend(run.why_incomparable(&runs[0]));
                 let message = if faults.is_empty() {
                     format!("no rate or p99 is over {limit}% worse")
                 } else {
@@ -303,6 +314,11 @@ pub fn conditions(document: &Document) -> serde_json::Map<String, Value> {
             }
             None => drop(all.insert(name.clone(), value.clone())),
         }
+    }
+    if let Some(sweep) = &document.sweep {
+        // The headline's rate is the sweep's answer, and no setting.
+        all.shift_remove("rate");
+        all.insert("max_p99_us".into(), sweep.max_p99_us.into());
     }
     all
 }

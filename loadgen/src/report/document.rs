@@ -142,17 +142,29 @@ pub struct Stages {
     pub wake: Percentiles,
 }
 
-impl Stages {
-    /// Each stage's name and figures, and its share of the time that an append takes on average.
-    pub fn with_shares(&self) -> [(&'static str, Percentiles, f64); 4] {
-        let stages = [
-            ("queue", self.queue),
-            ("write", self.write),
-            ("sync", self.sync),
-            ("wake", self.wake),
-        ];
-        let whole = stages.iter().map(|stage| stage.1.mean).sum::<f64>().max(f64::MIN_POSITIVE);
-        stages.map(|(name, stage)| (name, stage, stage.mean / whole))
+pub struct Stage {
+    pub name: &'static str,
+    pub percentiles: Option<Percentiles>,
+    pub mean_us: f64,
+    /// Of the mean latency.
+    pub share: f64,
+}
+
+impl Figures {
+    /// The last is whatever the engine's stages leave of the latency: the time before admission.
+    pub fn stages(&self) -> Option<[Stage; 5]> {
+        let Stages { queue, write, sync, wake } = self.detail.stages_us.clone()?;
+        let in_engine = queue.mean + write.mean + sync.mean + wake.mean;
+        let whole = in_engine.max(self.latency_us.mean).max(f64::MIN_POSITIVE);
+        let stage = |(name, percentiles): (_, Option<Percentiles>)| {
+            let mean_us = percentiles.map_or(whole - in_engine, |it| it.mean);
+            Stage { name, percentiles, mean_us, share: mean_us / whole }
+        };
+        let [queue, write, sync, wake] = [queue, write, sync, wake].map(Some);
+        Some(
+            [("queue", queue), ("write", write), ("sync", sync), ("wake", wake), ("outside", None)]
+                .map(stage),
+        )
     }
 }
 

@@ -43,5 +43,5 @@ pub fn judge(document: &Document, args: &GateArgs) -> Vec<Gate> {
 pub fn failed_gates(gates: &[Gate]) -> Option<Error> {
     let failed = gates.iter().filter(|gate| !gate.passed);
     let messages = Vec::from_iter(failed.map(|gate| format!("{}: {}", gate.option, gate.message)));
-    (!messages.is_empty()).then(|| anyhow!("{}", super::text::plain(&messages.join("; "))))
+    (!messages.is_empty()).then(|| anyhow!("{}", messages.join("; ")))
 }

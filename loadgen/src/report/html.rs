@@ -17,26 +17,18 @@ const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src dat
 type Named<'a> = (String, &'a Figures);
 
 pub fn run(document: &Document) -> Result<String> {
-    let (origin, headline) = (&document.origin, &document.headline);
+    let origin = &document.origin;
     let rows = Vec::from_iter(document.rows().map(|row| (row.name.clone(), row)));
     let stages = Vec::from_iter(document.rows().filter_map(|row| stages(&row.name, row)));
     let title = origin.label.clone().unwrap_or_else(|| format!("uringlog: {}", origin.command));
     let body = html! {
         p.muted { (wording::data_line(document)) "; " (document.run.started_at.as_deref().unwrap_or_default()) }
-        .cards {
-            div {
-                b { (rate(document.rate())) }
-                span { @if document.sweep.is_some() { "sustainable" } @else { (headline.name) } " records/s" }
-            }
-            @for (name, value) in [("p50", headline.latency_us.p50), ("p99", headline.latency_us.p99), ("p99.9", headline.latency_us.p999)] {
-                div { b { (micros(value)) } span { (headline.name) " " (name) } }
-            }
-        }
+        .cards { @for (figure, caption) in cards(document) { div { b { (figure) } span { (caption) } } } }
         (facts(wording::verdict(document)))
         @for message in &document.run.error_messages { p.alarm { (message) } }
         @if let Some(sweep) = &document.sweep {
             h2 { "Latency against rate" }
-            .grid.pair { (sweep_chart(sweep)?) (table(&wording::steps(sweep))) }
+            .beside { (sweep_chart(sweep)?) (table(&wording::steps(sweep))) }
         }
         h2 { "Results" }
         (table(&wording::results(document)))
@@ -53,6 +45,28 @@ pub fn run(document: &Document) -> Result<String> {
         (setup(document))
     };
     Ok(page(&title, body))
+}
+
+/// The few figures at the top of the page, each with its caption.
+fn cards(document: &Document) -> Vec<(String, String)> {
+    let Figures { name, latency_us, .. } = &document.headline;
+    let mut cards = vec![match &document.sweep {
+        Some(sweep) => {
+            (sweep.sustainable_rate.map_or("none".into(), rate), "sustainable records/s".into())
+        }
+        None => (rate(document.rate()), format!("{name} records/s")),
+    }];
+    if document.origin.command == "tour" {
+        // Its headline is a bulk write, whose latency is only the length of a full queue.
+        let others = document.rows().skip(1).take(3);
+        cards.extend(others.map(|row| (micros(row.latency_us.p50), format!("{} p50", row.name))));
+    } else {
+        let latencies =
+            [("p50", latency_us.p50), ("p99", latency_us.p99), ("p99.9", latency_us.p999)];
+        cards
+            .extend(latencies.map(|(percentile, it)| (micros(it), format!("{name} {percentile}"))));
+    }
+    cards
 }
 
 pub fn comparison(comparison: &Comparison) -> Result<String> {
@@ -200,16 +214,15 @@ fn by_nines(row: &Figures) -> Vec<(f64, f64)> {
 }
 
 fn stages(title: &str, row: &Figures) -> Option<Markup> {
-    let (shares, mut figures) =
-        (row.detail.stages_us.as_ref()?.with_shares(), wording::stages(row)?);
+    let (shares, mut figures) = (row.stages()?, wording::stages(row)?);
     figures.head[0].clear();
     Some(html! {
         figure {
             figcaption { (title) }
-            .bar { @for (position, (_, _, share)) in shares.iter().enumerate() {
-                div style=(format!("width:{:.2}%;background:{}", share * 100.0, colour(position))) {}
+            .bar { @for (position, stage) in shares.iter().enumerate() {
+                div style=(format!("width:{:.2}%;background:{}", stage.share * 100.0, colour(position))) {}
             } }
-            (legend(shares.iter().map(|stage| stage.0)))
+            (legend(shares.iter().map(|stage| stage.name)))
             (table(&figures))
         }
     })

@@ -18,21 +18,19 @@ pub struct Measurement {
     pub latencies: Latencies,
     /// What the appends took in segments.
     stored_bytes: u64,
+    /// The latest start and the latest end of any call.
+    last_call_seconds: [f64; 2],
 }
 
 pub struct Pacing {
     /// Records per second asked for.
     rate: f64,
-    /// With Poisson arrivals, how many independent streams of calls each had to end.
-    random_streams: Option<u64>,
+    is_random: bool,
 }
 
 impl Pacing {
-    pub fn new(rate: f64, spacing: ArrivalArgs, streams: u64) -> Self {
-        Self {
-            rate,
-            random_streams: (spacing.arrival == Some(Arrival::Poisson)).then_some(streams),
-        }
+    pub fn new(rate: f64, spacing: ArrivalArgs) -> Self {
+        Self { rate, is_random: spacing.arrival == Some(Arrival::Poisson) }
     }
 }
 
@@ -40,7 +38,7 @@ impl Measurement {
     /// Takes the first of the rows that `found` still has.
     pub fn take_next(found: &mut Findings, description: String, settings: Value) -> Self {
         let series = found.series.remove(0);
-        let Sample { latencies, work, skipped, ended, .. } = series.total;
+        let Sample { latencies, work, skipped, last_call, ended, .. } = series.total;
         let detail = Detail {
             description,
             records: work.records,
@@ -65,8 +63,14 @@ impl Measurement {
             cache: None,
             detail,
         };
-        let seconds = ended.saturating_sub(found.warmup_nanos) as f64 / 1e9;
-        Self { figures, latencies, stored_bytes: found.engine.bytes }.lasting_at_least(seconds)
+        let seconds = |reading: u64| reading.saturating_sub(found.warmup_nanos) as f64 / 1e9;
+        Self {
+            figures,
+            latencies,
+            stored_bytes: found.engine.bytes,
+            last_call_seconds: last_call.map(seconds),
+        }
+        .lasting_at_least(seconds(ended))
     }
 
     pub fn lasting_at_least(mut self, seconds: f64) -> Self {
@@ -81,14 +85,17 @@ impl Measurement {
 
     /// A call stands for the whole interval until the next is due, or a few calls would seem too fast.
     pub fn paced(mut self, pacing: Option<Pacing>, lateness: &Sample) -> Self {
-        let Some(Pacing { rate, random_streams }) = pacing else { return self };
-        if random_streams.is_none() {
-            let scheduled = self.figures.detail.records as f64 / rate;
+        let Some(Pacing { rate, is_random }) = pacing else { return self };
+        let scheduled = self.figures.detail.records as f64 / rate;
+        let kept_up = if is_random {
+            // The calls that fell due are not quite the rate, so the last call shows any backlog.
+            let [due, ended] = self.last_call_seconds;
+            due + scheduled / self.latencies.len().max(1) as f64 >= ended * KEPT_UP
+        } else {
             self = self.lasting_at_least(scheduled);
-        }
-        let calls = self.latencies.len().max(1) as f64;
-        let by_chance = random_streams.map_or(0.0, |streams| 3.0 * (streams as f64 / calls).sqrt());
-        self.figures.kept_up = Some(self.figures.records_per_sec >= rate * (KEPT_UP - by_chance));
+            self.figures.records_per_sec >= rate * KEPT_UP
+        };
+        self.figures.kept_up = Some(kept_up);
         self.figures.detail.asked_rate = Some(rate);
         self.figures.detail.generator_lateness_us = Some(percentiles(&lateness.latencies));
         self
@@ -105,12 +112,14 @@ impl Measurement {
         let (durable, Figures { latency_us, seconds, settings, detail, .. }) =
             (percentiles(&disk.durable), &mut self.figures);
         let has_calls = latency_us.count > 0;
+        // Flat out, latency is the length of a full queue, whatever the disk.
+        let is_flat_out = settings["rate"].is_null() && settings["in_flight"].is_null();
         detail.disk = Some(Disk {
             bytes_per_sec: Some(disk.bytes_per_second),
             share_of_bytes_per_sec: has_calls
                 .then(|| self.stored_bytes as f64 / *seconds / disk.bytes_per_second),
             durable_write_us: Some(durable),
-            share_of_durable_write: (has_calls && settings["ack"] == "synced")
+            share_of_durable_write: (has_calls && !is_flat_out && settings["ack"] == "synced")
                 .then(|| durable.p50 / latency_us.p50),
             ..Disk::default()
         });

@@ -29,9 +29,10 @@ pub use gates::failed_gates;
 pub use measurement::{Measurement, Pacing};
 pub use outputs::Outputs;
 use rounds::Row;
+pub use text::plain;
 
 use crate::cli::{Cli, GateArgs};
-use crate::data::{DataDir, KEY_BYTES, Manifest};
+use crate::data::{DataDir, Manifest};
 use crate::failure;
 use crate::files::SIGNATURE;
 use crate::harness::{ClientSetup, interrupted};
@@ -128,7 +129,7 @@ impl Report {
             "partitions": self.manifest.as_ref().map_or(0, Manifest::partitions),
             "record_size": recipe.record_size,
             "largest_record_size": recipe.largest_value(),
-            "key_size": KEY_BYTES,
+            "key_size": self.manifest.as_ref().map(Manifest::key_size),
             "compressible": recipe.compressible_percent,
             "shards": self.run.shard_cpus.len(),
             "clients": self.run.clients.len(),

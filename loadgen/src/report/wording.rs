@@ -196,11 +196,10 @@ fn disk_lines(disk: &Disk) -> Vec<String> {
 
 pub fn stages(row: &Figures) -> Option<Table> {
     let mut table = Table::new(&[&row.name, "share", "mean", "p50", "p99", "p99.9", "max"], 0);
-    for (name, stage, share) in row.detail.stages_us.as_ref()?.with_shares() {
-        let mean = if stage.count == 0 { "-".into() } else { micros(stage.mean) };
-        table.rows.push(
-            [&[format!("  {name}"), percent(share), mean][..], &latency_cells(&stage)].concat(),
-        );
+    for stage in row.stages()? {
+        let cells = [format!("  {}", stage.name), percent(stage.share), micros(stage.mean_us)];
+        let percentiles = stage.percentiles.as_ref().map(latency_cells).unwrap_or_default();
+        table.rows.push([&cells[..], &percentiles].concat());
     }
     Some(table)
 }

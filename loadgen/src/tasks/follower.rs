@@ -126,9 +126,6 @@ fn tail_until_told(dir: &Path) -> Result<()> {
     let Setup { backend, recipe, deletions, first_offsets } = receive(io::stdin().lock())?;
     let config = EngineConfig::default().acknowledged_only(true).shards(1).pin(false);
     let engine = Engine::open_read_only(dir, config.set("backend", &backend)?)?;
-    // A read-only engine's idea of the end can be older than a compaction that it has seen.
-    let deletions =
-        Deletions { superseded_after: deletions.superseded_after.map(|_| 0), ..deletions };
     let mut tailers = Vec::new();
     for (partition, from) in engine.topic(TOPIC)?.partitions().iter().zip(first_offsets) {
         tailers.push(Tailer::open(partition, from, Checker::new(recipe), deletions).wait()?);

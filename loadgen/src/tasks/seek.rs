@@ -56,6 +56,7 @@ impl Seeker {
     pub async fn run(mut self, context: Rc<Context>) -> Result<Ended<Self>> {
         let mut now = context.clock.now();
         let mut yield_at = now + context.turn_nanos;
+        let mut skipped = 0;
         while !context.stopped() && !self.writers_finished() {
             if self.survey_if_due(now).await? {
                 now = context.clock.now();
@@ -70,6 +71,7 @@ impl Seeker {
                 yield_at = context.clock.now() + context.turn_nanos;
             }
             if self.allowance.take_from_round(1) == 0 {
+                context.extend(Metric::Read, skipped);
                 return Ok(Ended::Paused(self));
             }
 
@@ -95,8 +97,9 @@ impl Seeker {
             let bytes;
             (now, bytes) = self.seek(&context).await?;
             context.record(Metric::Read, due, now, Work::call(1, bytes));
+            skipped += u64::from(measured && bytes == 0);
         }
-        context.extend(Metric::Read, 0);
+        context.extend(Metric::Read, skipped);
         Ok(Ended::Finished)
     }
 

@@ -13,6 +13,7 @@ pub struct Sequence {
     deletions: Deletions,
     next_offset: u64,
     digest: u64,
+    last_gap: Range<u64>,
     /// How many records had been deleted before the reader came to them.
     pub skipped: u64,
 }
@@ -20,7 +21,14 @@ pub struct Sequence {
 impl Sequence {
     pub fn new(partition: &Partition, first_offset: u64, deletions: Deletions) -> Self {
         let partition = partition.clone();
-        Self { partition, deletions, next_offset: first_offset, digest: 0, skipped: 0 }
+        Self {
+            partition,
+            deletions,
+            next_offset: first_offset,
+            digest: 0,
+            last_gap: 0..0,
+            skipped: 0,
+        }
     }
 
     #[inline]
@@ -36,9 +44,12 @@ impl Sequence {
 
     #[cold]
     fn skip(&mut self, missing: Range<u64>) -> Result<()> {
-        self.deletions.check(self.partition.index(), missing.clone(), self.partition.offsets()?)?;
+        // A follower's idea of the end can be older than a compaction that it has seen, so whether
+        // there are later records is left for `finish`.
+        let known = self.partition.offsets()?.start..u64::MAX;
+        self.deletions.check(self.partition.index(), missing.clone(), known)?;
         self.skipped += missing.end - missing.start;
-        self.next_offset = missing.end;
+        (self.next_offset, self.last_gap) = (missing.end, missing);
         Ok(())
     }
 
@@ -71,10 +82,12 @@ impl Sequence {
     /// from the first offset on.
     pub fn finish(&mut self, end: End) -> Result<()> {
         let index = self.partition.index();
+        let start = self.partition.offsets()?.start;
         // Retention by age can empty a partition.
-        if self.next_offset < end.offset && self.partition.offsets()?.start == end.offset {
+        if self.next_offset < end.offset && start == end.offset {
             self.skip(self.next_offset..end.offset)?;
         }
+        self.deletions.check(index, self.last_gap.clone(), start..end.offset)?;
         ensure!(
             self.next_offset == end.offset,
             "mismatch in partition {index}: reading ended at offset {}, but writing at {}",

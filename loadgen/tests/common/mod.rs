@@ -49,12 +49,16 @@ impl Sandbox {
         command
     }
 
-    /// Expects success and nothing on standard error, and returns standard output.
+    /// Expects success and nothing on standard error but progress, and returns standard output.
     #[track_caller]
     pub fn run(&self, arguments: &str) -> String {
         let Output { status, stdout, stderr } = self.command(arguments).output().unwrap();
         let stderr = String::from_utf8_lossy(&stderr);
-        assert!(status.success() && stderr.is_empty(), "{arguments}: {status}: {stderr}");
+        let is_progress = |line: &str| line.contains(" records/s  p50 ");
+        assert!(
+            status.success() && stderr.lines().all(is_progress),
+            "{arguments}: {status}: {stderr}"
+        );
         String::from_utf8(stdout).unwrap()
     }
 
@@ -73,6 +77,11 @@ impl Sandbox {
         let stderr = String::from_utf8_lossy(&output.stderr);
         assert_eq!(output.status.code(), Some(code), "{arguments}: {stderr}");
         assert!(stderr.contains(message), "{arguments}: no {message:?} in {stderr}");
+    }
+
+    #[track_caller]
+    pub fn json(&self, name: &str) -> Value {
+        serde_json::from_str(&self.text(name)).unwrap()
     }
 
     pub fn scratch_is_empty(&self) -> bool {
