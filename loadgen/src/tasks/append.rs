@@ -20,8 +20,8 @@ pub async fn append_one_by_one(
     lanes: Arc<[Arc<Lane>]>,
     engine: Engine,
 ) -> Result<()> {
-    let mut buffer = CallBuffer::new(&plan, context.clock.now())?;
-    let mut share = Share::new(&plan, index, lanes.len());
+    let mut buffer = CallBuffer::new(&plan, plan.records_per_call, context.clock.now())?;
+    let mut share = Share::new(&plan, index, lanes.len(), plan.records_per_call);
     // The lanes of the current call, each with the number of its first record there.
     let mut parts: Vec<(&Lane, u64)> = Vec::new();
     let mut last_ended = 0;
@@ -83,16 +83,16 @@ async fn call(
     if plan.is_atomic {
         let mut group = AtomicAppend::new();
         for (position, (lane, _)) in parts.iter().enumerate() {
-            group.append(&lane.partition, buffer.record(position, &labels));
+            group.append(&lane.partition, buffer.record(position, &labels[position]));
         }
         return engine.append_atomic(&group).await;
     }
     let stored = if plan.ack_level != AckLevel::Synced {
-        buffer.send(&mut partition.producer().ack_level(plan.ack_level)).await?.await
-    } else if buffer.is_batch() {
+        buffer.send(0, &mut partition.producer().ack_level(plan.ack_level)).await?.await
+    } else if buffer.is_batch {
         partition.append_batch(&buffer.batch(&labels)).await
     } else {
-        partition.append(buffer.record(0, &labels)).await
+        partition.append(buffer.record(0, &labels[0])).await
     };
     Ok(vec![stored?])
 }

@@ -1,4 +1,4 @@
-//! The records of one append call, in memory that is used again for every call.
+//! The records of one append call, or of a few calls of one record each, in memory that is used again for every call.
 
 use std::ops::Range;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -17,23 +17,25 @@ pub struct CallBuffer {
     pub work: Work,
     largest_value: usize,
     timestamp_step_ms: Option<i64>,
+    pub is_batch: bool,
     races: bool,
     /// The time of day at which the clock read zero, which saves reading two clocks for a record.
     epoch_nanos: u64,
 }
 
-/// For each record that has a recurring key, the header that holds its label.
-pub type Labels<'a> = Vec<[Header<'a>; 1]>;
+/// The headers of a record whose key recurs.
+pub type Label<'a> = [Header<'a>; 1];
 
 impl CallBuffer {
-    pub fn new(plan: &ProducePlan, now: u64) -> Result<Self> {
+    pub fn new(plan: &ProducePlan, records: usize, now: u64) -> Result<Self> {
         let time_of_day = SystemTime::now().duration_since(UNIX_EPOCH)?.as_nanos() as u64;
         Ok(Self {
-            values: vec![0; plan.largest_value * plan.records_per_call],
-            made: vec![Made::default(); plan.records_per_call],
+            values: vec![0; plan.largest_value * records],
+            made: vec![Made::default(); records],
             work: Work::default(),
             largest_value: plan.largest_value,
             timestamp_step_ms: plan.timestamp_step_ms,
+            is_batch: plan.records_per_call > 1,
             races: plan.races,
             epoch_nanos: time_of_day.saturating_sub(now),
         })
@@ -70,47 +72,46 @@ impl CallBuffer {
         first
     }
 
+    /// Sends the whole batch, or else the record at `position`.
     #[inline]
-    pub fn try_send(&self, producer: &mut Producer) -> uringlog::Result<Ack> {
-        match &self.made[..] {
-            [Made { recurring_key: None, .. }] => producer.try_send(self.record(0, &[])),
-            [_] => producer.try_send(self.record(0, &self.labels())),
-            _ => producer.try_send_batch(&self.batch(&self.labels())),
+    pub fn try_send(&self, position: usize, producer: &mut Producer) -> uringlog::Result<Ack> {
+        if self.is_batch {
+            return producer.try_send_batch(&self.batch(&self.labels()));
         }
+        producer.try_send(self.record(position, &self.label(position)))
     }
 
-    pub async fn send(&self, producer: &mut Producer) -> uringlog::Result<Ack> {
-        let labels = self.labels();
-        match self.is_batch() {
-            true => producer.send_batch(&self.batch(&labels)).await,
-            false => producer.send(self.record(0, &labels)).await,
+    pub async fn send(&self, position: usize, producer: &mut Producer) -> uringlog::Result<Ack> {
+        match self.is_batch {
+            true => producer.send_batch(&self.batch(&self.labels())).await,
+            false => producer.send(self.record(position, &self.label(position))).await,
         }
-    }
-
-    pub fn is_batch(&self) -> bool {
-        self.made.len() > 1
     }
 
     fn positions(&self) -> Range<usize> {
         0..self.work.records as usize
     }
 
-    pub fn labels(&self) -> Labels<'_> {
-        let keyed = self.made[self.positions()].iter().take_while(|it| it.recurring_key.is_some());
-        keyed.map(|made| [Header::new(LABEL_HEADER, made.label())]).collect()
+    #[inline]
+    fn label(&self, position: usize) -> Label<'_> {
+        [Header::new(LABEL_HEADER, self.made[position].label())]
     }
 
-    pub fn batch<'a>(&'a self, labels: &'a [[Header<'a>; 1]]) -> Vec<Record<'a>> {
-        self.positions().map(|position| self.record(position, labels)).collect()
+    pub fn labels(&self) -> Vec<Label<'_>> {
+        self.positions().map(|position| self.label(position)).collect()
+    }
+
+    pub fn batch<'a>(&'a self, labels: &'a [Label<'a>]) -> Vec<Record<'a>> {
+        self.positions().map(|position| self.record(position, &labels[position])).collect()
     }
 
     #[inline]
-    pub fn record<'a>(&'a self, position: usize, labels: &'a [[Header<'a>; 1]]) -> Record<'a> {
+    pub fn record<'a>(&'a self, position: usize, label: &'a Label<'a>) -> Record<'a> {
         let made = &self.made[position];
         let value = &self.values[position * self.largest_value..][..made.value_len];
         let record = Record::new(value).timestamp(made.timestamp);
         match &made.recurring_key {
-            Some(key) => record.key(key).headers(&labels[position]),
+            Some(key) => record.key(key).headers(label),
             None => record.key(made.label()),
         }
     }

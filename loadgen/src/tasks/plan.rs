@@ -56,18 +56,18 @@ pub(super) struct Share {
     pub records_left: u64,
     pub chooser: Chooser,
     arrivals: Option<Arrivals>,
-    records_per_call: u64,
+    records_at_once: u64,
 }
 
 impl Share {
-    pub fn new(plan: &ProducePlan, producer: u64, lanes: usize) -> Self {
+    pub fn new(plan: &ProducePlan, producer: u64, lanes: usize, records_at_once: usize) -> Self {
         let first_lane = if plan.races { producer as usize } else { 0 };
         let seed = plan.seed.rotate_left(32) ^ producer;
         Self {
             records_left: plan.records_of(producer),
             chooser: Chooser::new(plan.distribution, seed, lanes, first_lane),
             arrivals: plan.schedule.map(|schedule| schedule.arrivals(producer, plan.producers)),
-            records_per_call: plan.records_per_call as u64,
+            records_at_once: records_at_once as u64,
         }
     }
 
@@ -76,13 +76,13 @@ impl Share {
         self.arrivals.as_mut().map_or(now, Arrivals::next_due)
     }
 
-    /// How many records the next call has. Those of the warm-up count towards no limit.
+    /// How many records to make next. Those of the warm-up count towards no limit.
     #[inline]
     pub fn take_records(&mut self, is_measured: bool) -> u64 {
         if !is_measured {
-            return self.records_per_call;
+            return self.records_at_once;
         }
-        let count = self.records_per_call.min(self.records_left);
+        let count = self.records_at_once.min(self.records_left);
         self.records_left -= count;
         count
     }

@@ -38,8 +38,16 @@ pub async fn produce(
     let open = |lane: &Arc<Lane>| lane.partition.producer().ack_level(plan.ack_level);
     let mut producers: Vec<Producer> = lanes.iter().map(open).collect();
     let mut window = Window::new(&context, lanes.len(), plan.is_flat_out());
-    let mut buffer = CallBuffer::new(&plan, context.clock.now())?;
-    let mut share = Share::new(&plan, index, lanes.len());
+    // Single records for one partition are made many at a time, which is cheaper, and are
+    // then sent one by one.
+    let makes_ahead =
+        plan.is_flat_out() && plan.records_per_call == 1 && lanes.len() == 1 && !plan.races;
+    let (calls_per_reading, records_at_once) = match makes_ahead {
+        true => (1, calls_per_clock_reading(&plan)),
+        false => (calls_per_clock_reading(&plan), plan.records_per_call),
+    };
+    let mut buffer = CallBuffer::new(&plan, records_at_once, context.clock.now())?;
+    let mut share = Share::new(&plan, index, lanes.len(), records_at_once);
 
     let turns = if plan.is_flat_out() && plan.has_no_readers { FLAT_OUT_TURNS } else { 1 };
     let turn_nanos = turns * context.turn_nanos;
@@ -49,7 +57,6 @@ pub async fn produce(
     // When the engine last stopped holding this producer up. Lateness before then is the engine's.
     let mut unblocked = 0;
 
-    let calls_per_reading = calls_per_clock_reading(&plan);
     let (mut now, mut reading_uses) = (0, 0);
 
     while share.records_left > 0 {
@@ -101,15 +108,21 @@ pub async fn produce(
         buffer.begin_call();
         let number = buffer.add(lane, count, due, now);
         let producer = &mut producers[slot];
-        let (ack, waited) = match buffer.try_send(producer) {
-            Err(Error::BudgetFull) => {
-                let (sent, waited) = window.watch_during(buffer.send(producer)).await?;
-                (sent?, waited)
+        let (calls, records_per_call) = if makes_ahead { (count, 1) } else { (1, count) };
+        let mut waited = false;
+        for call in 0..calls {
+            let ack = match buffer.try_send(call as usize, producer) {
+                Err(Error::BudgetFull) => {
+                    waited = true;
+                    window.watch_during(buffer.send(call as usize, producer)).await?.0?
+                }
+                sent => sent?,
+            };
+            lane.advance(number + call, ack.offset(), records_per_call, plan.races)?;
+            if call + 1 == calls {
+                window.push(slot, (ack, records_per_call), due, Work { calls, ..buffer.work })?;
             }
-            sent => (sent?, false),
-        };
-        lane.advance(number, ack.offset(), count, plan.races)?;
-        window.push(slot, ack, due, buffer.work)?;
+        }
         if blocked || waited {
             now = context.clock.now();
             (unblocked, yield_at) = (now, now + turn_nanos);

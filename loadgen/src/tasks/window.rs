@@ -64,16 +64,23 @@ impl<'a> Window<'a> {
         self.in_flight
     }
 
+    /// `ack` and `records` are those of the last of the calls that make up `work`.
     #[inline]
-    pub fn push(&mut self, slot: usize, ack: Ack, began: u64, work: Work) -> Result<()> {
+    pub fn push(
+        &mut self,
+        slot: usize,
+        (ack, records): (Ack, u64),
+        began: u64,
+        work: Work,
+    ) -> Result<()> {
         let (queue, offset) = (&mut self.queues[slot], ack.offset());
         ensure!(
             offset >= queue.end,
             "mismatch in partition {} at offset {offset}: a record overtook its producer's earlier one",
             ack.partition()
         );
-        queue.end = offset + work.records;
-        self.in_flight += 1;
+        queue.end = offset + records;
+        self.in_flight += work.calls as usize;
         match queue.calls.back_mut() {
             Some(calls) if self.joins_calls && calls.began == began => {
                 calls.last = ack;
