@@ -175,9 +175,9 @@ pub struct ArrivalArgs {
     /// How calls at a fixed rate are spaced [default: steady]
     #[arg(long, value_enum)]
     pub arrival: Option<Arrival>,
-    /// With --arrival burst, the calls that fall due at once
-    #[arg(long, value_name = "N", default_value_t = 32, value_parser = value_parser!(u64).range(1..=1_000_000))]
-    pub burst: u64,
+    /// With --arrival burst, the calls that fall due at once [default: 32]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=1_000_000))]
+    pub burst: Option<u64>,
 }
 
 #[derive(Args, Clone)]

@@ -38,7 +38,10 @@ impl SizeRange {
 pub fn parse_size_range(text: &str) -> Result<SizeRange, String> {
     let (smallest, largest) = text.split_once("..").unwrap_or((text, text));
     let largest = largest.strip_prefix('=').unwrap_or(largest);
-    let (smallest, largest) = (parse_positive_size(smallest)?, parse_positive_size(largest)?);
+    let parse = |size| {
+        parse_positive_size(size).map_err(|error| format!("{error}; a range is written 100..4KiB"))
+    };
+    let (smallest, largest) = (parse(smallest)?, parse(largest)?);
     if smallest > largest {
         return Err("a range goes from the smaller size to the larger, as in 100..4KiB".into());
     }

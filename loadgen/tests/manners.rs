@@ -41,6 +41,10 @@ fn a_wrong_call_exits_with_2_and_leaves_nothing_behind() {
         ("write --set no.such=1", "no.such"),
         ("write --config segment.ms=5MiB", "segment.ms"),
         ("mixed --consumers 2 --followers 1 --record-size 8MiB", "bytes"),
+        ("write --set segment.bytes=4MiB", "--config"),
+        ("write --config journal.bytes=4MiB", "--set"),
+        ("write --rate 9 --burst 3", "--arrival burst"),
+        ("write --html base.json", "report.html"),
         ("sweep", "--max-p99"),
         ("sweep --max-p99 1ms --record-size 8MiB", "bytes"),
         ("write --profile absent.properties", "absent.properties"),
@@ -126,7 +130,11 @@ fn stop(child: Child, signal: Signal) -> Value {
 
 #[test]
 fn a_signal_ends_the_run_with_a_report_and_no_scratch_directory() {
-    let runs = [("--size 1MiB", Signal::INT), ("mixed --rate 0.01 --seek-rate 0.01", Signal::TERM)];
+    let runs = [
+        ("--size 1MiB", Signal::INT),
+        ("mixed --rate 0.01 --seek-rate 0.01", Signal::TERM),
+        ("sweep --max-p99 1s --rate 10", Signal::INT),
+    ];
     for (arguments, signal) in runs {
         let sandbox = Sandbox::new();
         stop(start_long_run(&sandbox, arguments, "scratch"), signal);

@@ -9,7 +9,7 @@ use common::Sandbox;
 const HOSTILE: &str = "</title><script>console.error('x')</script><img/src=x>\u{1b}[2J";
 
 /// Makes a page with each command, and gives their names.
-fn pages(sandbox: &Sandbox) -> [&'static str; 4] {
+fn pages(sandbox: &Sandbox) -> [&'static str; 5] {
     let runs = [
         ("tour", "--size 1MiB --duration 30ms".into()),
         (
@@ -17,7 +17,8 @@ fn pages(sandbox: &Sandbox) -> [&'static str; 4] {
             format!("mixed --rate 2000 --duration 300ms --rounds 2 --dir d/<i>x --label {HOSTILE}"),
         ),
         ("sweep", "sweep --max-p99 1ms --duration 50ms --rate 9000 --rounds 1".into()),
-        ("compare", "compare mixed.json tour.json sweep.json".into()),
+        ("compare", "compare mixed.json tour.json".into()),
+        ("sweeps", "compare sweep.json sweep.json".into()),
     ];
     runs.map(|(name, run)| {
         let output = sandbox
@@ -46,7 +47,7 @@ fn each_page_has_its_charts_and_no_markup_from_users() {
             assert!(!page.contains(markup), "{name}: {markup}");
         }
         assert_eq!(page.contains("&lt;script&gt;"), ["mixed", "compare"].contains(&name));
-        assert_eq!(page.contains("against records a second"), ["sweep", "compare"].contains(&name));
+        assert_eq!(page.contains("against records a second"), ["sweep", "sweeps"].contains(&name));
     }
 }
 

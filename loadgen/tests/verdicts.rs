@@ -117,6 +117,18 @@ fn a_regression_is_a_rate_or_p99_that_is_worse_by_more_than_the_limit() {
 }
 
 #[test]
+fn compare_names_what_changed_within_a_profile() {
+    let sandbox = Sandbox::new();
+    for (name, profile) in [("a", "merge.bytes=4096"), ("b", "# Tuned\nmerge.bytes=0")] {
+        fs::write(sandbox.path("profile"), profile).unwrap();
+        sandbox.run(&format!("write --records 9 --profile profile --json {name}"));
+    }
+    let differences = &serde_json::from_str::<Value>(&sandbox.run("compare a b --json -")).unwrap()
+        ["runs"][1]["differences"];
+    assert_eq!(*differences, json!([r#"profile_lines=["merge.bytes=0"]"#]));
+}
+
+#[test]
 fn a_gate_does_not_pass_for_want_of_figures() {
     let sandbox = Sandbox::new();
     let mut report = sandbox.report("mixed --records 50");

@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use uringlog::{Engine, EngineConfig, Error, Mapping};
+use uringlog::{Engine, EngineConfig, Error, Mapping, TopicConfig};
 
 use super::Session;
 use crate::failure::refuse;
@@ -50,6 +50,9 @@ impl Session<'_> {
             config = config.mapping(Mapping::All);
         }
         for (name, value) in &args.set {
+            if TopicConfig::default().get(name).is_some() {
+                refuse!("{name} is a topic's setting, not the engine's; give it with --config");
+            }
             config = config.set(name, value).context("--set")?;
         }
 

@@ -31,7 +31,7 @@ pub fn rows(args: &MixedArgs) -> Vec<(&'static str, Metric)> {
 
 impl Session<'_> {
     pub(super) fn mixed(&mut self, args: &MixedArgs) -> Result<()> {
-        workload::check_arrival(args.write.spacing, args.write.rate.or(args.seek_rate))?;
+        workload::check_arrival(args.write.spacing, args.write.rate.or(args.seek_rate).is_some())?;
         let mut run = self.begin_write(&args.write, args.mapped)?;
         let plan =
             ProducePlan { has_no_readers: false, ..workload::plan(&args.write, &self.cli.run) };

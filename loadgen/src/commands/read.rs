@@ -154,7 +154,7 @@ impl Session<'_> {
 
 /// What the reads seek by, or `None` for a replay.
 fn check(args: &ReadArgs) -> Result<Option<SeekBy>> {
-    workload::check_arrival(args.spacing, args.rate)?;
+    workload::check_arrival(args.spacing, args.rate.is_some())?;
     if args.blocking && args.in_flight > 1 {
         refuse!("a --blocking thread has one read in flight; raise --readers, not --in-flight");
     }

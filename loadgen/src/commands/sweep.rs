@@ -28,6 +28,7 @@ impl Session<'_> {
         };
         let duration = args.duration.unwrap_or(DEFAULT_STEP);
         let at = |rate| WriteArgs { rate, duration: Some(duration), ..args.clone() };
+        workload::check_arrival(args.spacing, true)?;
         let mut run = self.begin_write(args, false)?;
 
         let mut errors = Vec::new();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use uringlog::{AckLevel, TopicConfig};
+use uringlog::{AckLevel, EngineConfig, TopicConfig};
 
 use crate::cli::{Ack, Arrival, ArrivalArgs, Distribution, RunArgs, WriteArgs};
 use crate::failure::refuse;
@@ -14,6 +14,7 @@ use crate::units::{counted, without_unit};
 
 const DEFAULT_SIZE: u64 = 1 << 30;
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
+const DEFAULT_BURST: u64 = 32;
 const DEFAULT_ATOMIC_IN_FLIGHT: u32 = 16;
 /// Where each producer writes to every partition.
 const MOST_DEFAULT_PRODUCERS: u32 = 4;
@@ -86,8 +87,11 @@ pub fn check(args: &WriteArgs) -> Result<()> {
     Ok(())
 }
 
-pub fn check_arrival(args: ArrivalArgs, rate: Option<f64>) -> Result<()> {
-    if rate.is_none() && args.arrival.is_some_and(|arrival| arrival != Arrival::Steady) {
+pub fn check_arrival(args: ArrivalArgs, is_paced: bool) -> Result<()> {
+    if args.burst.is_some() && args.arrival != Some(Arrival::Burst) {
+        refuse!("--burst goes with --arrival burst");
+    }
+    if !is_paced && args.arrival.is_some_and(|arrival| arrival != Arrival::Steady) {
         refuse!("--arrival spaces the calls of a --rate, so give one");
     }
     Ok(())
@@ -97,6 +101,9 @@ pub fn topic_config(args: &WriteArgs) -> Result<TopicConfig> {
     // Its timestamps are made up, and a later run reads what this one wrote.
     let mut config = TopicConfig::default().retention(None);
     for (name, value) in &args.config {
+        if EngineConfig::setting_names().any(|engines| engines == name) {
+            refuse!("{name} is the engine's setting, not a topic's; give it with --set");
+        }
         config = config.set(name, &without_unit(name, value))?;
     }
     Ok(config.partitions(args.partitions))
@@ -116,7 +123,7 @@ pub fn goal(args: &WriteArgs) -> Goal {
 pub fn schedule(calls_per_second: f64, args: ArrivalArgs, seed: u64) -> Schedule {
     let spacing = match args.arrival.unwrap_or(Arrival::Steady) {
         Arrival::Steady => Spacing::Even(1),
-        Arrival::Burst => Spacing::Even(args.burst),
+        Arrival::Burst => Spacing::Even(args.burst.unwrap_or(DEFAULT_BURST)),
         Arrival::Poisson => Spacing::Poisson { seed },
     };
     Schedule::new(calls_per_second, spacing)
@@ -188,7 +195,7 @@ pub fn settings(args: &WriteArgs, topic: &TopicConfig) -> Value {
         "ack": args.ack,
         "rate": args.rate,
         "arrival": args.spacing.arrival.unwrap_or(Arrival::Steady),
-        "burst": (args.spacing.arrival == Some(Arrival::Burst)).then_some(args.spacing.burst),
+        "burst": (args.spacing.arrival == Some(Arrival::Burst)).then_some(args.spacing.burst.unwrap_or(DEFAULT_BURST)),
         "distribution": args.distribution,
         "keys": args.keys,
         "merge": args.merge,

@@ -30,7 +30,7 @@ pub struct WriteRun {
 
 impl Session<'_> {
     pub(super) fn write(&mut self, name: &str, args: &WriteArgs) -> Result<()> {
-        workload::check_arrival(args.spacing, args.rate)?;
+        workload::check_arrival(args.spacing, args.rate.is_some())?;
         let run = self.begin_write(args, false)?;
         let (measurement, errors) = self.write_phase(&run, name, args);
         self.end_write(run, vec![measurement], errors)

@@ -111,7 +111,10 @@ impl Manifest {
             refuse!("{} is not a manifest that this version can use", path.display());
         };
         if !manifest.complete {
-            refuse!("the last write to {} is still running or did not finish", dir.display());
+            refuse!(
+                "the last write to {} is still running, or did not finish and the directory has to be removed",
+                dir.display()
+            );
         }
         Ok(Some(manifest))
     }

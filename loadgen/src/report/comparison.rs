@@ -11,6 +11,8 @@ use crate::cli::GateArgs;
 use crate::failure::refuse;
 use crate::units::{counted, micros, rate};
 
+/// A smaller share is within the rounding of the figures, whatever their spread.
+const LEAST_DIFFERENCE: f64 = 0.005;
 /// No run has nearly this many, and matching rows costs the square of their number.
 const MOST_ROWS: usize = 64;
 /// Settings that change from run to run without changing the work.
@@ -121,7 +123,7 @@ impl Kind {
     fn judge(self, first: &Cell, later: &Cell) -> Verdict {
         let width = |cell: &Cell| cell.spread.map_or(0.0, |[least, most]| most - least);
         let difference = later.value - first.value;
-        if difference.abs() <= width(first).max(width(later)) {
+        if difference.abs() <= width(first).max(width(later)).max(first.value * LEAST_DIFFERENCE) {
             Verdict::Tie
         } else if (difference > 0.0) == (self == Self::Rate) {
             Verdict::Better
@@ -136,7 +138,7 @@ impl ComparedRow {
         let rows = runs.iter().map(|run| Some((&run.document, run.row(name)?)));
         let rows = rows.collect::<Option<Vec<_>>>()?;
         // A sweep's latencies are those of whatever rate it ended at.
-        let kinds = if runs.iter().any(|run| run.document.sweep.is_some()) { 1 } else { 4 };
+        let kinds = if runs[0].document.sweep.is_some() { 1 } else { 4 };
         let compare = |&kind: &Kind| {
             let mut cells = Vec::from_iter(rows.iter().map(|(run, row)| kind.cell(run, row)));
             let (first, later) = cells.split_at_mut(1);
@@ -219,6 +221,14 @@ impl Comparison {
         max_regression: Option<f64>,
         gate_args: &GateArgs,
     ) -> Result<Self> {
+        if let Some((file, _)) =
+            runs.iter().find(|run| run.1.sweep.is_some() != runs[0].1.sweep.is_some())
+        {
+            refuse!(
+                "only one of {} and {file} is a sweep, and a sweep's answer is no run's rate",
+                runs[0].0
+            );
+        }
         let base = conditions(&runs[0].1);
         let describe = |(position, (file, document)): (usize, (String, Document))| ComparedRun {
             name: run_name(position),
@@ -243,6 +253,13 @@ impl Comparison {
                 warnings.push(format!(
                     "{title} {}",
                     if has_failed { "failed" } else { "was interrupted" }
+                ));
+            }
+            let sweep = run.document.sweep.as_ref();
+            if sweep.is_some_and(|it| it.steps.iter().all(|step| step.rate <= run.document.rate()))
+            {
+                warnings.push(format!(
+                    "{title} held the highest rate that it tried, so its limit is unknown"
                 ));
             }
             let left_out =
@@ -301,7 +318,7 @@ impl Comparison {
 pub fn conditions(document: &Document) -> serde_json::Map<String, Value> {
     let mut all = serde_json::Map::new();
     let run = &document.run;
-    let more = serde_json::json!({ "backend": run.backend, "io": run.io, "host": run.host });
+    let more = serde_json::json!({ "backend": run.backend, "shard_cpus": run.shard_cpus, "io": run.io, "host": run.host });
     let rows = document.rows().skip(1).take(usize::from(document.origin.command == "mixed"));
     let sources = [&document.headline.settings]
         .into_iter()
@@ -318,6 +335,8 @@ pub fn conditions(document: &Document) -> serde_json::Map<String, Value> {
     if let Some(sweep) = &document.sweep {
         // The headline's rate is the sweep's answer, and no setting.
         all.shift_remove("rate");
+        let cap = sweep.steps.iter().map(|step| step.rate).reduce(f64::max);
+        all.insert("highest_rate".into(), cap.filter(|_| sweep.flat_out_rate.is_none()).into());
         all.insert("max_p99_us".into(), sweep.max_p99_us.into());
     }
     all

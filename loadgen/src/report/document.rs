@@ -146,7 +146,7 @@ pub struct Stage {
     pub name: &'static str,
     pub percentiles: Option<Percentiles>,
     pub mean_us: f64,
-    /// Of the mean latency.
+    /// Of all the stages' means.
     pub share: f64,
 }
 
@@ -155,7 +155,9 @@ impl Figures {
     pub fn stages(&self) -> Option<[Stage; 5]> {
         let Stages { queue, write, sync, wake } = self.detail.stages_us.clone()?;
         let in_engine = queue.mean + write.mean + sync.mean + wake.mean;
-        let whole = in_engine.max(self.latency_us.mean).max(f64::MIN_POSITIVE);
+        // The engine overstates queueing, so the difference alone could hide the generator's lateness.
+        let lateness = self.detail.generator_lateness_us.map_or(0.0, |it| it.mean);
+        let whole = (in_engine + lateness).max(self.latency_us.mean).max(f64::MIN_POSITIVE);
         let stage = |(name, percentiles): (_, Option<Percentiles>)| {
             let mean_us = percentiles.map_or(whole - in_engine, |it| it.mean);
             Stage { name, percentiles, mean_us, share: mean_us / whole }
@@ -213,6 +215,8 @@ pub struct CacheReport {
 pub struct Round {
     pub records_per_sec: f64,
     pub latency_us: Percentiles,
+    #[serde(default)]
+    pub activity: BTreeMap<String, f64>,
 }
 
 /// The least and the most of each figure over the rounds.

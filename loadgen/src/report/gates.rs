@@ -8,7 +8,10 @@ use crate::units::{micros, rate};
 
 pub fn judge(document: &Document, args: &GateArgs) -> Vec<Gate> {
     let (name, latency) = (&document.headline.name, document.headline.latency_us);
-    let by_latency = args.max_p99.map(|limit| {
+    // A sweep that was cut short has not shown that its goal is out of reach.
+    let is_undecided = document.run.interrupted
+        && document.sweep.as_ref().is_some_and(|it| it.sustainable_rate.is_none());
+    let by_latency = args.max_p99.filter(|_| !is_undecided).map(|limit| {
         let limit = limit.as_secs_f64() * 1e6;
         let (passed, message) = match &document.sweep {
             Some(sweep) if sweep.sustainable_rate.is_none() => {

@@ -118,9 +118,9 @@ fn facts(facts: Vec<Fact>) -> Markup {
 fn table(table: &Table) -> Markup {
     html! {
         .scroll { table {
-            tr { @for (column, name) in table.head.iter().enumerate() { th.text[table.is_text(column)] { (name) } } }
+            tr { @for (column, name) in table.head.iter().enumerate() { th.text[table.is_text(column)].minor[table.is_minor(column)] { (name) } } }
             @for row in &table.rows {
-                tr { @for (column, cell) in row.iter().enumerate() { td.text[table.is_text(column)] { (cell) } } }
+                tr { @for (column, cell) in row.iter().enumerate() { td.text[table.is_text(column)].minor[table.is_minor(column)] { (cell) } } }
             }
         } }
     }

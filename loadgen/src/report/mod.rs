@@ -17,6 +17,7 @@ mod text;
 mod warnings;
 mod wording;
 
+use std::path::Path;
 use std::time::SystemTime;
 
 use serde_json::{Value, json};
@@ -77,6 +78,9 @@ impl Report {
                 "scratch": dir.is_scratch(),
                 "seed": cli.run.seed,
                 "profile": cli.engine.profile.as_ref().map(|path| path.to_string_lossy()),
+                "profile_lines": cli.engine.profile.as_deref().and_then(profile_lines),
+                "spin_seconds": cli.engine.spin.map(|spin| spin.as_secs_f64()),
+                "pace_spin_seconds": cli.run.pace_spin.as_secs_f64(),
                 "set": set.collect::<serde_json::Map<_, _>>(),
                 "warmup_seconds": cli.run.warmup.as_secs_f64(),
             }),
@@ -153,6 +157,21 @@ impl Report {
         document.gates = gates::judge(&document, gate_args);
         document
     }
+}
+
+/// What a profile says, since a file can change between the runs that are compared. The engine refuses a
+/// large file, and a pipe can be read only once.
+fn profile_lines(path: &Path) -> Option<Vec<String>> {
+    path.metadata().ok().filter(|file| file.is_file() && file.len() <= 1 << 20)?;
+    let bytes = std::fs::read(path).ok()?;
+    let text = encoding_rs::UTF_8.decode(&bytes).0;
+    let lines = text.split(['\r', '\n']).map(str::trim);
+    Some(
+        lines
+            .filter(|line| !line.is_empty() && !line.starts_with(['#', '!']))
+            .map(Into::into)
+            .collect(),
+    )
 }
 
 fn push_once(list: &mut Vec<String>, text: String) {

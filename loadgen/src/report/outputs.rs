@@ -34,6 +34,17 @@ impl Outputs {
     /// not exist yet.
     pub fn check(args: &OutputArgs, rows: &[String], dir: Option<&Path>) -> Result<Self> {
         let json_on_stdout = args.json.as_deref() == Some(Path::new("-"));
+        // As in `compare --html a.json b.json c.json`, where the page's name was forgotten.
+        if let Some(path) = args
+            .html
+            .as_ref()
+            .filter(|it| it.extension().is_some_and(|it| it == "json") || *it == Path::new("-"))
+        {
+            refuse!(
+                "--html needs a file for the page, such as report.html, not {}",
+                path.display()
+            );
+        }
         let mut files = Vec::new();
         files
             .extend(args.json.clone().filter(|_| !json_on_stdout).map(|path| (path, Format::Json)));

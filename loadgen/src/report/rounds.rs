@@ -67,6 +67,7 @@ impl Row {
             detail.rounds.push(Round {
                 records_per_sec: round.records_per_sec,
                 latency_us: round.latency_us,
+                activity: round.detail.activity.clone(),
             });
             let stalls = round.detail.stalls.iter().cloned();
             detail.stalls.extend(stalls.map(|stall| Stall { round: Some(number), ..stall }));

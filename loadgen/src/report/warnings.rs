@@ -65,7 +65,7 @@ fn pacing(row: &Figures) -> Vec<String> {
         return Vec::new();
     };
     let mut warnings = Vec::new();
-    if row.kept_up == Some(false) {
+    if row.kept_up == Some(false) && row.latency_us.count > 0 {
         warnings.push(format!(
             "reached {} of the {} records a second asked for, so latency includes the backlog",
             rate(row.records_per_sec),

@@ -16,6 +16,12 @@ impl Table {
         Self { head: head.iter().map(|&it| it.into()).collect(), rows: Vec::new(), text_columns }
     }
 
+    /// Whether a narrow page can do without the column.
+    pub fn is_minor(&self, column: usize) -> bool {
+        ["records", "MB/s", "reached", "mean", "max", "least", "most", "what"]
+            .contains(&&*self.head[column])
+    }
+
     pub fn is_text(&self, column: usize) -> bool {
         column == 0 || column + self.text_columns >= self.head.len()
     }
@@ -215,7 +221,10 @@ pub fn stalls<'a>(rows: impl Iterator<Item = &'a Figures>, most: usize) -> Table
         Table::new(&["slowest calls", "latency", "at", "coincided with (its share of the run)"], 1);
     for row in rows {
         for stall in row.detail.stalls.iter().take(most) {
-            let explain = |kind: &String| match row.detail.activity.get(kind) {
+            let round =
+                stall.round.and_then(|number| row.detail.rounds.get(number.wrapping_sub(1)));
+            let activity = round.map_or(&row.detail.activity, |round| &round.activity);
+            let explain = |kind: &String| match activity.get(kind) {
                 Some(&share) => format!("{} ({})", activity_name(kind), percent(share)),
                 None => activity_name(kind),
             };
@@ -248,10 +257,13 @@ pub fn steps(sweep: &Sweep) -> Table {
     table
 }
 
-pub fn sweep_answer(sweep: &Sweep) -> String {
+fn sweep_answer(sweep: &Sweep, is_interrupted: bool) -> String {
     let goal = micros(sweep.max_p99_us);
     let Some(found) = sweep.sustainable_rate else {
-        return format!("no rate held a p99 of {goal} in every try");
+        return match is_interrupted {
+            true => "none, as the sweep was interrupted before it had repeated a rate".into(),
+            false => format!("no rate held a p99 of {goal} in every try"),
+        };
     };
     let is_highest = sweep.steps.iter().all(|step| step.rate <= found);
     let bound = if is_highest { ", the highest rate tried" } else { "" };
@@ -273,12 +285,14 @@ pub fn verdict(document: &Document) -> Vec<Fact> {
         .map(|bytes| ("Memory", format!("{} resident at the peak", size(bytes))));
     let mut facts = Vec::from_iter(memory);
     facts.extend(run.warnings.iter().map(|warning| ("Warning", warning.clone())));
-    facts.extend(document.sweep.iter().map(|sweep| ("Answer", sweep_answer(sweep))));
+    facts.extend(
+        document.sweep.iter().map(|sweep| ("Answer", sweep_answer(sweep, run.interrupted))),
+    );
     facts.extend(gates(&document.gates));
     facts.push((
         "Result",
         match (run.errors, document.origin.command.as_str()) {
-            (0, "write" | "sweep") => "no errors".into(),
+            (0, command) if command != "read" && document.rows().count() == 1 => "no errors".into(),
             (0, _) => "no errors; every record read was the one written".into(),
             (errors, _) => format!("FAILED with {}", counted(errors as u64, "error")),
         },
