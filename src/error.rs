@@ -177,12 +177,14 @@ pub enum Error {
         reason: String,
     },
 
-    /// A timestamp lies before 1970.
-    #[error("invalid timestamp {timestamp}: expected milliseconds since 1970")]
+    /// A timestamp lies before 1970, or further from the present than its topic allows.
+    #[error("invalid timestamp {timestamp}: expected {expected}")]
     #[non_exhaustive]
     InvalidTimestamp {
         /// The value given.
         timestamp: i64,
+        /// What it should have been.
+        expected: &'static str,
     },
 
     /// A `try_` call found the memory budget spent, or its partition briefly held for an atomic append.
@@ -446,6 +448,10 @@ impl Error {
             offset: offset.get(),
             valid: Offset::plain(valid),
         }
+    }
+
+    pub(crate) fn before_1970(timestamp: i64) -> Self {
+        Self::InvalidTimestamp { timestamp, expected: "milliseconds since 1970" }
     }
 
     pub(crate) fn truncated(dir: &Path, offset: Offset) -> Self {

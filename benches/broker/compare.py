@@ -38,6 +38,8 @@ def parse_options() -> argparse.Namespace:
     ]:
         text = f"{meaning} (default: {default})"
         parser.add_argument(name, type=positive, default=default, help=text)
+    slow = "leave out the Kafka that syncs, which takes most of the time"
+    parser.add_argument("--without-syncing", action="store_true", help=slow)
     parser.add_argument("--data", type=Path, help="a directory on the disk to measure")
     parser.add_argument("--program", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--jars", type=Path, required=True, help=argparse.SUPPRESS)
@@ -99,9 +101,10 @@ def main() -> None:
         home = Path(stack.enter_context(scratch)).resolve()
         brokers = [
             uringlog(home / "uringlog", options.program, partitions),
-            kafka(home / "syncing", tools, partitions, syncs=True),
             kafka(home / "default", tools, partitions, syncs=False),
         ]
+        if not options.without_syncing:
+            brokers.append(kafka(home / "syncing", tools, partitions, syncs=True))
         for broker in brokers:
             stack.callback(broker.kill)
         results = measure(brokers, tools, options)

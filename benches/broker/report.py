@@ -9,7 +9,7 @@ from statistics import median
 
 @dataclass(frozen=True)
 class Target:
-    """For our figure divided by that of the Kafka which syncs."""
+    """For our figure divided by that of a Kafka."""
 
     sign: str
     ratio: float
@@ -25,13 +25,18 @@ class Measure(Enum):
     START = "Start-up, ms"
 
 
-TARGETS = {
+SYNCING_TARGETS = {
     Measure.WRITE: Target("≥", 1.5),
     Measure.SATURATED_P99: Target("<", 1),
     Measure.PACED_P99: Target("<", 1),
     Measure.READ: Target("≥", 1),
     Measure.MEMORY: Target("≤", 0.2),
     Measure.START: Target("≤", 0.05),
+}
+DEFAULT_TARGETS = {
+    Measure.WRITE: Target("≥", 1),
+    Measure.READ: Target("≥", 1),
+    Measure.CPU: Target("≤", 0.5),
 }
 SIGNS: dict[str, Callable[[float, float], bool]] = {
     "≥": operator.ge,
@@ -63,13 +68,16 @@ def verdict(target: Target | None, ours: float, theirs: float) -> str:
 
 
 def table(results: dict[str, Samples]) -> str:
-    """Takes ours, the Kafka that syncs and the one that does not, in that order."""
-    rows = [["", *results, "Against flush.messages=1", "Target", "Against defaults"]]
-    rows.append(["---"] * len(rows[0]))
+    """Takes ours, the Kafka that does not sync, and perhaps the one that does."""
+    header = ["", *results]
+    for name in list(results)[1:]:
+        header += [f"Against {name}", "Target"]
+    rows = [header, ["---"] * len(header)]
     for measure in Measure:
         samples = [it[measure] for it in results.values()]
-        ours, syncing, default = map(median, samples)
-        judged = verdict(TARGETS.get(measure), ours, syncing)
-        ratios = [ratio(ours, syncing), judged, ratio(ours, default)]
-        rows.append([measure.value, *map(spread, samples), *ratios])
+        ours, *others = map(median, samples)
+        row = [measure.value, *map(spread, samples)]
+        for theirs, targets in zip(others, [DEFAULT_TARGETS, SYNCING_TARGETS]):
+            row += [ratio(ours, theirs), verdict(targets.get(measure), ours, theirs)]
+        rows.append(row)
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

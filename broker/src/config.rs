@@ -43,6 +43,8 @@ pub(crate) struct Settings {
     pub creates_topics: bool,
     pub new_topic_partitions: usize,
     pub total_partitions: usize,
+    pub shortest_session_ms: usize,
+    pub serves_unsynced: bool,
 }
 
 impl Default for BrokerConfig {
@@ -67,6 +69,8 @@ impl Default for BrokerConfig {
                 creates_topics: true,
                 new_topic_partitions: 1,
                 total_partitions: 10_000,
+                shortest_session_ms: 6_000,
+                serves_unsynced: false,
             },
         }
     }
@@ -78,7 +82,7 @@ fn invalid(name: &'static str, reason: impl fmt::Display) -> Error {
 
 type Setter = fn(&mut Settings, usize);
 
-const NUMBERS: [(&str, RangeInclusive<usize>, Setter); 7] = [
+const NUMBERS: [(&str, RangeInclusive<usize>, Setter); 8] = [
     ("socket.request.max.bytes", 1024..=GIB, |it, value| it.request_bytes = value),
     ("buffered.max.bytes", 1 << 20..=2 * GIB, |it, value| it.buffered_bytes = value),
     ("max.connections", 1..=1 << 20, |it, value| it.connections = value),
@@ -88,6 +92,14 @@ const NUMBERS: [(&str, RangeInclusive<usize>, Setter); 7] = [
     ("num.network.threads", 1..=1024, |it, value| it.threads = value),
     ("num.partitions", 1..=100_000, |it, value| it.new_topic_partitions = value),
     ("max.partitions", 0..=i32::MAX as usize, |it, value| it.total_partitions = value),
+    ("group.min.session.timeout.ms", 1..=1_800_000, |it, value| it.shortest_session_ms = value),
+];
+
+type Switch = fn(&mut Settings) -> &mut bool;
+
+const SWITCHES: [(&str, Switch); 2] = [
+    ("auto.create.topics.enable", |it| &mut it.creates_topics),
+    ("fetch.unsynced.enable", |it| &mut it.serves_unsynced),
 ];
 
 impl BrokerConfig {
@@ -174,16 +186,16 @@ impl BrokerConfig {
     /// | `auto.create.topics.enable` | `true` | |
     /// | `num.partitions` | 1 | For topics that are created without a count |
     /// | `max.partitions` | 10,000 | Clients cannot take the engine past this many |
+    /// | `group.min.session.timeout.ms` | 6 s | A member that asks for a shorter session is refused |
+    /// | `fetch.unsynced.enable` | `false` | Serve records before they are synced. A power cut can then make a consumer skip records |
     ///
     /// # Errors
     /// [`Error::UnknownSetting`] or [`Error::InvalidSetting`].
     pub fn set(mut self, name: &str, value: &str) -> Result<Self, Error> {
-        const CREATES_TOPICS: &str = "auto.create.topics.enable";
         let value = value.trim();
-        if name == CREATES_TOPICS {
-            let wrong =
-                |_| invalid(CREATES_TOPICS, format_args!("{} is not true or false", quoted(value)));
-            self.settings.creates_topics = value.to_ascii_lowercase().parse().map_err(wrong)?;
+        if let Some((name, switch)) = SWITCHES.into_iter().find(|(known, _)| *known == name) {
+            let wrong = |_| invalid(name, format_args!("{} is not true or false", quoted(value)));
+            *switch(&mut self.settings) = value.to_ascii_lowercase().parse().map_err(wrong)?;
             return Ok(self);
         }
         let known = NUMBERS.into_iter().find(|(known, ..)| *known == name);

@@ -126,7 +126,11 @@ impl<'a> AtomicAppend<'a> {
                 )));
             }
             let mut append = Append::records(records, &*shard.host)?;
-            append.conform(&partition.topic().open.layout.load().config.log, Compression::None)?;
+            append.conform(
+                &partition.topic().open.layout.load().config.log,
+                Compression::None,
+                &*shard.host,
+            )?;
             append.expected_offset = *expected_offset;
             appends.push((partition.log(), append));
         }

@@ -1,6 +1,6 @@
 //! A consumer group, seen from outside.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -230,7 +230,7 @@ impl Group {
     /// # Cancellation
     /// If the future is dropped, it may still go ahead.
     pub async fn delete(&self) -> Result<()> {
-        self.forget(None).await
+        self.forget(|_| true).await
     }
 
     /// Like [`delete`](Self::delete), for one topic's offsets alone.
@@ -241,18 +241,31 @@ impl Group {
     /// # Cancellation
     /// If the future is dropped, it may still go ahead.
     pub async fn delete_offsets(&self, topic: &str) -> Result<()> {
-        self.forget(Some(topic.into())).await
+        let topic = topic.to_owned();
+        self.forget(move |key| key.topic == topic).await
     }
 
-    async fn forget(&self, topic: Option<String>) -> Result<()> {
+    /// Like [`delete`](Self::delete), for these partitions of these topics alone.
+    ///
+    /// # Errors
+    /// As for `delete`.
+    ///
+    /// # Cancellation
+    /// If the future is dropped, it may still go ahead.
+    pub async fn delete_partition_offsets(&self, partitions: &[(&str, u32)]) -> Result<()> {
+        let doomed =
+            BTreeSet::from_iter(partitions.iter().map(|&(topic, it)| (topic.to_owned(), it)));
+        self.forget(move |key| doomed.contains(&(key.topic.clone(), key.partition))).await
+    }
+
+    async fn forget(&self, is_doomed: impl Fn(&CommitKey) -> bool + Send + 'static) -> Result<()> {
         let name = Arc::clone(&self.name);
         let deleted = self.engine.core().on_control_shard(async move |_, core| {
             core.topics.dir.check_writable()?;
             let mut offsets = core.groups.offsets().await?;
             core.groups.members.check_unused(&name)?;
             offsets.check_whole()?;
-            let is_of_topic = |key: &CommitKey| topic.as_ref().is_none_or(|it| *it == key.topic);
-            offsets.remove(|key| *key.group == *name && is_of_topic(key)).await
+            offsets.remove(|key| *key.group == *name && is_doomed(key)).await
         });
         deleted.await
     }

@@ -76,6 +76,34 @@ impl Partition {
         synced.min(log.end.get()).get()
     }
 
+    /// Resolves once the acknowledged records below `offset` are synced, and starts a sync if that is
+    /// needed. Unlike [`flush`](Self::flush), it neither waits for later records nor reports their loss.
+    ///
+    /// # Errors
+    /// Whatever kept those records from being synced.
+    ///
+    /// # Cancellation
+    /// If the future is dropped, the sync goes on.
+    pub async fn sync_below(&self, offset: u64) -> Result<()> {
+        self.log().queue.sync_below(Offset(offset)).await
+    }
+
+    /// A number that rises whenever offsets may be given to other records: at a truncation, a repair, or a
+    /// recovery that cuts the log. Store it with a position, and later ask
+    /// [`reused_since`](Self::reused_since) whether the position still holds.
+    ///
+    /// A power cut can take records that were not yet synced without raising it, so keep positions at or
+    /// below [`synced_end`](Self::synced_end).
+    pub fn epoch(&self) -> u64 {
+        self.log().store.mark.get().identity.epochs.current
+    }
+
+    /// The lowest offset that may have been given to another record since `epoch`, or `None` if that is
+    /// still the [`epoch`](Self::epoch). It is 0 for an epoch that is over eight back, or yet to come.
+    pub fn reused_since(&self, epoch: u64) -> Option<u64> {
+        self.log().store.mark.get().identity.epochs.reused_since(epoch).map(Offset::get)
+    }
+
     /// The bytes of the batches in its segments, which `retention.bytes` and `partition.max.bytes` go by.
     /// The first call reads a small file for each segment.
     ///

@@ -106,7 +106,7 @@ pub(super) async fn append_once(
     slot: usize,
     mut append: Append<'_>,
 ) -> Result<Appended> {
-    append.conform(&layout.config.log, Compression::None)?;
+    append.conform(&layout.config.log, Compression::None, &*layout.host)?;
     let OpenPartition { number, log, .. } = &layout.partitions[slot];
     let mut progress = ProducerProgress::default();
     progress.will_block = poll_fn(|cx| Poll::Ready(is_blocking_caller(cx))).await;
@@ -220,7 +220,7 @@ impl Producer {
             Route::Fixed(slot) => *slot,
             Route::Chosen(rule, sticky) => rule.choose(&self.layout, sticky, append)?,
         };
-        append.conform(&self.layout.config.log, self.compression)?;
+        append.conform(&self.layout.config.log, self.compression, &*self.layout.host)?;
         Ok((&self.layout.partitions[slot], &mut self.progress[slot - self.first_slot]))
     }
 

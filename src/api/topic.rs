@@ -10,6 +10,7 @@ use super::producer::{Route, append_once};
 use super::{Appended, Engine, Partition, Partitioner, Producer};
 use crate::config::TopicConfig;
 use crate::error::Result;
+use crate::format::identity::TopicId;
 use crate::format::record::Record;
 use crate::partition::queue::Append;
 use crate::tools::export;
@@ -89,6 +90,14 @@ impl Topic {
                 return Ok(());
             }
         }
+    }
+
+    /// A random number that tells it from any other topic of its name. It is stored with the topic's first
+    /// append or commit, and until then can differ at each open. `None` only in a read-only engine, or
+    /// after damage, for a topic that has none stored.
+    pub fn id(&self) -> Option<u128> {
+        let TopicId([high, low]) = self.open.layout.load().logs().find_map(|log| log.topic_id())?;
+        Some(u128::from(high) << 64 | u128::from(low))
     }
 
     /// The number of partitions, which are numbered from 0.

@@ -4,7 +4,6 @@ use std::ops::RangeInclusive;
 
 use crate::error::{Error, Result};
 use crate::format::codec::Compression;
-use crate::format::names::LONGEST_GROUP_NAME;
 use crate::partition::settings::{CleanupPolicy, LogSettings, TimestampType, UNLIMITED};
 
 const INT: u64 = i32::MAX as u64;
@@ -15,8 +14,15 @@ const SMALLEST_BATCH_LIMIT: u64 = 128;
 const MAX_BYTES: &str = "partition.max.bytes";
 const RETENTION_GROUPS: &str = "retention.groups";
 const MOST_RETENTION_GROUPS: usize = 64;
+const LONGEST_RETENTION_GROUP: usize = 255;
+const MOST_BEFORE: &str = "message.timestamp.before.max.ms";
+const MOST_AFTER: &str = "message.timestamp.after.max.ms";
+/// Text that the Kafka endpoint keeps with a topic. It is listed only while it is not empty.
+const ENDPOINT_SETTINGS: &str = "endpoint.settings";
+const LONGEST_ENDPOINT_SETTINGS: usize = 8 << 10;
 /// The settings that only format 2 can store.
-pub(crate) const FORMAT_2: [&str; 2] = [MAX_BYTES, RETENTION_GROUPS];
+pub(crate) const FORMAT_2: [&str; 5] =
+    [MAX_BYTES, RETENTION_GROUPS, MOST_BEFORE, MOST_AFTER, ENDPOINT_SETTINGS];
 
 struct Number {
     name: &'static str,
@@ -33,7 +39,7 @@ const fn number(
     Number { name, range, field }
 }
 
-static NUMBERS: [Number; 16] = [
+static NUMBERS: [Number; 18] = [
     number("segment.bytes", SMALLEST_BATCH_LIMIT..=INT, |s| &mut s.segment_bytes),
     number("segment.ms", 1..=LONG, |s| &mut s.segment_ms),
     number("segment.jitter.ms", 0..=LONG, |s| &mut s.segment_jitter_ms),
@@ -54,6 +60,8 @@ static NUMBERS: [Number; 16] = [
     number("delete.retention.ms", 0..=LONG, |s| &mut s.delete_retention_ms),
     number("min.compaction.lag.ms", 0..=LONG, |s| &mut s.min_compaction_lag_ms),
     number("max.compaction.lag.ms", 1..=LONG, |s| &mut s.max_compaction_lag_ms),
+    number(MOST_BEFORE, 0..=LONG, |s| &mut s.timestamp_before_max_ms),
+    number(MOST_AFTER, 0..=LONG, |s| &mut s.timestamp_after_max_ms),
 ];
 
 impl Number {
@@ -162,6 +170,17 @@ pub(super) fn set(settings: &mut LogSettings, name: &str, value: &str) -> Result
         let groups = Vec::from_iter(names.take(MOST_RETENTION_GROUPS + 1).map(String::from));
         return check_groups(&groups).map(|()| settings.retention_groups = groups);
     }
+    if name == ENDPOINT_SETTINGS {
+        if value.len() > LONGEST_ENDPOINT_SETTINGS || value.contains(char::is_control) {
+            return Err(Error::invalid_setting(
+                ENDPOINT_SETTINGS,
+                value,
+                "one line of up to 8 KiB",
+            ));
+        }
+        settings.endpoint_settings = value.into();
+        return Ok(());
+    }
     let text = value.trim().to_ascii_lowercase();
     if let Some(word) = WORDS.iter().find(|word| word.name == name) {
         return (word.parse)(settings, &text)
@@ -177,7 +196,7 @@ pub(super) fn set(settings: &mut LogSettings, name: &str, value: &str) -> Result
 /// The names have to come back the same from a list on one line of a text file.
 fn check_groups(groups: &[String]) -> Result<()> {
     let is_listable = |name: &String| {
-        (1..=LONGEST_GROUP_NAME).contains(&name.len())
+        (1..=LONGEST_RETENTION_GROUP).contains(&name.len())
             && name.trim() == name
             && !name.contains(|it: char| it == ',' || it.is_control())
     };
@@ -185,7 +204,7 @@ fn check_groups(groups: &[String]) -> Result<()> {
         return Ok(());
     }
     let expected = format!(
-        "up to {MOST_RETENTION_GROUPS} group names of 1 to {LONGEST_GROUP_NAME} bytes, with no \
+        "up to {MOST_RETENTION_GROUPS} group names of 1 to {LONGEST_RETENTION_GROUP} bytes, with no \
          comma, control character or space at either end"
     );
     Err(Error::invalid_setting(RETENTION_GROUPS, groups.join(","), expected))
@@ -193,13 +212,16 @@ fn check_groups(groups: &[String]) -> Result<()> {
 
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     let numbers = NUMBERS.iter().map(|number| number.name);
-    numbers.chain(WORDS.iter().map(|word| word.name)).chain([RETENTION_GROUPS])
+    numbers.chain(WORDS.iter().map(|word| word.name)).chain([RETENTION_GROUPS, ENDPOINT_SETTINGS])
 }
 
 pub(super) fn get(mut settings: LogSettings, name: &str) -> Option<String> {
     match NUMBERS.iter().find(|number| number.name == name) {
         Some(number) => Some((number.field)(&mut settings).cast_signed().to_string()),
         None if name == RETENTION_GROUPS => Some(settings.retention_groups.join(",")),
+        None if name == ENDPOINT_SETTINGS => {
+            Some(settings.endpoint_settings).filter(|it| !it.is_empty())
+        }
         None => WORDS.iter().find(|word| word.name == name).map(|word| (word.print)(&settings)),
     }
 }

@@ -67,7 +67,7 @@ fn only_a_cause_that_can_pass_is_retriable_and_only_an_append_in_doubt_is_unknow
         Error::TooLarge { bytes: 2, limit: 1, setting: "segment.bytes" },
         Error::ExpandsTooFar { path: "f".into(), offsets: 0..1, limit: 1 },
         Error::invalid_record("it is empty"),
-        Error::InvalidTimestamp { timestamp: -2 },
+        Error::before_1970(-2),
         Error::out_of_range(Path::new("d"), Offset(2), Offset(0)..Offset(1)),
         Error::UnexpectedOffset { path: "d".into(), expected: 0, next: 1 },
         Error::truncated(Path::new("d"), Offset(1)),

@@ -22,6 +22,8 @@ pub const TRUNCATION_FILE: &str = "uringlog.truncation";
 /// A broker has the first two in its log directory, and the others in each partition.
 pub const KAFKA_META_FILE: &str = "meta.properties";
 pub const KAFKA_START_FILE: &str = "log-start-offset-checkpoint";
+pub const KAFKA_RECOVERY_POINT_FILE: &str = "recovery-point-offset-checkpoint";
+pub const KAFKA_CLEAN_SHUTDOWN_FILE: &str = ".kafka_cleanshutdown";
 pub const KAFKA_TOPIC_ID_FILE: &str = "partition.metadata";
 pub const KAFKA_EPOCHS_FILE: &str = "leader-epoch-checkpoint";
 
@@ -31,7 +33,7 @@ pub const INTERNAL_PREFIX: &str = "__uringlog_";
 
 /// With the longest topic name, a sixth digit would overflow a 255-byte file name.
 pub const MAX_PARTITIONS: u32 = 100_000;
-pub const LONGEST_GROUP_NAME: usize = 255;
+pub const LONGEST_GROUP_NAME: usize = i16::MAX as usize;
 const MAX_TOPIC_LEN: usize = 249;
 pub const EXPORTED_EXTENSION: &str = "exported";
 const JOURNAL_SUFFIX: &str = ".journal";

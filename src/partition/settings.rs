@@ -60,6 +60,11 @@ pub(crate) struct LogSettings {
     pub min_dirty_share: u64,
     pub min_compaction_lag_ms: u64,
     pub max_compaction_lag_ms: u64,
+    /// `message.timestamp.before.max.ms`, and the same for after.
+    pub timestamp_before_max_ms: u64,
+    pub timestamp_after_max_ms: u64,
+    /// It means nothing to the engine.
+    pub endpoint_settings: String,
 }
 
 impl Default for LogSettings {
@@ -87,6 +92,9 @@ impl Default for LogSettings {
             min_dirty_share: Self::WHOLE / 2,
             min_compaction_lag_ms: 0,
             max_compaction_lag_ms: i64::MAX as u64,
+            timestamp_before_max_ms: i64::MAX as u64,
+            timestamp_after_max_ms: i64::MAX as u64,
+            endpoint_settings: String::new(),
         }
     }
 }
@@ -100,6 +108,12 @@ impl LogSettings {
 
     pub fn compacts(&self) -> bool {
         self.cleanup_policy != CleanupPolicy::Delete
+    }
+
+    #[inline]
+    pub fn limits_timestamps(&self) -> bool {
+        self.timestamp_before_max_ms & self.timestamp_after_max_ms != i64::MAX as u64
+            && self.timestamp_type == TimestampType::CreateTime
     }
 
     /// Compaction cannot reach a record until its segment has rolled.

@@ -331,3 +331,31 @@ fn a_malformed_encoded_batch_is_refused() {
         });
     });
 }
+
+#[test]
+fn a_timestamp_too_far_from_now_is_refused_on_every_route() {
+    const HOUR: i64 = 3_600_000;
+    on_every_setup(|site| {
+        let limit = |config: TopicConfig, name| config.set(name, &HOUR.to_string()).unwrap();
+        let names = ["message.timestamp.after.max.ms", "message.timestamp.before.max.ms"];
+        let (engine, partition) =
+            site.open_log(names.into_iter().fold(TopicConfig::default(), limit));
+        let now = partition.append(Record::new("stamped by the log")).wait().unwrap().timestamp;
+        let mut producer = partition.producer();
+        for (time, setting) in [now + 2 * HOUR, now - 2 * HOUR].into_iter().zip(names) {
+            let (good, bad) =
+                (Record::new("good").timestamp(now + HOUR / 2), Record::new("bad").timestamp(time));
+            producer.send(good).wait().unwrap();
+            let mut group = uringlog::AtomicAppend::new();
+            for outcome in [
+                producer.send(bad).wait().map(drop),
+                partition.append_batch(&[good, bad]).wait().map(drop),
+                engine.append_atomic(group.append(&partition, bad)).wait().map(drop),
+            ] {
+                assert_refused!(outcome, Error::InvalidTimestamp { .. }, setting);
+            }
+        }
+        partition.append(Record::new("none").timestamp(-1)).wait().unwrap();
+        assert_eq!(partition.offsets().unwrap(), 0..4);
+    });
+}

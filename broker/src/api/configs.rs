@@ -15,6 +15,8 @@ use kafka_protocol::messages::{
 };
 use uringlog::{Topic, TopicConfig};
 
+use super::NODE_ID;
+use super::settings::{self, Kind, Setting, invalid, set};
 use crate::error::quoted;
 use crate::node::Node;
 use crate::refusal::{Refusal, code_and_message};
@@ -23,44 +25,59 @@ const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 
 const SET_FOR_TOPIC: i8 = 1;
+const SET_FOR_BROKER: i8 = 4;
 const DEFAULT: i8 = 5;
 
-/// It bounds the endpoint's memory, so only the host may change it.
-const HOSTS_ALONE: &str = "max.uncompressed.bytes";
-
-fn invalid(reason: impl std::fmt::Display) -> Refusal {
-    Refusal::new(ResponseError::InvalidConfig, reason)
+fn entry(setting: Setting, source_if_set: i8) -> DescribeConfigsResourceResult {
+    DescribeConfigsResourceResult::default()
+        .with_name(setting.name.into())
+        .with_config_source(if setting.is_default { DEFAULT } else { source_if_set })
+        .with_value(Some(setting.value.into()))
+        .with_read_only(setting.is_read_only)
+        .with_config_type(setting.kind as i8)
+        .with_documentation(None)
 }
 
-pub fn set(config: TopicConfig, name: &str, value: Option<&str>) -> Result<TopicConfig, Refusal> {
-    match (name, value.ok_or_else(|| invalid(format_args!("{} needs a value", quoted(name))))?) {
-        // Tools set it as a matter of course.
-        ("min.insync.replicas", "1") => Ok(config),
-        ("min.insync.replicas", _) => {
-            Err(invalid("uringlog is one node, so min.insync.replicas must be 1"))
-        }
-        (HOSTS_ALONE, value) if config.get(name).as_deref() != Some(value) => {
-            Err(invalid(format_args!("{name} can be changed only by the host")))
-        }
-        (name, value) => Ok(config.set(name, value)?),
+pub fn entries(
+    config: &TopicConfig,
+) -> impl Iterator<Item = DescribeConfigsResourceResult> + use<> {
+    settings::of_topic(config).into_iter().map(|setting| entry(setting, SET_FOR_TOPIC))
+}
+
+fn entries_of(
+    node: &Node,
+    resource_type: i8,
+    name: &str,
+) -> Result<Vec<DescribeConfigsResourceResult>, Refusal> {
+    match resource_type {
+        // The defaults for a whole cluster that were set while it ran.
+        BROKER if name.is_empty() => Ok(Vec::new()),
+        BROKER if name == NODE_ID.to_string() => Ok(settings::of_broker(&node.config.settings)
+            .into_iter()
+            .map(|it| entry(it, SET_FOR_BROKER))
+            .collect()),
+        BROKER => Err(Refusal::new(ResponseError::InvalidRequest, "the only broker is 1")),
+        _ => Ok(entries(&topic_of(node, resource_type, name)?.config()).collect()),
     }
 }
 
-pub fn entries(config: &TopicConfig) -> impl Iterator<Item = DescribeConfigsResourceResult> {
-    config.settings().zip(TopicConfig::default().settings()).map(|((name, value), (_, default))| {
-        DescribeConfigsResourceResult::default()
-            .with_name(name.into())
-            .with_config_source(if value == default { DEFAULT } else { SET_FOR_TOPIC })
-            .with_value(Some(value.into()))
-            .with_read_only(name == HOSTS_ALONE)
-            .with_documentation(None)
+fn check_distinct<'a>(mut names: impl Iterator<Item = &'a str>) -> Result<(), Refusal> {
+    let mut seen = BTreeSet::new();
+    names.find(|name| !seen.insert(*name)).map_or(Ok(()), |name| {
+        Err(Refusal::new(
+            ResponseError::InvalidRequest,
+            format_args!("{} is given twice", quoted(name)),
+        ))
     })
 }
 
 fn topic_of(node: &Node, resource_type: i8, name: &str) -> Result<Topic, Refusal> {
     match resource_type {
-        TOPIC => node.topic(name),
-        _ => Err(Refusal::new(ResponseError::InvalidRequest, "only topics have settings here")),
+        TOPIC => node.validly_named_topic(name),
+        _ => Err(Refusal::new(
+            ResponseError::InvalidRequest,
+            "only topics have settings that clients can change",
+        )),
     }
 }
 
@@ -70,13 +87,9 @@ pub fn describe(node: &Node, request: DescribeConfigsRequest) -> DescribeConfigs
         if !seen.insert((wanted.resource_type, wanted.resource_name.clone())) {
             continue;
         }
-        let config = match wanted.resource_type {
-            // Tools ask for these in passing, and give up on an error.
-            BROKER => Ok(None),
-            other => topic_of(node, other, &wanted.resource_name).map(|topic| Some(topic.config())),
-        };
+        let config = entries_of(node, wanted.resource_type, &wanted.resource_name);
         let keys = wanted.configuration_keys.unwrap_or_default();
-        let settings = config.iter().flatten().flat_map(entries);
+        let settings = config.iter().flatten().cloned();
         let settings =
             settings.filter(|it| keys.is_empty() || keys.contains(&it.name)).map(|setting| {
                 let itself = DescribeConfigsSynonym::default()
@@ -126,12 +139,9 @@ pub async fn replace(node: &Node, request: AlterConfigsRequest) -> AlterConfigsR
             let _changing = node.change_topics().await;
             let topic = topic_of(node, wanted.resource_type, &wanted.resource_name)?;
             let settings = wanted.configs;
+            check_distinct(settings.iter().map(|it| it.name.as_str()))?;
             let replace = move |present: TopicConfig| {
-                let defaults = TopicConfig::default()
-                    .settings()
-                    .filter(|(name, _)| *name != HOSTS_ALONE)
-                    .try_fold(present, |config, (name, value)| config.set(name, &value))?;
-                settings.iter().try_fold(defaults, |config, setting| {
+                settings.iter().try_fold(settings::unset_all(present)?, |config, setting| {
                     set(config, &setting.name, setting.value.as_deref())
                 })
             };
@@ -156,14 +166,19 @@ fn change(config: TopicConfig, change: &AlterableConfig) -> Result<TopicConfig, 
     const SUBTRACT: i8 = 3;
     let (name, value) = (change.name.as_str(), change.value.as_deref());
     match change.config_operation {
+        SET | APPEND | SUBTRACT if value.is_none() => Err(Refusal::new(
+            ResponseError::InvalidRequest,
+            format_args!("{} needs a value", quoted(name)),
+        )),
         SET => set(config, name, value),
-        DELETE => match TopicConfig::default().get(name) {
-            Some(default) => set(config, name, Some(&default)),
-            None => Ok(config),
-        },
-        operation @ (APPEND | SUBTRACT) if name == "cleanup.policy" => {
-            let present = config.get(name).unwrap_or_default();
-            let mut words = BTreeSet::from_iter(present.split(','));
+        DELETE => settings::unset(config, name),
+        operation @ (APPEND | SUBTRACT) => {
+            let mut lists =
+                settings::of_topic(&config).into_iter().filter(|it| it.kind == Kind::List);
+            let Some(list) = lists.find(|list| list.name == name) else {
+                return Err(invalid(format_args!("{} can only be set or deleted", quoted(name))));
+            };
+            let mut words = BTreeSet::from_iter(list.value.split_terminator(','));
             for word in value.unwrap_or_default().split(',').map(str::trim) {
                 if operation == APPEND {
                     words.insert(word)
@@ -173,7 +188,7 @@ fn change(config: TopicConfig, change: &AlterableConfig) -> Result<TopicConfig, 
             }
             set(config, name, Some(&Vec::from_iter(words).join(",")))
         }
-        _ => Err(invalid(format_args!("{} can only be set or deleted", quoted(name)))),
+        _ => Err(Refusal::new(ResponseError::InvalidRequest, "no such operation")),
     }
 }
 
@@ -187,6 +202,7 @@ pub async fn amend(
             let _changing = node.change_topics().await;
             let topic = topic_of(node, wanted.resource_type, &wanted.resource_name)?;
             let changes = wanted.configs;
+            check_distinct(changes.iter().map(|it| it.name.as_str()))?;
             let amend = move |present| changes.iter().try_fold(present, change);
             apply(node, &topic, request.validate_only, amend).await
         };

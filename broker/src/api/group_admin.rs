@@ -20,10 +20,8 @@ use crate::wire::detach;
 
 const CONSUMER: &str = "consumer";
 const CLASSIC: &str = "classic";
-
-fn state_without_clients(group: &Group) -> &'static str {
-    if group.member_count() > 0 { "Stable" } else { "Empty" }
-}
+/// With no ACLs, every operation is allowed. These are the bits of those that apply.
+const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 
 pub async fn list(node: &Node, request: &ListGroupsRequest) -> ListGroupsResponse {
     let stored = match node.engine.groups().await {
@@ -31,9 +29,10 @@ pub async fn list(node: &Node, request: &ListGroupsRequest) -> ListGroupsRespons
         Err(error) => return ListGroupsResponse::default().with_error_code(group_code(error)),
     };
     let mut groups = BTreeMap::new();
-    groups.extend(
-        stored.iter().map(|it| (detach(it.name()), (state_without_clients(it), CONSUMER.into()))),
-    );
+    groups.extend(stored.iter().map(|it| (detach(it.name()), ("Empty", CONSUMER.into()))));
+    groups.extend(node.groups.emptied().into_iter().map(|(name, kind)| (name, ("Empty", kind))));
+    let embedded = stored.iter().filter(|group| group.member_count() > 0);
+    groups.extend(embedded.map(|it| (detach(it.name()), ("Stable", CONSUMER.into()))));
     groups.extend(node.groups.states());
     let lets_through = |filter: &[StrBytes], value: &str| {
         filter.is_empty() || filter.iter().any(|it| it.eq_ignore_ascii_case(value))
@@ -73,46 +72,63 @@ fn of_clients(summary: Summary) -> DescribedGroup {
         .with_members(members.collect())
 }
 
-/// The engine's group, if it has members or offsets.
+/// The engine's group, if it has members or offsets, or its clients have only lately left.
 async fn stored(node: &Node, name: &str) -> uringlog::Result<Option<Group>> {
     let group = node.engine.group(name)?;
-    Ok((group.member_count() > 0 || !group.committed().await?.is_empty()).then_some(group))
+    let is_known = group.member_count() > 0 || node.groups.kind_when_emptied(name).is_some();
+    Ok((is_known || !group.committed().await?.is_empty()).then_some(group))
 }
 
-fn without_clients(group: &Group) -> DescribedGroup {
+pub async fn exists(node: &Node, name: &GroupId) -> uringlog::Result<bool> {
+    Ok(node.groups.has_members(name) || stored(node, name).await?.is_some())
+}
+
+fn without_clients(group: &Group, kind: Option<StrBytes>) -> DescribedGroup {
     let members = (1..=group.member_count()).map(|number| {
         DescribedGroupMember::default()
             .with_member_id(format!("embedded-{number}").into())
             .with_client_id("embedded".into())
     });
     DescribedGroup::default()
-        .with_group_state(state_without_clients(group).into())
-        .with_protocol_type(CONSUMER.into())
+        .with_group_state(if group.member_count() > 0 { "Stable" } else { "Empty" }.into())
+        .with_protocol_type(kind.unwrap_or(CONSUMER.into()))
         .with_members(members.collect())
 }
 
-pub async fn describe(node: &Node, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
+pub async fn describe(
+    node: &Node,
+    request: DescribeGroupsRequest,
+    version: i16,
+) -> DescribeGroupsResponse {
     let mut groups = Vec::new();
     for name in BTreeSet::from_iter(request.groups) {
-        let group = match node.groups.summary(&name) {
+        let mut group = match node.groups.summary(&name) {
             Some(summary) => of_clients(summary),
             None => match stored(node, &name).await {
-                Ok(Some(group)) => without_clients(&group),
-                Ok(None) => DescribedGroup::default().with_group_state("Dead".into()),
+                Ok(Some(group)) => without_clients(&group, node.groups.kind_when_emptied(&name)),
+                Ok(None) => {
+                    let code = if version >= 6 { ResponseError::GroupIdNotFound.code() } else { 0 };
+                    DescribedGroup::default().with_group_state("Dead".into()).with_error_code(code)
+                }
                 Err(error) => DescribedGroup::default().with_error_code(group_code(error)),
             },
         };
+        if request.include_authorized_operations && group.error_code == 0 {
+            group.authorized_operations = GROUP_OPERATIONS;
+        }
         groups.push(group.with_group_id(name));
     }
     DescribeGroupsResponse::default().with_groups(groups)
 }
 
 async fn delete_one(node: &Node, name: &GroupId) -> uringlog::Result<i16> {
-    if node.groups.summary(name).is_some() {
+    if node.groups.has_members(name) {
         return Ok(ResponseError::NonEmptyGroup.code());
     }
     match stored(node, name).await? {
-        Some(group) => group.delete().await.map(|()| 0),
+        Some(group) => {
+            group.delete().await.inspect(|()| node.groups.forget_empty(name)).map(|()| 0)
+        }
         None => Ok(ResponseError::GroupIdNotFound.code()),
     }
 }

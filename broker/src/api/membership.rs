@@ -68,7 +68,8 @@ pub fn join(
     };
     let member_id = detach(&request.member_id);
     let answer = check_not_embedded(&session.node, &request.group_id).and_then(|()| {
-        if !(1..=LONGEST_SESSION_MS).contains(&request.session_timeout_ms) {
+        let shortest = session.node.config.settings.shortest_session_ms as i32;
+        if !(shortest..=LONGEST_SESSION_MS).contains(&request.session_timeout_ms) {
             return Err(ResponseError::InvalidSessionTimeout);
         }
         if profile.protocol_type.is_empty() || profile.protocols.len() > MOST_PROTOCOLS {
@@ -83,6 +84,7 @@ pub fn join(
             Err(error) => {
                 return JoinGroupResponse::default()
                     .with_error_code(error.code())
+                    .with_protocol_name((version < 7).then(StrBytes::new))
                     .with_member_id(member_id);
             }
         };
@@ -110,8 +112,13 @@ pub fn sync(
     let caller =
         Caller { member_id: &request.member_id, instance_id: request.group_instance_id.as_ref() };
     let assignments = request.assignments.iter().map(|it| (&it.member_id, &it.assignment[..]));
-    let answer =
-        node.groups.sync(&request.group_id, caller, request.generation_id, assignments.collect());
+    let protocol = [&request.protocol_type, &request.protocol_name].map(Option::as_ref);
+    let answer = node.groups.sync(
+        &request.group_id,
+        caller,
+        (request.generation_id, protocol),
+        assignments.collect(),
+    );
     async move {
         match settled(answer).await {
             Ok((generation, assignment)) => SyncGroupResponse::default()

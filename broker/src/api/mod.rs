@@ -5,12 +5,15 @@
 
 mod commits;
 mod configs;
+mod epochs;
 mod fetch;
 mod group_admin;
+mod log_dirs;
 mod membership;
 mod metadata;
 mod offsets;
 pub mod produce;
+mod settings;
 mod source;
 mod topics;
 pub mod versions;
@@ -65,10 +68,14 @@ pub async fn answer(session: &mut Session, call: Call, lease: &mut Lease) -> io:
         Request::Produce(_) => Err(io::Error::other("writes are answered apart")),
         Request::ApiVersions(it) => versions::answer(session, envelope, &it),
         Request::Metadata(it) => envelope.seal(metadata::describe(session, it, version).await),
-        Request::FindCoordinator(it) => envelope.seal(metadata::find_coordinator(session, &it)),
+        Request::FindCoordinator(it) => {
+            envelope.seal(metadata::find_coordinator(session, it, version))
+        }
         Request::InitProducerId(it) => envelope.seal(produce::new_producer(&it)?),
-        Request::Fetch(it) => envelope.seal(fetch::answer(session, it, lease).await),
-        Request::ListOffsets(it) => envelope.seal(offsets::list(node, it).await),
+        Request::Fetch(it) => envelope.seal(fetch::answer(session, it, version, lease).await),
+        Request::ListOffsets(it) => envelope.seal(offsets::list(node, it, version).await),
+        Request::OffsetForLeaderEpoch(it) => envelope.seal(epochs::find_ends(node, it).await),
+        Request::DescribeLogDirs(it) => envelope.seal(log_dirs::describe(node, it).await),
         Request::DeleteRecords(it) => envelope.seal(offsets::delete_records(node, it).await),
         Request::CreateTopics(it) => envelope.seal(topics::create(node, it).await),
         Request::CreatePartitions(it) => envelope.seal(topics::add_partitions(node, it).await),
@@ -88,10 +95,13 @@ pub async fn answer(session: &mut Session, call: Call, lease: &mut Lease) -> io:
         }
         Request::Heartbeat(it) => envelope.seal(membership::heartbeat(node, &it)),
         Request::LeaveGroup(it) => envelope.seal(membership::leave(node, it, version)),
-        Request::OffsetCommit(it) => envelope.seal(commits::store(node, it).await),
+        Request::OffsetCommit(it) => envelope.seal(commits::store(node, it, version).await),
         Request::OffsetFetch(it) => envelope.seal(commits::look_up(node, it, version).await),
+        Request::OffsetDelete(it) => envelope.seal(commits::delete(node, it).await),
         Request::ListGroups(it) => envelope.seal(group_admin::list(node, &it).await),
-        Request::DescribeGroups(it) => envelope.seal(group_admin::describe(node, it).await),
+        Request::DescribeGroups(it) => {
+            envelope.seal(group_admin::describe(node, it, version).await)
+        }
         Request::DeleteGroups(it) => envelope.seal(group_admin::delete(node, it).await),
         // It has logged in already, or there are no users.
         Request::SaslHandshake(_) => envelope.seal(

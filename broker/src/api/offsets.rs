@@ -1,62 +1,112 @@
 //! Finding offsets, and dropping the records before one.
 
+use std::collections::BTreeMap;
+
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
 };
+use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
 use kafka_protocol::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
 };
 use kafka_protocol::messages::{
     DeleteRecordsRequest, DeleteRecordsResponse, ListOffsetsRequest, ListOffsetsResponse,
 };
-use uringlog::{Partition, Seek};
+use uringlog::{CleanupPolicy, Partition, Seek};
 
-use crate::node::Node;
+use super::epochs::{self, NO_EPOCH};
+use crate::node::{Node, check_not_internal};
 use crate::refusal::Refusal;
 
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
+const LARGEST_TIMESTAMP: i64 = -3;
+/// These two are for tiered storage. All is local here.
+const EARLIEST_LOCAL: i64 = -4;
+const LATEST_TIERED: i64 = -5;
 const NONE: i64 = -1;
 
-/// The offset, and the timestamp of its record.
-async fn find(partition: Result<Partition, Refusal>, time: i64) -> Result<(i64, i64), Refusal> {
-    let seek = match time {
-        LATEST => Seek::Latest,
-        EARLIEST => Seek::Earliest,
-        0.. => Seek::Timestamp(time),
-        _ => return Err(Refusal::new(ResponseError::UnsupportedVersion, "no such time")),
-    };
-    let mut reader = partition?.reader(seek).await?;
-    if time < 0 {
-        return Ok((reader.position() as i64, NONE));
-    }
-    let batch = reader.next().await?;
+/// An offset, and the timestamp of its record.
+type Found = Option<(u64, i64)>;
+
+async fn first_at(partition: &Partition, time: i64) -> Result<Found, Refusal> {
+    let batch = partition.reader(Seek::Timestamp(time)).await?.next().await?;
     // If the seek found none, this may be a record that has just come.
     let record = batch.as_ref().and_then(|batch| batch.records().find(|it| it.timestamp() >= time));
-    Ok(record.map_or((NONE, NONE), |record| (record.offset() as i64, record.timestamp())))
+    Ok(record.map(|record| (record.offset(), record.timestamp())))
 }
 
-pub async fn list(node: &Node, request: ListOffsetsRequest) -> ListOffsetsResponse {
+/// By halving, in at most 63 seeks. Those that find nothing read nothing.
+async fn first_with_largest_timestamp(partition: &Partition) -> Result<Found, Refusal> {
+    let (mut largest, mut least, mut most) = (None, 0, i64::MAX);
+    while least <= most {
+        let middle = least.midpoint(most);
+        match first_at(partition, middle).await? {
+            Some(found @ (_, i64::MAX)) => return Ok(Some(found)),
+            Some(found) => (largest, least) = (Some(found), found.1 + 1),
+            None => most = middle - 1,
+        }
+    }
+    Ok(largest)
+}
+
+async fn find(
+    node: &Node,
+    topic: &str,
+    wanted: &ListOffsetsPartition,
+    version: i16,
+) -> Result<(Found, i32), Refusal> {
+    let partition = node.partition(topic, wanted.partition_index)?;
+    let epoch = epochs::check(&partition, wanted.current_leader_epoch)?;
+    let position = async |seek| partition.reader(seek).await.map(|it| Some((it.position(), NONE)));
+    let found = match (wanted.timestamp, version) {
+        (LATEST, _) => position(Seek::Latest).await?,
+        (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => position(Seek::Earliest).await?,
+        (LARGEST_TIMESTAMP, 7..) => first_with_largest_timestamp(&partition).await?,
+        (LATEST_TIERED, 9..) => None,
+        (time @ 0.., _) => first_at(&partition, time).await?,
+        _ => return Err(Refusal::new(ResponseError::UnsupportedVersion, "no such time")),
+    };
+    node.sync_for_client(&partition, found.map_or(0, |(offset, _)| offset)).await?;
+    Ok((found, if version >= 4 { epoch } else { NO_EPOCH }))
+}
+
+pub async fn list(node: &Node, request: ListOffsetsRequest, version: i16) -> ListOffsetsResponse {
+    let mut asked = BTreeMap::<_, usize>::new();
+    for topic in &request.topics {
+        for wanted in &topic.partitions {
+            *asked.entry((&topic.name, wanted.partition_index)).or_default() += 1;
+        }
+    }
     let mut topics = Vec::new();
-    for topic in request.topics {
+    for topic in &request.topics {
         let mut entries = Vec::new();
-        for wanted in topic.partitions {
+        for wanted in &topic.partitions {
             let entry = ListOffsetsPartitionResponse::default()
                 .with_partition_index(wanted.partition_index);
-            entries.push(
-                match find(node.partition(&topic.name, wanted.partition_index), wanted.timestamp)
-                    .await
-                {
-                    Ok((offset, timestamp)) => entry.with_offset(offset).with_timestamp(timestamp),
-                    Err(refusal) => entry.with_error_code(refusal.code()),
-                },
-            );
+            let outcome = match asked.remove(&(&topic.name, wanted.partition_index)) {
+                None => continue,
+                Some(1) => find(node, &topic.name, wanted, version).await,
+                Some(_) => {
+                    Err(Refusal::new(ResponseError::InvalidRequest, "it is asked for twice"))
+                }
+            };
+            entries.push(match outcome {
+                Ok((Some((offset, timestamp)), epoch)) => entry
+                    .with_offset(offset as i64)
+                    .with_timestamp(timestamp)
+                    .with_leader_epoch(epoch),
+                Ok((None, _)) => entry,
+                Err(refusal) => entry.with_error_code(refusal.code()),
+            });
             // Cached seeks never wait.
             tokio::task::yield_now().await;
         }
         topics.push(
-            ListOffsetsTopicResponse::default().with_name(topic.name).with_partitions(entries),
+            ListOffsetsTopicResponse::default()
+                .with_name(topic.name.clone())
+                .with_partitions(entries),
         );
     }
     ListOffsetsResponse::default().with_topics(topics)
@@ -65,6 +115,13 @@ pub async fn list(node: &Node, request: ListOffsetsRequest) -> ListOffsetsRespon
 /// Gives the new start.
 async fn drop_head(partition: Result<Partition, Refusal>, offset: i64) -> Result<u64, Refusal> {
     let partition = partition?;
+    check_not_internal(partition.topic())?;
+    if partition.topic().config().get_cleanup_policy() == CleanupPolicy::Compact {
+        return Err(Refusal::new(
+            ResponseError::PolicyViolation,
+            "the topic's cleanup.policy lacks delete",
+        ));
+    }
     let offset = if offset == LATEST { partition.offsets()?.end } else { offset.cast_unsigned() };
     partition.truncate_before(offset).await?;
     Ok(partition.offsets()?.start)

@@ -12,12 +12,14 @@ use kafka_protocol::messages::produce_response::{PartitionProduceResponse, Topic
 use kafka_protocol::messages::{
     InitProducerIdRequest, InitProducerIdResponse, ProduceRequest, ProduceResponse, TopicName,
 };
-use uringlog::{AckLevel, Partition, TimestampType, Topic};
+use uringlog::{AckLevel, BatchInfo, Partition, TimestampType, Topic};
 
 use crate::idempotence::Stamp;
-use crate::node::Node;
+use crate::node::{Node, check_not_internal};
 use crate::refusal::Refusal;
 use crate::wire::detach;
+
+const FIRST_VERSION_WITH_IDS: i16 = 13;
 
 /// Resolves to the batch's first offset once it is stored.
 type Admitted = (Partition, BoxFuture<'static, uringlog::Result<u64>>);
@@ -53,14 +55,30 @@ async fn admit_batch(
     let (level, batch) = (level.clone()?, data.records.unwrap_or_default());
     let partition =
         topic.as_ref().map_err(Refusal::clone)?.partition(data.index.cast_unsigned())?;
-    let offset = match Stamp::of(&batch) {
-        Some(stamp) => node.producers.append(&partition, stamp, &batch).await?,
-        None => {
-            let ack = partition.producer().ack_level(level).send_encoded(&batch).await?;
-            ack.map_ok(|appended| appended.offset).boxed()
-        }
+    let admitted = async {
+        Ok(match Stamp::of(&batch) {
+            Some(stamp) => node.producers.append(&partition, stamp, &batch).await?,
+            None => {
+                let ack = partition.producer().ack_level(level).send_encoded(&batch).await?;
+                ack.map_ok(|appended| appended.offset).boxed()
+            }
+        })
     };
+    let offset = admitted.await.map_err(|refusal: Refusal| match refusal.error {
+        // Clients send a batch again after this code, as suits damage on the way.
+        ResponseError::InvalidRecord if fails_checksum(&batch) => {
+            Refusal::new(ResponseError::CorruptMessage, "the batch fails its checksum")
+        }
+        _ => refusal,
+    })?;
     Ok((partition, offset))
+}
+
+fn fails_checksum(batch: &[u8]) -> bool {
+    const CHECKSUM: usize = 17;
+    let whole = BatchInfo::of(batch).ok().and_then(|header| batch.get(CHECKSUM..header.len));
+    let parts = whole.and_then(<[u8]>::split_first_chunk);
+    parts.is_some_and(|(&stated, covered)| u32::from_be_bytes(stated) != crc32c::crc32c(covered))
 }
 
 /// Gives each batch its place in its log. What it returns waits until they are stored, unless the
@@ -68,10 +86,18 @@ async fn admit_batch(
 pub async fn admit(
     node: &Arc<Node>,
     request: ProduceRequest,
+    version: i16,
 ) -> io::Result<Option<impl Future<Output = ProduceResponse> + Send + use<>>> {
     let (level, mut topics, mut is_first) = (ack_level(&request), Vec::new(), true);
+    let mut by_id = node.topics_by_id();
     for data in request.topic_data {
-        let (topic, mut batches) = (node.topic(&data.name), Vec::new());
+        let topic = if version < FIRST_VERSION_WITH_IDS {
+            node.topic(&data.name)
+        } else {
+            by_id(data.topic_id)
+        };
+        let (topic, mut batches) =
+            (topic.and_then(|it| check_not_internal(&it).map(|()| it)), Vec::new());
         for data in data.partition_data {
             // Checking a compressed batch can take a while.
             if !std::mem::take(&mut is_first) {
@@ -81,7 +107,8 @@ pub async fn admit(
         }
         let has_append_times = topic
             .is_ok_and(|topic| topic.config().get_timestamp_type() == TimestampType::LogAppendTime);
-        topics.push((TopicName(detach(&data.name)), has_append_times, batches));
+        let entry = TopicProduceResponse::default().with_name(TopicName(detach(&data.name)));
+        topics.push((entry.with_topic_id(data.topic_id), has_append_times, batches));
     }
     if request.acks == 0 {
         // As in Kafka, closing the connection is the only way to tell it.
@@ -98,8 +125,7 @@ pub async fn admit(
     let node = Arc::clone(node);
     Ok(Some(async move {
         let mut responses = Vec::new();
-        for (name, has_append_times, batches) in topics {
-            let mut response = TopicProduceResponse::default().with_name(name);
+        for (mut response, has_append_times, batches) in topics {
             for (index, admitted) in batches {
                 let entry = stored(admitted, has_append_times).await.unwrap_or_else(|refusal| {
                     node.counters.batches_refused.fetch_add(1, Relaxed);

@@ -3,11 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use bytes::Bytes;
+use bytes::{BufMut, Bytes};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use uringlog::{Isolation, Partition, Reader, Result, Seek};
 
 pub struct Source {
+    partition: Partition,
+    /// When the reader was opened.
+    epoch: u64,
     reader: Reader,
     /// Read, and not yet served.
     held: Option<Bytes>,
@@ -18,15 +21,31 @@ pub struct Source {
 
 impl Source {
     pub async fn open(partition: &Partition, offset: u64, isolation: Isolation) -> Result<Self> {
+        let epoch = partition.epoch();
         let reader = partition.reader(Seek::Offset(offset)).await?.isolation(isolation);
-        Ok(Self { reader, held: None, offset, isolation })
+        Ok(Self { partition: partition.clone(), epoch, reader, held: None, offset, isolation })
+    }
+
+    /// Where the log was truncated, if that has taken records which the client has been given.
+    pub fn truncated_at(&self) -> Option<u64> {
+        self.partition.reused_since(self.epoch).filter(|&offset| offset < self.offset)
+    }
+
+    /// Whether the batch that it holds is still the log's.
+    pub fn is_current(&self) -> bool {
+        self.partition.epoch() == self.epoch
+            && self.partition.offsets().is_ok_and(|it| it.start <= self.offset)
     }
 
     /// Gives batches to `take` until it turns one down, and says whether it did.
     pub async fn pour(&mut self, mut take: impl FnMut(&Bytes) -> bool) -> Result<bool> {
         loop {
             if self.held.is_none() {
-                self.held = self.reader.next_encoded().await?;
+                let next = self.reader.next_encoded().await?;
+                // The reader has passed over aborted records at the log's end, and so must the client.
+                let passed = self.reader.position();
+                self.held =
+                    next.or_else(|| (passed > self.offset).then(|| empty_batch(passed - 1)));
             }
             if self.held.take_if(|batch| take(batch)).is_none() {
                 return Ok(self.held.is_some());
@@ -35,9 +54,26 @@ impl Source {
         }
     }
 
+    /// Once it has given all that it can, this is where a reader of committed records has to stop.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
     pub async fn readable(&self) {
         self.reader.readable().await
     }
+}
+
+/// A batch that takes up this offset, and has no records.
+fn empty_batch(offset: u64) -> Bytes {
+    // Attributes and the last offset's delta; two timestamps and three fields of a producer; a count.
+    let covered = [&[0; 6][..], &[0xff; 30], &[0; 4]].concat();
+    let mut batch = Vec::new();
+    batch.put_u64(offset);
+    batch.put_u32(covered.len() as u32 + 9);
+    batch.put_slice(&[0, 0, 0, 0, 2]);
+    batch.put_u32(crc32c::crc32c(&covered));
+    [batch, covered].concat().into()
 }
 
 /// One connection's sources, by topic and partition, as far as the endpoint has places for them.

@@ -1,5 +1,9 @@
 //! Creating, widening and deleting topics.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::future::ready;
+
+use futures_util::TryFutureExt;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
@@ -10,14 +14,16 @@ use kafka_protocol::messages::create_topics_response::{
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{
     BrokerId, CreatePartitionsRequest, CreatePartitionsResponse, CreateTopicsRequest,
-    CreateTopicsResponse, DeleteTopicsRequest, DeleteTopicsResponse,
+    CreateTopicsResponse, DeleteTopicsRequest, DeleteTopicsResponse, TopicName,
 };
 use uringlog::{Topic, TopicConfig};
+use uuid::Uuid;
 
-use super::{NODE_ID, configs};
+use super::{NODE_ID, configs, settings};
 use crate::idempotence::STATE_TOPIC;
-use crate::node::{Node, check_not_state_topic};
+use crate::node::{KAFKA_METADATA_LOG, Node, check_not_state_topic, id_of};
 use crate::refusal::{Refusal, code_and_message};
+use crate::wire::detach;
 
 /// For a partition count or a replication factor.
 const BY_DEFAULT: i32 = -1;
@@ -54,6 +60,12 @@ fn check_new(
     partitions: u32,
 ) -> Result<(), Refusal> {
     check_not_state_topic(name)?;
+    if name == KAFKA_METADATA_LOG {
+        return Err(Refusal::new(
+            ResponseError::InvalidRequest,
+            "that name is for a controller's log",
+        ));
+    }
     node.engine.check_topic(name, config)?;
     if node.topic(name).is_ok() {
         let reason = format_args!("topic {name:?} already exists");
@@ -82,7 +94,18 @@ async fn create_one(
     node: &Node,
     wanted: &CreatableTopic,
     only_validates: bool,
-) -> Result<(u32, TopicConfig), Refusal> {
+) -> Result<(u32, TopicConfig, Uuid), Refusal> {
+    if !wanted.assignments.is_empty() {
+        if (wanted.num_partitions, wanted.replication_factor.into()) != (BY_DEFAULT, BY_DEFAULT) {
+            let reason = "give either an assignment, or the numbers of partitions and replicas";
+            return Err(Refusal::new(ResponseError::InvalidRequest, reason));
+        }
+        let assigned = BTreeSet::from_iter(wanted.assignments.iter().map(|it| it.partition_index));
+        if !assigned.into_iter().eq(0..wanted.assignments.len() as i32) {
+            let reason = "partitions must be numbered from 0, each once";
+            return Err(Refusal::new(ResponseError::InvalidReplicaAssignment, reason));
+        }
+    }
     if !matches!(wanted.replication_factor.into(), BY_DEFAULT | 1) {
         let reason = "uringlog is one node, so the replication factor must be 1";
         return Err(Refusal::new(ResponseError::InvalidReplicationFactor, reason));
@@ -95,26 +118,43 @@ async fn create_one(
     };
     let mut config = TopicConfig::default().partitions(partitions);
     for setting in &wanted.configs {
-        config = configs::set(config, &setting.name, setting.value.as_deref())?;
+        config = settings::set(config, &setting.name, setting.value.as_deref())?;
     }
     let _changing = node.change_topics().await;
     check_new(node, &wanted.name, &config, partitions)?;
+    let mut id = Uuid::nil();
     if !only_validates {
-        node.engine.create_topic(&wanted.name, config.clone()).await?;
+        id = id_of(&node.engine.create_topic(&wanted.name, config.clone()).await?);
     }
-    Ok((partitions, config))
+    Ok((partitions, config, id))
+}
+
+/// Each distinct item once, with a refusal if it came more often: which of the two is meant is unknown.
+fn once_each<T, Key: Ord>(items: Vec<T>, key: impl Fn(&T) -> Key) -> Vec<(T, Result<(), Refusal>)> {
+    let (mut places, mut distinct) = (BTreeMap::new(), Vec::new());
+    for item in items {
+        match *places.entry(key(&item)).or_insert(distinct.len()) {
+            place if place == distinct.len() => distinct.push((item, Ok(()))),
+            place => {
+                distinct[place].1 =
+                    Err(Refusal::new(ResponseError::InvalidRequest, "the topic is given twice"))
+            }
+        }
+    }
+    distinct
 }
 
 pub async fn create(node: &Node, request: CreateTopicsRequest) -> CreateTopicsResponse {
     let mut entries = Vec::new();
-    for wanted in request.topics {
-        let outcome = create_one(node, &wanted, request.validate_only).await;
+    for (wanted, is_single) in once_each(request.topics, |it| it.name.clone()) {
+        let outcome =
+            ready(is_single).and_then(|()| create_one(node, &wanted, request.validate_only)).await;
         let (code, message) = code_and_message(&outcome);
         let mut entry = CreatableTopicResult::default()
             .with_name(wanted.name)
             .with_error_code(code)
             .with_error_message(message);
-        if let Ok((partitions, config)) = outcome {
+        if let Ok((partitions, config, id)) = outcome {
             let settings = configs::entries(&config).map(|setting| {
                 CreatableTopicConfigs::default()
                     .with_name(setting.name)
@@ -123,6 +163,7 @@ pub async fn create(node: &Node, request: CreateTopicsRequest) -> CreateTopicsRe
                     .with_config_source(setting.config_source)
             });
             entry = entry
+                .with_topic_id(id)
                 .with_num_partitions(partitions as i32)
                 .with_replication_factor(1)
                 .with_configs(Some(settings.filter(|_| entries.len() < MOST_DESCRIBED).collect()));
@@ -137,7 +178,6 @@ async fn widen(
     wanted: &CreatePartitionsTopic,
     only_validates: bool,
 ) -> Result<(), Refusal> {
-    check_replicas(wanted.assignments.iter().flatten().map(|it| &it.broker_ids))?;
     let _changing = node.change_topics().await;
     let topic = node.topic(&wanted.name)?;
     let (present, count) = (topic.partition_count(), wanted.count.max(0) as u32);
@@ -145,6 +185,15 @@ async fn widen(
         let reason = format_args!("the topic has {present} partitions, and can only gain more");
         return Err(Refusal::new(ResponseError::InvalidPartitions, reason));
     }
+    if wanted
+        .assignments
+        .as_ref()
+        .is_some_and(|it| !it.is_empty() && it.len() != (count - present) as usize)
+    {
+        let reason = "there must be one assignment for each new partition";
+        return Err(Refusal::new(ResponseError::InvalidReplicaAssignment, reason));
+    }
+    check_replicas(wanted.assignments.iter().flatten().map(|it| &it.broker_ids))?;
     check_room(node, count - present)?;
     configs::apply(node, &topic, only_validates, move |config| Ok(config.partitions(count))).await
 }
@@ -154,8 +203,10 @@ pub async fn add_partitions(
     request: CreatePartitionsRequest,
 ) -> CreatePartitionsResponse {
     let mut entries = Vec::new();
-    for wanted in request.topics {
-        let (code, message) = code_and_message(&widen(node, &wanted, request.validate_only).await);
+    for (wanted, is_single) in once_each(request.topics, |it| it.name.clone()) {
+        let outcome =
+            ready(is_single).and_then(|()| widen(node, &wanted, request.validate_only)).await;
+        let (code, message) = code_and_message(&outcome);
         let entry = CreatePartitionsTopicResult::default().with_name(wanted.name);
         entries.push(entry.with_error_code(code).with_error_message(message));
     }
@@ -163,14 +214,21 @@ pub async fn add_partitions(
 }
 
 pub async fn delete(node: &Node, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
-    let mut entries = Vec::new();
-    for name in request.topic_names {
-        let deleted = async {
-            check_not_state_topic(&name)?;
-            Ok(node.engine.delete_topic(&name).await?)
-        };
+    let named = request.topic_names.into_iter().map(|name| (Some(name), Uuid::nil()));
+    let wanted = named.chain(request.topics.into_iter().map(|topic| (topic.name, topic.topic_id)));
+    let (mut entries, mut by_id) = (Vec::new(), node.topics_by_id());
+    for ((name, id), is_single) in once_each(wanted.collect(), Clone::clone) {
+        let _changing = node.change_topics().await;
+        let topic = is_single.and_then(|()| match (&name, id.is_nil()) {
+            (Some(name), true) => node.topic(name),
+            (None, false) => by_id(id),
+            _ => Err(Refusal::new(ResponseError::InvalidRequest, "give either a name or an id")),
+        });
+        let found = topic.as_ref().ok().map(|it| (Some(TopicName(detach(it.name()))), id_of(it)));
+        let (name, id) = found.unwrap_or((name, id));
+        let deleted = async { Ok(node.engine.delete_topic(topic?.name()).await?) };
         let (code, message) = code_and_message(&deleted.await);
-        let entry = DeletableTopicResult::default().with_name(Some(name));
+        let entry = DeletableTopicResult::default().with_name(name).with_topic_id(id);
         entries.push(entry.with_error_code(code).with_error_message(message));
     }
     DeleteTopicsResponse::default().with_responses(entries)

@@ -99,7 +99,7 @@ impl<W: AsyncWrite + Unpin> Exchange<W> {
         let call = checked.decode()?;
 
         if let Call { request: Request::Produce(request), envelope, .. } = call {
-            if let Some(response) = produce::admit(&self.node, request).await? {
+            if let Some(response) = produce::admit(&self.node, request, envelope.version).await? {
                 lease.shrink_to(overhead);
                 self.writes
                     .push_back(async move { (envelope.seal(response.await), lease) }.boxed());

@@ -1,6 +1,7 @@
 //! SASL/PLAIN. Until it succeeds, only small requests about versions and logging in are decoded.
 
 use std::io;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, SaslAuthenticateResponse, SaslHandshakeResponse};
@@ -12,13 +13,15 @@ use crate::api::{Session, versions};
 use crate::wire::{APIS, Call, Checked, Request};
 
 const LARGEST_REQUEST: usize = 8 << 10;
+/// As in Kafka. The connection keeps its place meanwhile, so `max.connections` bounds the rate of guesses.
+const DELAY_AFTER_FAILURE: Duration = Duration::from_millis(100);
 const MECHANISM: &str = "PLAIN";
 
 fn denied(reason: &'static str) -> io::Error {
     io::Error::new(io::ErrorKind::PermissionDenied, reason)
 }
 
-fn check_token(session: &Session, token: &[u8]) -> io::Result<()> {
+async fn check_token(session: &Session, token: &[u8]) -> io::Result<()> {
     let parts = Vec::from_iter(token.split(|&byte| byte == 0));
     let is_right = match parts[..] {
         [acting_as, name, password] if acting_as.is_empty() || acting_as == name => {
@@ -28,7 +31,11 @@ fn check_token(session: &Session, token: &[u8]) -> io::Result<()> {
         }
         _ => false,
     };
-    if is_right { Ok(()) } else { Err(denied("wrong user name or password")) }
+    if !is_right {
+        tokio::time::sleep(DELAY_AFTER_FAILURE).await;
+        return Err(denied("wrong user name or password"));
+    }
+    Ok(())
 }
 
 pub async fn log_in(
@@ -67,12 +74,12 @@ pub async fn log_in(
                 if envelope.version == 0 {
                     // The token and its empty answer travel bare.
                     let token = frames::read(stream, LARGEST_REQUEST, &session.budget).await?;
-                    check_token(session, &token.bytes)?;
+                    check_token(session, &token.bytes).await?;
                     return frames::write(stream, &[0; 4]).await;
                 }
             }
             Request::SaslAuthenticate(request) if has_mechanism => {
-                let outcome = check_token(session, &request.auth_bytes);
+                let outcome = check_token(session, &request.auth_bytes).await;
                 let message = outcome.as_ref().err().map(|error| error.to_string().into());
                 let response = SaslAuthenticateResponse::default()
                     .with_error_code(if outcome.is_ok() {

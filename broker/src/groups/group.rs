@@ -3,7 +3,7 @@
 //! Every member joins; one of them, the leader, then shares out the partitions and syncs; and the
 //! others collect their shares. Any coming or going starts it again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -11,6 +11,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
+use super::emptied::EmptyGroup;
 use super::member::{
     Answer, Applicant, Caller, Generation, Joined, Member, MemberView, Profile, Synced, is_waiting,
     tell,
@@ -40,6 +41,21 @@ pub struct Summary {
 }
 
 impl Group {
+    pub fn after(generation: i32) -> Self {
+        Self {
+            generation: Generation { number: generation, ..Generation::default() },
+            ..Self::default()
+        }
+    }
+
+    /// As in Kafka, having no members counts as a generation.
+    pub fn when_empty(&self) -> EmptyGroup {
+        EmptyGroup {
+            kind: self.generation.protocol_type.clone(),
+            generation: self.generation.number.saturating_add(1),
+        }
+    }
+
     pub fn len(&self) -> usize {
         self.members.len()
     }
@@ -55,11 +71,22 @@ impl Group {
     }
 
     pub fn summary(&self) -> Summary {
-        Summary {
-            state: self.state().0,
-            generation: self.generation.clone(),
-            members: self.views(),
+        let (mut generation, mut members) = (self.generation.clone(), self.views());
+        // As in Kafka, what a rebalance is about to replace is not shown.
+        if self.phase != Phase::Stable {
+            generation.protocol = StrBytes::new();
+            members.iter_mut().for_each(|it| (it.metadata, it.assignment) = Default::default());
         }
+        Summary { state: self.state().0, generation, members }
+    }
+
+    /// `None` unless every member says, as consumers do, which topics it reads.
+    pub fn subscriptions(&self) -> Option<BTreeSet<Bytes>> {
+        let mut topics = BTreeSet::new();
+        for member in self.members.values() {
+            topics.extend(member.profile.subscription()?);
+        }
+        Some(topics)
     }
 
     fn views(&self) -> Vec<MemberView> {
@@ -126,10 +153,20 @@ impl Group {
         let is_restarted = old_id.as_ref().is_some_and(|old_id| *old_id != id);
         // A static member takes its predecessor's share without disturbing the others. The leader
         // cannot: only a rebalance tells it whose topics to watch.
-        let resumes = is_restarted
-            && self.phase == Phase::Stable
-            && old_id.as_ref() != Some(&self.generation.leader)
-            && profile.metadata(&self.generation.protocol).is_some();
+        let is_settled_follower =
+            self.phase == Phase::Stable && old_id.as_ref() != Some(&self.generation.leader);
+        // A member that asks for nothing new has only missed its answer. A settled leader that joins again
+        // is how a client says that partitions have been added.
+        let is_unchanged =
+            self.members.get(&id).is_some_and(|it| it.profile.protocols == profile.protocols);
+        let resumes = match is_restarted {
+            true => is_settled_follower && profile.metadata(&self.generation.protocol).is_some(),
+            false => {
+                is_unchanged && (is_settled_follower || matches!(self.phase, Phase::Syncing(_)))
+            }
+        };
+        let is_leader = resumes && id == self.generation.leader;
+        let members = if is_leader { self.views() } else { Vec::new() };
         let mut old = old_id.and_then(|old_id| self.members.remove(&old_id));
         if let Some(old) = &mut old {
             old.turn_away(if is_restarted {
@@ -150,11 +187,8 @@ impl Group {
             _memory: memory,
         };
         if resumes {
-            let joined = Joined {
-                generation: self.generation.clone(),
-                member_id: id.clone(),
-                members: Vec::new(),
-            };
+            let joined =
+                Joined { generation: self.generation.clone(), member_id: id.clone(), members };
             tell(&mut member.joining, Ok(joined));
         }
         self.members.insert(id, member);
@@ -183,8 +217,9 @@ impl Group {
     }
 
     fn start_generation(&mut self, now: Instant) {
+        let mut joined = self.members.iter().filter(|(_, member)| is_waiting(&member.joining));
         let leader =
-            self.members.get_key_value(&self.generation.leader).or(self.members.first_key_value());
+            joined.clone().find(|(id, _)| **id == self.generation.leader).or(joined.next());
         let Some((leader, Member { profile, .. })) = leader else { return };
         self.generation = Generation {
             number: self.generation.number.checked_add(1).unwrap_or(1),
@@ -204,6 +239,23 @@ impl Group {
                 Ok(Joined { generation: self.generation.clone(), member_id: id.clone(), members }),
             );
         }
+    }
+
+    /// Newer clients say which kind of member, and which protocol, they take the group to have.
+    pub fn check_protocol(
+        &mut self,
+        caller: Caller<'_>,
+        generation: i32,
+        assumed: [Option<&StrBytes>; 2],
+        now: Instant,
+    ) -> Result<(), ResponseError> {
+        self.hear(caller, generation, now)?;
+        let actual = [&self.generation.protocol_type, &self.generation.protocol];
+        let agrees = assumed
+            .into_iter()
+            .zip(actual)
+            .all(|(assumed, it)| assumed.is_none_or(|name| name == it));
+        if agrees { Ok(()) } else { Err(ResponseError::InconsistentGroupProtocol) }
     }
 
     pub fn sync(
@@ -274,12 +326,17 @@ impl Group {
         Ok(())
     }
 
-    /// Drops the members that are silent, or are holding up a rebalance.
+    /// Drops the members that are silent, or are holding up a rebalance. A static member that misses the
+    /// gathering keeps its place, and gets its share, until its session ends.
     pub fn tick(&mut self, now: Instant) {
         let (before, phase, leader) = (self.len(), self.phase, &self.generation.leader);
         self.members.retain(|id, member| {
             let is_late = match phase {
-                Phase::Joining(deadline) => now >= deadline && !is_waiting(&member.joining),
+                Phase::Joining(deadline) => {
+                    now >= deadline
+                        && !is_waiting(&member.joining)
+                        && member.profile.instance_id.is_none()
+                }
                 Phase::Syncing(deadline) => now >= deadline && id == leader,
                 Phase::Stable => false,
             };
@@ -287,6 +344,9 @@ impl Group {
         });
         if self.len() < before {
             self.rebalance(now);
+        }
+        if matches!(self.phase, Phase::Joining(deadline) if now >= deadline) {
+            self.start_generation(now);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
@@ -80,6 +80,18 @@ pub(super) struct Member {
 impl Profile {
     pub(super) fn metadata(&self, protocol: &StrBytes) -> Option<&Bytes> {
         self.protocols.iter().find(|(name, _)| name == protocol).map(|(_, metadata)| metadata)
+    }
+
+    /// A consumer's metadata starts, in every version, with that version and a list of topics.
+    pub(super) fn subscription(&self) -> Option<Vec<Bytes>> {
+        let (_, metadata) = self.protocols.first().filter(|_| self.protocol_type == *"consumer")?;
+        let mut rest = metadata.clone();
+        let (_version, count) = (rest.try_get_i16().ok()?, rest.try_get_u32().ok()?);
+        let topic = |_| {
+            let len = usize::from(rest.try_get_u16().ok()?);
+            (len <= rest.len()).then(|| rest.split_to(len))
+        };
+        (0..count).map(topic).collect()
     }
 
     /// With an allowance for its group and its own bookkeeping.

@@ -1,14 +1,17 @@
 //! The groups that clients are in. They are in memory only: after a restart, clients join again.
 
+mod emptied;
 mod group;
 mod member;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+use emptied::{Emptied, EmptyGroup};
 use group::Group;
 pub use group::Summary;
 use kafka_protocol::ResponseError;
@@ -30,6 +33,8 @@ const TICK: Duration = Duration::from_millis(200);
 pub struct Coordinator {
     /// None is empty.
     groups: Mutex<BTreeMap<StrBytes, Group>>,
+    /// Locked after `groups`.
+    emptied: Mutex<Emptied>,
     memory: Arc<Semaphore>,
     joined: Notify,
 }
@@ -38,6 +43,7 @@ impl Default for Coordinator {
     fn default() -> Self {
         Self {
             groups: Mutex::default(),
+            emptied: Mutex::default(),
             memory: Semaphore::new(MEMORY).into(),
             joined: Notify::new(),
         }
@@ -49,6 +55,12 @@ impl Coordinator {
         self.groups.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn lately_emptied(&self) -> MutexGuard<'_, Emptied> {
+        let mut emptied = self.emptied.lock().unwrap_or_else(PoisonError::into_inner);
+        emptied.expire(Instant::now());
+        emptied
+    }
+
     fn reserve(&self, bytes: usize) -> Result<OwnedSemaphorePermit, ResponseError> {
         let bytes = bytes.try_into().unwrap_or(u32::MAX);
         Arc::clone(&self.memory)
@@ -58,16 +70,22 @@ impl Coordinator {
 
     fn with<T>(&self, name: &str, act: impl FnOnce(&mut Group, Instant) -> T) -> T {
         let (mut groups, name) = (self.groups(), detach(name));
-        let group = groups.entry(name.clone()).or_default();
-        let outcome = act(group, Instant::now());
+        let group = groups.entry(name.clone()).or_insert_with(|| {
+            Group::after(self.lately_emptied().get(&name).map_or(0, |group| group.generation))
+        });
+        let (had_members, now) = (group.len() > 0, Instant::now());
+        let outcome = act(group, now);
         if group.len() == 0 {
+            if had_members {
+                self.lately_emptied().add(name.clone(), group.when_empty(), now);
+            }
             groups.remove(&name);
         }
         outcome
     }
 
     pub fn join(&self, group: &str, applicant: Applicant) -> Result<Answer<Joined>, ResponseError> {
-        let size = applicant.profile.size();
+        let size = applicant.profile.size() + group.len();
         if size > LARGEST_MEMBER {
             return Err(ResponseError::InvalidRequest);
         }
@@ -86,14 +104,17 @@ impl Coordinator {
         &self,
         group: &str,
         caller: Caller<'_>,
-        generation: i32,
+        (generation, protocol): (i32, [Option<&StrBytes>; 2]),
         assignments: BTreeMap<&StrBytes, &[u8]>,
     ) -> Result<Answer<Synced>, ResponseError> {
         let size = assignments.values().map(|it| it.len()).sum();
         let memory = self.reserve(size)?;
         self.with(group, |group, now| match size > group.len().max(1) * LARGEST_MEMBER {
             true => Err(ResponseError::InvalidRequest),
-            false => group.sync(caller, generation, (assignments, memory), now),
+            false => {
+                group.check_protocol(caller, generation, protocol, now)?;
+                group.sync(caller, generation, (assignments, memory), now)
+            }
         })
     }
 
@@ -123,6 +144,36 @@ impl Coordinator {
         })
     }
 
+    pub fn has_members(&self, group: &StrBytes) -> bool {
+        self.groups().contains_key(group)
+    }
+
+    /// The topics that the group's members read, or `None` if they are not consumers.
+    pub fn subscriptions(&self, group: &StrBytes) -> Option<BTreeSet<Bytes>> {
+        self.groups().get(group).map_or(Some(BTreeSet::new()), Group::subscriptions)
+    }
+
+    /// The groups whose members have lately left, each with the kind of those members.
+    pub fn emptied(&self) -> Vec<(StrBytes, StrBytes)> {
+        self.lately_emptied().list()
+    }
+
+    pub fn kind_when_emptied(&self, group: &str) -> Option<StrBytes> {
+        self.lately_emptied().get(group).map(|group| group.kind)
+    }
+
+    /// Keeps a group known for a while, though its last commit may have just been deleted.
+    pub fn note_empty(&self, group: &str) {
+        let mut emptied = self.lately_emptied();
+        let known =
+            emptied.get(group).unwrap_or(EmptyGroup { kind: "consumer".into(), generation: 0 });
+        emptied.add(detach(group), known, Instant::now());
+    }
+
+    pub fn forget_empty(&self, group: &str) {
+        self.lately_emptied().remove(group);
+    }
+
     pub fn summary(&self, group: &StrBytes) -> Option<Summary> {
         self.groups().get(group).map(Group::summary)
     }
@@ -144,8 +195,11 @@ impl Coordinator {
             }
             tokio::time::sleep(TICK).await;
             let now = Instant::now();
-            self.groups().retain(|_, group| {
+            self.groups().retain(|name, group| {
                 group.tick(now);
+                if group.len() == 0 {
+                    self.lately_emptied().add(name.clone(), group.when_empty(), now);
+                }
                 group.len() > 0
             });
         }

@@ -27,6 +27,13 @@ fn applicant(member_id: &'static str, new_id: &'static str) -> Applicant {
     Applicant { member_id: member_id.into(), new_id: new_id.into(), profile }
 }
 
+/// A member that joins again with other topics.
+fn changed(member_id: &'static str) -> Applicant {
+    let mut applicant = applicant(member_id, "");
+    applicant.profile.protocols[0].1 = "more topics".into();
+    applicant
+}
+
 fn static_applicant(new_id: &'static str) -> Applicant {
     let mut applicant = applicant("", new_id);
     applicant.profile.instance_id = Some("instance".into());
@@ -114,11 +121,35 @@ fn a_silent_member_is_dropped_when_its_session_ends_and_can_no_longer_commit() {
 #[test]
 fn a_member_that_beats_but_never_rejoins_holds_the_others_only_until_the_deadline() {
     let mut rig = Rig::stable(applicant("", "b"));
-    let mut waiting = rig.join(applicant("b", ""));
+    let mut waiting = rig.join(changed("b"));
     rig.pass(REBALANCE - Duration::from_secs(1), "a");
     assert!(waiting.is_empty());
     rig.pass(Duration::from_secs(1), "a");
     assert_eq!(given(&mut waiting).members.len(), 1);
+}
+
+#[test]
+fn a_follower_that_joins_again_unchanged_disturbs_nobody() {
+    let mut rig = Rig::stable(applicant("", "b"));
+    assert_eq!(given(&mut rig.join(applicant("b", ""))).generation.number, 2);
+    assert_eq!((given(&mut rig.sync("b", 2)).1, rig.heartbeat("a", 2)), ("for b".into(), Ok(())));
+    let _waiting = rig.join(applicant("a", ""));
+    assert_eq!(rig.heartbeat("b", 2), Err(RebalanceInProgress));
+}
+
+#[test]
+fn a_static_member_that_misses_the_deadline_keeps_its_share_until_its_session_ends() {
+    let mut rig = Rig::stable(static_applicant("b"));
+    let mut waiting = rig.join(applicant("a", ""));
+    rig.pass(REBALANCE, "b");
+    let joined = given(&mut waiting);
+    assert_eq!((joined.members.len(), joined.generation.leader), (2, "a".into()));
+    given(&mut rig.sync("a", 3));
+    for seconds in 1..=SESSION.as_secs() {
+        assert_eq!((rig.group.len(), rig.heartbeat("a", 3)), (2, Ok(())), "{seconds}");
+        rig.pass(Duration::from_secs(1), "nobody");
+    }
+    assert_eq!(rig.group.len(), 1);
 }
 
 #[test]

@@ -258,3 +258,20 @@ fn a_clients_changes_and_the_hosts_at_the_same_time_are_all_kept() {
         ["20", "20"]
     );
 }
+
+#[test]
+fn settings_that_the_engine_lacks_or_has_by_default_are_remembered_across_a_restart() {
+    let given = [("file.delete.delay.ms", "5"), ("segment.ms", "604800000")];
+    let rig = Rig::new();
+    let created = rig.client().ask(7, &new_topic("t", 1, &given));
+    assert_eq!(created.topics[0].error_code, 0);
+    let rig = rig.restart();
+    let topic =
+        DescribeConfigsResource::default().with_resource_type(2).with_resource_name("t".into());
+    let described =
+        rig.client().ask(4, &DescribeConfigsRequest::default().with_resources(vec![topic]));
+    let set = described.results[0].configs.iter().filter(|it| it.config_source == 1);
+    let mut set = Vec::from_iter(set.map(|it| (it.name.as_str(), it.value.as_deref().unwrap())));
+    set.sort_unstable();
+    assert_eq!(set, given);
+}

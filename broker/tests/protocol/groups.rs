@@ -132,7 +132,7 @@ fn a_member_lives_its_whole_life_in_every_version() {
 
 #[test]
 fn a_member_that_falls_silent_makes_way() {
-    let rig = Rig::new();
+    let rig = Rig::with(config(&[("group.min.session.timeout.ms", "300")]), TopicConfig::default());
     assert_eq!(rig.client().ask(9, &join(300)).members.len(), 1);
     let second = rig.client().ask(9, &join(600_000));
     assert_eq!((second.members.len(), &second.leader), (1, &second.member_id));
@@ -142,8 +142,10 @@ fn a_member_that_falls_silent_makes_way() {
 fn a_bad_commit_fails_alone_and_the_rest_outlive_a_restart() {
     let rig = Rig::with(config(&[]), TopicConfig::default().partitions(2));
     rig.client().produce(plain(&["a", "b"])).unwrap();
-    let response = rig.client().ask(8, &commit(&[(1, 1), (0, 2), (2, 0)]));
-    assert_eq!(codes(response), [OffsetOutOfRange.code(), 0, UnknownTopicOrPartition.code()]);
+    let mut request = commit(&[(1, 0), (0, 2), (2, 0)]);
+    request.topics[0].partitions[0].committed_metadata = Some("m".repeat(5000).into());
+    let response = rig.client().ask(8, &request);
+    assert_eq!(codes(response), [OffsetMetadataTooLarge.code(), 0, UnknownTopicOrPartition.code()]);
     let rig = rig.restart();
     assert_eq!(committed(&mut rig.client(), 7), (2, "note".into()));
     let all = rig
@@ -175,4 +177,36 @@ fn the_hosts_consumer_goes_on_from_a_clients_commit_and_has_the_group_to_itself(
     assert_eq!(delivery.records().next().unwrap().value(), Some(&b"c"[..]));
     consumer.commit().wait().unwrap();
     assert_eq!(committed(&mut client, 7).0, 3);
+}
+
+#[test]
+fn a_commit_outside_the_log_comes_back_as_given_and_is_within_the_log_for_the_host() {
+    let mut rig = Rig::new();
+    rig.client().produce(plain(&["a", "b"])).unwrap();
+    for (given, stored) in [(9, 2), (-2, 0)] {
+        assert_eq!(codes(rig.client().ask(8, &commit(&[(0, given)]))), [0]);
+        rig = rig.restart();
+        assert_eq!(committed(&mut rig.client(), 7), (given, "note".into()));
+        assert_eq!(rig.engine.group("g").unwrap().committed().wait().unwrap()[0].offset, stored);
+    }
+}
+
+#[test]
+fn a_commit_that_comes_after_a_truncation_skips_none_of_the_new_records() {
+    let rig = Rig::new();
+    let mut client = rig.client();
+    for value in ["a", "b", "c"] {
+        client.produce(plain(&[value])).unwrap();
+    }
+    rig.partition().truncate_from(1).wait().unwrap();
+    assert_eq!(codes(client.ask(8, &commit(&[(0, 3)]))), [0]);
+    assert_eq!(committed(&mut client, 7).0, 1);
+
+    client.produce(plain(&["x", "y", "z"])).unwrap();
+    for (epoch, expected) in [(0, 1), (1, 3)] {
+        let mut request = commit(&[(0, 3)]);
+        request.topics[0].partitions[0].committed_leader_epoch = epoch;
+        assert_eq!(codes(client.ask(8, &request)), [0]);
+        assert_eq!(committed(&mut client, 7).0, expected);
+    }
 }

@@ -2,6 +2,9 @@
 
 mod access;
 mod admin;
+mod batches;
+mod client;
+mod epochs;
 mod groups;
 mod idempotence;
 mod limits;

@@ -255,3 +255,52 @@ fn a_directory_from_kafka_is_served_read_only_with_its_markers_and_without_what_
     request.topic_data[0].name = name("written");
     assert_eq!(offset_of(client.ask(12, &request)), Err(PolicyViolation.code()));
 }
+
+#[test]
+fn a_batch_that_was_read_ahead_is_not_served_once_it_has_been_deleted() {
+    let rig = Rig::new();
+    let mut client = rig.client();
+    for value in ["a", "b", "c"] {
+        client.produce(plain(&[value])).unwrap();
+    }
+    records(client.ask(12, &fetch(0).with_max_bytes(1)));
+    rig.partition().truncate_before(2).wait().unwrap();
+    assert_eq!(part(client.ask(12, &fetch(1))).error_code, OffsetOutOfRange.code());
+}
+
+#[test]
+fn no_empty_batch_is_served_before_another_batch() {
+    let compacted =
+        TopicConfig::default().set("cleanup.policy", "compact").unwrap().segment_bytes(128);
+    let rig = Rig::with(config(&[]), compacted);
+    // Each batch has a segment, and compaction leaves an empty batch for each segment that it empties.
+    for producer in 0..6 {
+        rig.client().produce(batch((producer, 0, 0), 0, &["a"])).unwrap();
+    }
+    rig.partition().maintain().wait().unwrap();
+    let mut reader = rig.partition().reader(Seek::Earliest).wait().unwrap();
+    let first = reader.next_encoded().wait().unwrap().unwrap();
+    assert_eq!(uringlog::BatchInfo::of(&first).unwrap().record_count, 0);
+
+    let kept = [4, 5].map(|it| at(it, batch((it as i64, 0, 0), 0, &["a"])));
+    assert_eq!(records(rig.client().ask(12, &fetch(0))), kept.concat());
+}
+
+#[test]
+fn kafkas_internal_topics_are_marked_or_hidden_and_take_no_writes() {
+    let rig = Rig::new();
+    let mut client = rig.client();
+    for (topic, code) in [
+        ("__consumer_offsets", InvalidTopicException),
+        ("__cluster_metadata", UnknownTopicOrPartition),
+    ] {
+        rig.engine.create_topic(topic, TopicConfig::default()).wait().unwrap();
+        let mut request = produce(plain(&["a"]));
+        request.topic_data[0].name = name(topic);
+        assert_eq!(offset_of(client.ask(12, &request)), Err(code.code()));
+    }
+    let all = kafka_protocol::messages::MetadataRequest::default().with_topics(None);
+    let listed =
+        client.ask(9, &all).topics.into_iter().map(|it| (it.name.unwrap(), it.is_internal));
+    assert_eq!(Vec::from_iter(listed), [(name("__consumer_offsets"), true), (name(TOPIC), false)]);
+}

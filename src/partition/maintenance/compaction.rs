@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::guard::MaintenanceGuard;
 use super::key_map::KeyMap;
-use super::rewriter::{Rewriter, each_batch, first_horizon};
+use super::rewriter::{Kind, Rewriter, each_batch, first_horizon};
 use super::swap::swap_in;
 use super::throttle::Throttle;
 use crate::error::Result;
@@ -58,7 +58,14 @@ impl Filter {
         &mut self,
         stored: &BatchHeader,
         Unpacked { header, plain }: &Unpacked<'_>,
+        kind: Kind,
     ) -> Verdict {
+        match kind {
+            Kind::Records => {}
+            Kind::Aborted => return Verdict::Drop,
+            // Some record of its transaction may remain.
+            Kind::Marker => return Verdict::Keep,
+        }
         let tombstones_are_due = header.delete_horizon().is_some_and(|horizon| horizon <= self.now);
         let mut keeps_tombstone = false;
         let kept = header.records(plain).map(|record| {
@@ -191,8 +198,9 @@ impl Pass<'_, '_, '_> {
         let Self { guard, filter, throttle } = self;
         for segment in scope.segments.iter().filter(|it| it.end_offset() > scope.dirty.start) {
             let mut is_full = false;
-            let map = async |_: &_, _: &_, Unpacked { header, plain }: &Unpacked<'_>| {
-                let mut dirty = header.records(plain).filter(|it| it.offset >= scope.dirty.start);
+            let map = async |_: &_, _: &_, Unpacked { header, plain }: &Unpacked<'_>, kind| {
+                let is_dirty = |offset| kind == Kind::Records && offset >= scope.dirty.start;
+                let mut dirty = header.records(plain).filter(|it| is_dirty(it.offset));
                 let left_out =
                     dirty.find(|it| it.key.is_some_and(|key| !filter.keys.put(key, it.offset)));
                 if let Some(record) = left_out {
@@ -201,7 +209,7 @@ impl Pass<'_, '_, '_> {
                 }
                 Ok(!is_full)
             };
-            each_batch(&guard.disk, &guard.log.store, segment, throttle, map).await?;
+            each_batch(&guard.disk, &guard.owner.log, segment, throttle, map).await?;
             if is_full {
                 break;
             }
@@ -230,12 +238,12 @@ impl Pass<'_, '_, '_> {
     async fn would_change(&mut self, segment: &Segment) -> Result<bool> {
         let Self { guard, filter, throttle } = self;
         let mut changes = false;
-        let judge = async |header: &BatchHeader, _: &_, batch: &Unpacked<'_>| {
-            changes =
-                header.record_count > 0 && !matches!(filter.judge(header, batch), Verdict::Keep);
+        let judge = async |header: &BatchHeader, _: &_, batch: &Unpacked<'_>, kind| {
+            changes = header.record_count > 0
+                && !matches!(filter.judge(header, batch, kind), Verdict::Keep);
             Ok(!changes)
         };
-        each_batch(&guard.disk, &guard.log.store, segment, throttle, judge).await?;
+        each_batch(&guard.disk, &guard.owner.log, segment, throttle, judge).await?;
         Ok(changes)
     }
 
@@ -250,15 +258,18 @@ impl Pass<'_, '_, '_> {
             let mut modified = 0;
             for segment in group {
                 let written_before = rewriter.written();
-                let copy = async |header: &BatchHeader, stored: &[u8], batch: &Unpacked<'_>| {
-                    match filter.judge(header, batch) {
+                let copy = async |header: &BatchHeader,
+                                  stored: &[u8],
+                                  batch: &Unpacked<'_>,
+                                  kind| {
+                    match filter.judge(header, batch, kind) {
                         Verdict::Keep => rewriter.push(header.base_offset, stored.to_vec())?,
                         Verdict::Replace(stored) => rewriter.push(header.base_offset, stored)?,
                         Verdict::Drop => {}
                     }
                     rewriter.write_if_full(disk, file).await.map(|()| true)
                 };
-                each_batch(disk, store, segment, throttle, copy).await?;
+                each_batch(disk, &guard.owner.log, segment, throttle, copy).await?;
                 throttle.spend(rewriter.written() - written_before).await?;
                 modified = disk.stat(&store.log_path(segment.base_offset)).await?.modified;
             }

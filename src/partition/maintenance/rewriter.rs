@@ -8,6 +8,8 @@ use crate::format::batch::{self, BatchHeader};
 use crate::format::extent::{IndexRule, LogPoint, MOST_OFFSETS};
 use crate::format::names::COMPACTED_FILE;
 use crate::io::{Disk, File, OpenMode};
+use crate::partition::log::Log;
+use crate::partition::read::Transactions;
 use crate::partition::store::{
     Bounds, HeaderWalk, IndexContents, Segment, SegmentStore, Step, Unpacked, repack, unpack,
 };
@@ -46,16 +48,26 @@ pub(super) async fn first_horizon(
     Ok(first)
 }
 
+/// What a batch is, in a log that may have Kafka's transactions.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    /// Outside any transaction, or committed.
+    Records,
+    Aborted,
+    Marker,
+}
+
 /// Gives `visit` each batch of a sealed segment, as stored and unpacked, while it says to go on.
 ///
 /// Any damage in the segment, or loss after it, is an error and is never copied over.
 pub(super) async fn each_batch(
     disk: &Disk,
-    store: &SegmentStore,
+    log: &Arc<Log>,
     segment: &Segment,
     throttle: &mut Throttle<'_>,
-    mut visit: impl AsyncFnMut(&BatchHeader, &[u8], &Unpacked<'_>) -> Result<bool>,
+    mut visit: impl AsyncFnMut(&BatchHeader, &[u8], &Unpacked<'_>, Kind) -> Result<bool>,
 ) -> Result<()> {
+    let (store, mut transactions) = (&log.store, Transactions::default());
     let path = store.log_path(segment.base_offset);
     let file = disk.open(&path, OpenMode::Read).await?;
     let bounds = Bounds::of_segment(segment, disk.stat(&path).await?.end(), None, store.gaps());
@@ -66,16 +78,20 @@ pub(super) async fn each_batch(
             Step::Batch(header, position) => (header, position),
             Step::Damage(damage) => return Err(damage.error(&path)),
         };
-        if header.is_transactional() {
-            let what = "compaction of a log with transactions".into();
-            return Err(Error::Unsupported { path, what });
-        }
         let stored = walk.file.whole_batch(position, &header).await?;
         let unpacked = unpack(&header, stored, limit, || (path.clone(), position))?;
+        let producer = header.is_transactional().then(|| batch::producer_id(stored)).flatten();
+        let kind = match header.is_control() {
+            true => Kind::Marker,
+            false => match transactions.outcome(log, producer, header.next_offset()).await? {
+                Some(true) => Kind::Records,
+                _ => Kind::Aborted,
+            },
+        };
         // Only format 2 can take on more offsets, so an old message is converted.
         let upgraded = header.is_legacy().then(|| repack(&header, &unpacked.plain, limit));
         let stored = upgraded.as_deref().unwrap_or(stored);
-        if !visit(&BatchHeader::parse(stored).unwrap_or(header), stored, &unpacked).await? {
+        if !visit(&BatchHeader::parse(stored).unwrap_or(header), stored, &unpacked, kind).await? {
             return Ok(());
         }
         throttle.spend(header.len as u64).await?;

@@ -134,7 +134,15 @@ impl<'a> Append<'a> {
     /// Applies a topic's rules. An encoded batch keeps its own codec over the `preferred` codec.
     /// The records cannot be visited afterwards.
     #[inline]
-    pub fn conform(&mut self, settings: &LogSettings, preferred: Compression) -> Result<()> {
+    pub fn conform(
+        &mut self,
+        settings: &LogSettings,
+        preferred: Compression,
+        host: &dyn Host,
+    ) -> Result<()> {
+        if settings.limits_timestamps() {
+            self.check_timestamps(settings, host.wall_clock())?;
+        }
         if settings.compacts() {
             self.each_record(|key, _| rules::check_key(settings, key))?;
         }
@@ -151,6 +159,21 @@ impl<'a> Append<'a> {
             batch.plain = Cow::default();
         }
         Ok(())
+    }
+
+    /// Only those that the caller gave: the log's own are right, however long the call has waited.
+    #[cold]
+    fn check_timestamps(&self, settings: &LogSettings, now: i64) -> Result<()> {
+        let check = |timestamp| rules::check_distance(settings, timestamp, now);
+        match &self.content {
+            Content::Single(single) => single.record().timestamp.map_or(Ok(()), check),
+            Content::Records { records, .. } => {
+                records.iter().filter_map(|it| it.timestamp).try_for_each(check)
+            }
+            Content::Encoded(batch) => {
+                batch.plain_header.records(&batch.plain).try_for_each(|it| check(it.timestamp))
+            }
+        }
     }
 
     fn compress(&mut self, codec: Compression, limit: u64) -> Result<()> {

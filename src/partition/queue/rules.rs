@@ -10,11 +10,25 @@ use crate::partition::settings::LogSettings;
 
 #[inline]
 pub(super) fn check_timestamp(timestamp: i64) -> Result<i64> {
-    if timestamp < NO_TIMESTAMP {
-        Err(Error::InvalidTimestamp { timestamp })
-    } else {
-        Ok(timestamp)
+    if timestamp < NO_TIMESTAMP { Err(Error::before_1970(timestamp)) } else { Ok(timestamp) }
+}
+
+/// For a topic that limits timestamps.
+pub(super) fn check_distance(settings: &LogSettings, timestamp: i64, now: i64) -> Result<()> {
+    let (limit, expected) = match timestamp > now {
+        true => (
+            settings.timestamp_after_max_ms,
+            "a time within the topic's message.timestamp.after.max.ms of now",
+        ),
+        false => (
+            settings.timestamp_before_max_ms,
+            "a time within the topic's message.timestamp.before.max.ms of now",
+        ),
+    };
+    if timestamp != NO_TIMESTAMP && timestamp.abs_diff(now) > limit {
+        return Err(Error::InvalidTimestamp { timestamp, expected });
     }
+    Ok(())
 }
 
 /// Gives the record its timestamp, which is `now` unless it has its own.
@@ -50,7 +64,8 @@ pub(crate) fn mergeable_record<'a>(
     host: &dyn Host,
 ) -> Option<Measured<'a>> {
     let is_plain = codec(settings, preferred) == Compression::None;
-    if !is_plain || check_key(settings, record.key).is_err() {
+    let needs_check = record.timestamp.is_some() && settings.limits_timestamps();
+    if !is_plain || needs_check || check_key(settings, record.key).is_err() {
         return None;
     }
     measure(record, || host.wall_clock()).ok()

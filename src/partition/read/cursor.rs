@@ -112,7 +112,7 @@ impl Cursor {
     /// At the first record with a timestamp of at least `timestamp`, or else at the end.
     async fn at_timestamp(log: &Arc<Log>, timestamp: i64) -> Result<Self> {
         if timestamp < 0 {
-            return Err(Error::InvalidTimestamp { timestamp });
+            return Err(Error::before_1970(timestamp));
         }
         let mut reloads = 0;
         loop {

@@ -23,3 +23,4 @@ pub(crate) use point_read::fetch;
 pub(crate) use refresh::{refresh_end, reload};
 pub(crate) use scan::BatchScan;
 pub use transactions::Isolation;
+pub(crate) use transactions::Transactions;

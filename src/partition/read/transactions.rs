@@ -20,17 +20,18 @@ pub enum Isolation {
     /// All of them.
     #[default]
     Uncommitted,
-    /// Those that were committed. For this reader, the log ends at the first batch it meets of a
-    /// transaction that is still open.
+    /// Those that were committed. A transaction that was open when this engine took the log
+    /// over counts as aborted, since nothing can commit it. In a broker's directory that is only being read,
+    /// the log ends, for this reader, at the first batch it meets of an open transaction.
     Committed,
 }
 
 const MOST_MARKERS: usize = 1 << 16;
 
 #[derive(Default)]
-pub(super) struct Transactions {
+pub(crate) struct Transactions {
     /// A batch that has been read, and waits to be given out or passed over.
-    pub undecided: Option<StoredBatch>,
+    pub(super) undecided: Option<StoredBatch>,
     /// The search for markers, which runs ahead of the reader.
     ahead: Option<BatchScan>,
     /// By producer and offset: whether each marker commits.
@@ -51,8 +52,18 @@ impl Transactions {
     /// Whether the undecided batch was committed, or `None` if its transaction is still open.
     pub async fn decide(&mut self, log: &Arc<Log>) -> Result<Option<bool>> {
         let Some(batch) = &self.undecided else { return Ok(None) };
-        let Some(producer) = batch::producer_id(&batch.bytes) else { return Ok(Some(true)) };
-        let after = batch.header.next_offset();
+        let (producer, after) = (batch::producer_id(&batch.bytes), batch.header.next_offset());
+        self.outcome(log, producer, after).await
+    }
+
+    /// The same for a batch of `producer` that ends at `after`. Batches must be asked about in order.
+    pub async fn outcome(
+        &mut self,
+        log: &Arc<Log>,
+        producer: Option<i64>,
+        after: Offset,
+    ) -> Result<Option<bool>> {
+        let Some(producer) = producer else { return Ok(Some(true)) };
         if let Some((_, &commits)) =
             self.markers.range((producer, after)..=(producer, Offset::MAX)).next()
         {
@@ -80,6 +91,7 @@ impl Transactions {
                 return Ok(Some(commits));
             }
         }
-        Ok(None)
+        let is_ours = !log.store.resources.options.is_read_only || log.store.mark.is_stored();
+        Ok(is_ours.then_some(false))
     }
 }

@@ -6,7 +6,7 @@
 //! | A bad batch or a gap above the durable point | A torn write. The log ends there. |
 //! | Fewer bytes than the durable point | Damage. Appends are refused, unless later segments exist. |
 //! | A bad batch below the durable point | Damage, which the read that meets it reports. |
-//! | No mark, as in Kafka's directories | Only the last segment may be trimmed. |
+//! | No mark, as in Kafka's directories | Only the last segment may be trimmed, or those from the broker's recovery point on. |
 
 use std::io;
 use std::path::Path;
@@ -20,7 +20,10 @@ use crate::error::{Error, Operation, Result};
 use crate::format::extent::LogPoint;
 use crate::format::kafka_checkpoint;
 use crate::format::mark::Mark;
-use crate::format::names::{self, KAFKA_START_FILE, MARK_FILE, SegmentFile};
+use crate::format::names::{
+    self, KAFKA_CLEAN_SHUTDOWN_FILE, KAFKA_RECOVERY_POINT_FILE, KAFKA_START_FILE, MARK_FILE,
+    SegmentFile,
+};
 use crate::io::{Disk, OpenMode, if_found};
 use crate::partition::events::RecoveryEvent;
 use crate::partition::store::{GapRule, Segment, StoredMark, read_summary};
@@ -39,7 +42,7 @@ pub(crate) async fn recover(
 
     let source = steps.find_mark_source(events).await?;
     steps.sync_names().await?;
-    let durable = steps.find_durable_point().await?;
+    let durable = steps.find_durable_point(&source).await?;
     let tail = steps.check_tail(&source, &durable, events).await?;
     let end = tail.ends.last().copied().unwrap_or(durable.point);
     let segments = steps.list_segments(&tail, end);
@@ -124,10 +127,16 @@ impl Steps<'_> {
     }
 
     /// The furthest point that the mark or a summary shows to be durable.
-    async fn find_durable_point(&self) -> Result<DurablePoint> {
+    async fn find_durable_point(&self, source: &MarkSource) -> Result<DurablePoint> {
         let last_base = self.bases(SegmentFile::Log).next_back();
         let last_start = LogPoint::start_of(last_base.unwrap_or_default());
-        let marked = self.listing.mark.get().map_or(last_start, |mark| mark.durable);
+        let marked = match source {
+            MarkSource::Mark(mark) => mark.durable,
+            MarkSource::MarkFromSummary { .. } => last_start,
+            MarkSource::Kafka => {
+                self.kafkas_unsynced_segment().await?.map_or(last_start, LogPoint::start_of)
+            }
+        };
         let mut summarised = None;
         for base in self.bases(SegmentFile::Summary).rev().take_while(|&it| it >= marked.segment) {
             if let Some(summary) = read_summary(self.disk, self.dir, base).await? {
@@ -268,16 +277,38 @@ impl Steps<'_> {
         Ok(Mark { start_offset, gapless_from, ..Mark::first(end, segment_created) })
     }
 
+    /// This partition's entry in one of a broker's checkpoint files.
+    async fn kafkas_checkpoint(&self, file: &str) -> Result<Option<Offset>> {
+        let name = self.dir.file_name().and_then(|name| names::parse_partition_dir(name.to_str()?));
+        let file =
+            self.disk.read_file(&self.dir.with_file_name(file), LARGEST_KAFKA_CHECKPOINT).await?;
+        Ok(name
+            .zip(file)
+            .and_then(|((topic, number), file)| kafka_checkpoint::offset_of(&file, topic, number)))
+    }
+
     /// Where a Kafka broker has recorded that the log starts, which can be inside a segment.
     async fn kafkas_start_offset(&self, end_offset: Offset) -> Result<Offset> {
-        let name = self.dir.file_name().and_then(|name| names::parse_partition_dir(name.to_str()?));
-        let path = self.dir.with_file_name(KAFKA_START_FILE);
-        let file = self.disk.read_file(&path, LARGEST_KAFKA_CHECKPOINT).await?;
-        let start = name
-            .zip(file)
-            .and_then(|((topic, number), file)| kafka_checkpoint::offset_of(&file, topic, number));
+        let start = self.kafkas_checkpoint(KAFKA_START_FILE).await?;
         // A start beyond the end is about some other copy of the partition.
         Ok(start.filter(|&start| start <= end_offset).unwrap_or_default())
+    }
+
+    /// The first segment that a broker which did not shut down may not have synced. A reader does not
+    /// ask: the broker may be running, and every look would then scan all that it has not yet synced.
+    async fn kafkas_unsynced_segment(&self) -> Result<Option<Offset>> {
+        if self.access.is_read_only() || self.bases(SegmentFile::Log).nth(1).is_none() {
+            return Ok(None);
+        }
+        let shut_down = self.disk.stat(&self.dir.with_file_name(KAFKA_CLEAN_SHUTDOWN_FILE)).await;
+        if if_found(shut_down)?.is_some() {
+            return Ok(None);
+        }
+        let Some(point) = self.kafkas_checkpoint(KAFKA_RECOVERY_POINT_FILE).await? else {
+            return Ok(None);
+        };
+        let holding = self.bases(SegmentFile::Log).rfind(|&base| base <= point);
+        Ok(holding.or(self.bases(SegmentFile::Log).next()))
     }
 
     fn indexed_part_of_last_segment(

@@ -1,21 +1,16 @@
 //! The shipped configuration, from the first record to the death of a leader.
 
-use std::path::Path;
-use std::time::{Duration, Instant};
-use std::{fs, thread};
-
 use rustix::process::Signal;
 use serde_json::Value;
 use uringlog::{TopicConfig, Wait};
 
 use crate::endpoint::Endpoint;
 use crate::feed::Feed;
-use crate::java::{fetch_jars, java_with};
 use crate::kafka::Broker;
 use crate::kcat::kcat;
+use crate::mirror_maker::{MirrorMaker, await_mirror};
 use crate::process::{Process, run};
-use crate::support::site::scratch_dir;
-use crate::support::waiting::{HANG, eventually};
+use crate::support::waiting::eventually;
 
 const PARTITIONS: usize = 4;
 const COMMITTED: u64 = 50;
@@ -37,31 +32,6 @@ fn endpoint_with_topic() -> Endpoint {
     engine.close().wait().unwrap();
     endpoint.start();
     endpoint
-}
-
-/// Writes the shipped file with only its two addresses changed.
-fn configure(path: &Path, source: &str, target: &str) {
-    let edit = |line: &str| match line.split_once(" = ") {
-        Some((name @ "uringlog.bootstrap.servers", _)) => format!("{name} = {source}\n"),
-        Some((name @ "kafka.bootstrap.servers", _)) => format!("{name} = {target}\n"),
-        _ => format!("{line}\n"),
-    };
-    let shipped = include_str!("../../../broker/mirror-maker.properties");
-    let edited = String::from_iter(shipped.lines().map(edit));
-    assert!(edited.contains(source) && edited.contains(target));
-    fs::write(path, edited).unwrap();
-}
-
-/// Asks seldom and waits long, because four JVMs share the machine.
-#[track_caller]
-fn await_mirror(mirror: &mut Process, what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        mirror.assert_running();
-        assert!(start.elapsed() < 3 * HANG, "gave up waiting until {what}");
-        thread::sleep(Duration::from_millis(500));
-    }
-    println!("after {:.1?}, {what}", start.elapsed());
 }
 
 /// `None` while the topic or one of its leaders is missing.
@@ -101,26 +71,22 @@ fn commit_in(broker: &Broker) -> Option<u64> {
 
 #[test]
 fn the_copy_is_complete_and_in_order_after_a_leader_is_killed() {
-    let jars = fetch_jars("interop/mirror/pom.xml", "mirror-jars");
+    let maker = MirrorMaker::alone();
     let mut cluster =
         Broker::cluster::<3>("min.insync.replicas=2\nauto.create.topics.enable=false\n");
     Broker::start_all(&mut cluster);
     let target = cluster.each_ref().map(|it| &*it.address).join(",");
 
     let source = endpoint_with_topic();
-    let feed = Feed::start(&source.address, "orders");
+    let feed = Feed::start(&source.address, "orders", "");
     eventually("there is a backlog", || has_passed(&source.address, [COMMITTED; PARTITIONS]));
     let commit = format!(
         "--reset-offsets --group billing --topic orders:0 --to-offset {COMMITTED} --execute"
     );
     source.ask("consumer.group.ConsumerGroupCommand", &commit);
 
-    let scratch = scratch_dir();
-    let file = scratch.path().join("mirror-maker.properties");
-    configure(&file, &source.address, &target);
-    let mut mirror = Process::start(
-        java_with(&jars).arg("org.apache.kafka.connect.mirror.MirrorMaker").arg(file),
-    );
+    maker.configure(&source.address, &target, "");
+    let mut mirror = maker.start();
     let backlog = ends(&source.address).unwrap();
     await_mirror(&mut mirror, "the backlog is copied", || has_passed(&target, backlog));
     await_mirror(&mut mirror, "each partition has three replicas in sync", || {

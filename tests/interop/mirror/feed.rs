@@ -17,9 +17,9 @@ pub struct Feed {
 
 impl Feed {
     /// About 2,000 numbered records a second, spread by their keys.
-    pub fn start(address: &str, topic: &str) -> Feed {
+    pub fn start(address: &str, topic: &str, options: &str) -> Feed {
         let arguments =
-            format!("-P -t {topic} -K : -H from=feed -z lz4 -X enable.idempotence=true");
+            format!("-P -t {topic} -K : -H from=feed -z lz4 -X enable.idempotence=true {options}");
         let mut producer = Process::start(&mut kcat(address, &arguments));
         let (mut input, stop) = (producer.input(), Arc::new(AtomicBool::new(false)));
         let stopped = stop.clone();

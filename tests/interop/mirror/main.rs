@@ -1,4 +1,4 @@
-//! Kafka's MirrorMaker 2 copies a live topic from `uringlog-broker` into a cluster that loses a node.
+//! Kafka's MirrorMaker 2 copies a live topic from `uringlog-broker` into Kafka, while either fails.
 //!
 //! It is slow, so it runs only by name: `cargo test -p uringlog-broker --test mirror`.
 
@@ -19,3 +19,5 @@ mod support;
 
 mod failover;
 mod feed;
+mod mirror_maker;
+mod restart;
