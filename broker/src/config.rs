@@ -7,6 +7,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use rustix::process::{Resource, getrlimit};
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::crypto::{self, CryptoProvider};
@@ -201,14 +202,17 @@ impl BrokerConfig {
         let known = NUMBERS.into_iter().find(|(known, ..)| *known == name);
         let (name, range, apply) =
             known.ok_or_else(|| Error::UnknownSetting { name: name.into() })?;
-        let number =
-            value.parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
-                let (least, most) = range.into_inner();
-                invalid(
-                    name,
-                    format_args!("{} is not a whole number from {least} to {most}", quoted(value)),
-                )
-            })?;
+        let number = match name.ends_with(".bytes") && value.ends_with(char::is_alphabetic) {
+            true => value.parse().ok().and_then(|ByteSize(bytes)| bytes.try_into().ok()),
+            false => value.parse().ok(),
+        };
+        let number = number.filter(|number| range.contains(number)).ok_or_else(|| {
+            let (least, most) = range.into_inner();
+            invalid(
+                name,
+                format_args!("{} is not a whole number from {least} to {most}", quoted(value)),
+            )
+        })?;
         apply(&mut self.settings, number);
         Ok(self)
     }

@@ -151,14 +151,14 @@ pub fn is_internal(topic: &str) -> bool {
     KAFKA_INTERNAL_TOPICS.contains(&topic)
 }
 
-/// Clients may read Kafka's internal topics, but not change their records.
-pub fn check_not_internal(topic: &Topic) -> Result<(), Refusal> {
+/// Clients may read Kafka's internal topics, but not change them.
+pub fn check_not_internal(topic: Topic) -> Result<Topic, Refusal> {
     match is_internal(topic.name()) {
         true => Err(Refusal::new(
             ResponseError::InvalidTopicException,
             "the topic is internal to Kafka",
         )),
-        false => Ok(()),
+        false => Ok(topic),
     }
 }
 

@@ -78,6 +78,7 @@ impl Partition {
 
     /// Resolves once the acknowledged records below `offset` are synced, and starts a sync if that is
     /// needed. Unlike [`flush`](Self::flush), it neither waits for later records nor reports their loss.
+    /// A read-only engine cannot sync, so there it resolves at once.
     ///
     /// # Errors
     /// Whatever kept those records from being synced.
@@ -85,6 +86,9 @@ impl Partition {
     /// # Cancellation
     /// If the future is dropped, the sync goes on.
     pub async fn sync_below(&self, offset: u64) -> Result<()> {
+        if self.log().store.resources.options.is_read_only {
+            return Ok(());
+        }
         self.log().queue.sync_below(Offset(offset)).await
     }
 
@@ -95,13 +99,13 @@ impl Partition {
     /// A power cut can take records that were not yet synced without raising it, so keep positions at or
     /// below [`synced_end`](Self::synced_end).
     pub fn epoch(&self) -> u64 {
-        self.log().store.mark.get().identity.epochs.current
+        self.log().store.mark.epochs().current
     }
 
     /// The lowest offset that may have been given to another record since `epoch`, or `None` if that is
     /// still the [`epoch`](Self::epoch). It is 0 for an epoch that is over eight back, or yet to come.
     pub fn reused_since(&self, epoch: u64) -> Option<u64> {
-        self.log().store.mark.get().identity.epochs.reused_since(epoch).map(Offset::get)
+        self.log().store.mark.epochs().reused_since(epoch).map(Offset::get)
     }
 
     /// The bytes of the batches in its segments, which `retention.bytes` and `partition.max.bytes` go by.

@@ -17,8 +17,10 @@ use crate::sync::{FairGuard, FairMutex};
 use crate::topics::Catalog;
 use crate::units::Offset;
 
-/// Even with the longest names and metadata, this many commits fit the smallest memory budget.
-const RECORDS_PER_BATCH: usize = 48;
+/// Even with the longest topic names and metadata, this many commits fit the smallest memory budget.
+fn records_per_batch(changes: &[Change]) -> usize {
+    if changes.iter().all(|(key, _)| key.group.len() <= 255) { 48 } else { 6 }
+}
 
 #[derive(Default)]
 pub(super) struct OffsetStore {
@@ -146,7 +148,7 @@ impl CommittedOffsets<'_> {
         let (host, mut producer, mut tickets) =
             (&*log.store.resources.host, ProducerProgress::default(), Vec::new());
         self.totals.has_been_written = true;
-        for changes in changes.chunks(RECORDS_PER_BATCH) {
+        for changes in changes.chunks(records_per_batch(changes)) {
             let encode = |value: &CommitValue| value.encode(host.wall_clock());
             let encoded: Vec<_> = changes
                 .iter()

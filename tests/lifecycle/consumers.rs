@@ -327,3 +327,16 @@ fn commits_from_outside_keep_their_metadata_and_a_bad_one_spoils_its_call_alone(
         assert_eq!(site.open().group("g").unwrap().committed().wait().unwrap(), commits);
     });
 }
+
+#[test]
+fn a_group_with_the_longest_name_commits_and_drops_many_partitions_at_once() {
+    on_every_setup(|site| {
+        let (engine, _topic) = filled(site, 50, 0);
+        let group = engine.group(&"g".repeat(32_767)).unwrap();
+        let commits = Vec::from_iter((0..50).map(|it| uringlog::Commit::new(TOPIC, it, 0)));
+        group.commit(&commits).wait().unwrap();
+        assert_eq!(group.committed().wait().unwrap().len(), 50);
+        engine.delete_topic(TOPIC).wait().unwrap();
+        assert!(group.committed().wait().unwrap().is_empty());
+    });
+}

@@ -85,7 +85,8 @@ fn compaction_keeps_the_last_committed_value_and_drops_what_was_aborted() {
     on_every_setup(|site| {
         let dir = site.vacant_log_dir(small().cleanup_policy(CleanupPolicy::Compact));
         fs::write(segment_file(&dir, 0, "log"), mixed_log()).unwrap();
-        fs::write(segment_file(&dir, 6, "log"), encode_batch(6, &[Entry::numbered(6)])).unwrap();
+        let later = Entry { key: Some(b"another".into()), ..Entry::numbered(6) };
+        fs::write(segment_file(&dir, 6, "log"), encode_batch(6, &[later])).unwrap();
         let (_engine, partition) = site.reopen_log();
         partition.maintain().wait().unwrap();
         for isolation in [Isolation::Committed, Isolation::Uncommitted] {
@@ -119,4 +120,23 @@ fn a_torn_segment_past_the_brokers_recovery_point_ends_the_log() {
             );
         });
     }
+}
+
+#[test]
+fn a_gap_that_compaction_left_past_the_brokers_recovery_point_does_not_end_the_log() {
+    on_every_setup(|site| {
+        let dir = site.vacant_log_dir(small());
+        for base in [0, 4, 9] {
+            let batch = encode_batch(base, &[Entry::numbered(base)]);
+            fs::write(segment_file(&dir, base, "log"), batch).unwrap();
+        }
+        let checkpoint = format!("0\n1\n{TOPIC} 0 0\n");
+        fs::write(dir.with_file_name("recovery-point-offset-checkpoint"), checkpoint).unwrap();
+        for end in [10, 11] {
+            let (engine, partition) = site.reopen_log();
+            assert_eq!(partition.append(Record::new("ours")).wait().unwrap().offset, end);
+            assert_eq!(offsets_read(&partition, Isolation::Uncommitted)[..4], [0, 4, 9, 10]);
+            engine.close().wait().unwrap();
+        }
+    });
 }

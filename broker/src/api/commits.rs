@@ -21,7 +21,7 @@ use kafka_protocol::messages::{
 };
 use uringlog::{Commit, Error, Partition};
 
-use super::group_admin;
+use super::{epochs, group_admin};
 use crate::groups::Caller;
 use crate::node::Node;
 use crate::refusal::Refusal;
@@ -153,11 +153,14 @@ async fn offsets_of(
     }
     let topics = wanted.into_iter().map(|(topic, partitions)| {
         let partitions = partitions.into_iter().map(|partition| {
-            let (offset, metadata) =
-                commits.get(&(topic, partition)).map_or((-1, ""), |it| from_engine(it));
+            let commit = commits.get(&(topic, partition));
+            let (offset, metadata) = commit.map_or((-1, ""), |it| from_engine(it));
+            // With this, a client notices a truncation that comes before its first record.
+            let epoch = commit.and_then(|_| node.partition(topic, partition).ok());
             OffsetFetchResponsePartitions::default()
                 .with_partition_index(partition)
                 .with_committed_offset(offset)
+                .with_committed_leader_epoch(epoch.as_ref().map_or(epochs::NO_EPOCH, epochs::of))
                 .with_metadata(Some(detach(metadata)))
                 .with_error_code(code)
         });
@@ -195,6 +198,7 @@ pub async fn look_up(
             OffsetFetchResponsePartition::default()
                 .with_partition_index(entry.partition_index)
                 .with_committed_offset(entry.committed_offset)
+                .with_committed_leader_epoch(entry.committed_leader_epoch)
                 .with_metadata(entry.metadata)
                 .with_error_code(entry.error_code)
         });

@@ -18,7 +18,7 @@ use uringlog::{Topic, TopicConfig};
 use super::NODE_ID;
 use super::settings::{self, Kind, Setting, invalid, set};
 use crate::error::quoted;
-use crate::node::Node;
+use crate::node::{Node, check_not_internal};
 use crate::refusal::{Refusal, code_and_message};
 
 const TOPIC: i8 = 2;
@@ -73,7 +73,7 @@ fn check_distinct<'a>(mut names: impl Iterator<Item = &'a str>) -> Result<(), Re
 
 fn topic_of(node: &Node, resource_type: i8, name: &str) -> Result<Topic, Refusal> {
     match resource_type {
-        TOPIC => node.validly_named_topic(name),
+        TOPIC => node.validly_named_topic(name).and_then(check_not_internal),
         _ => Err(Refusal::new(
             ResponseError::InvalidRequest,
             "only topics have settings that clients can change",

@@ -1,6 +1,6 @@
 //! Reads. Batches go out as they are stored, and a fetch that finds too few sleeps on its readers.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -68,6 +68,8 @@ struct Part {
     partition: Result<Partition, Refusal>,
     /// Present only while it waits at the end of the log.
     source: Option<Source>,
+    /// The epoch in which `batches` were read, and the offset after them.
+    reached: Option<(u64, u64)>,
     batches: Vec<Bytes>,
     len: usize,
 }
@@ -94,21 +96,23 @@ impl Part {
         let Ok(partition) = self.partition.clone() else { return Ok(()) };
         let known =
             self.source.take().or_else(|| parked.take(&partition, self.offset, self.isolation));
-        let (mut outcome, mut truncated_at) = (None, known.as_ref().and_then(Source::truncated_at));
-        if let Some(mut source) = known.filter(Source::is_current) {
+        let (mut outcome, mut truncated_at) =
+            (None, parked.truncated_below(&partition, self.offset));
+        if let Some(mut source) = known.filter(|it| truncated_at.is_none() && it.is_current()) {
             match self.pour(&mut source, room).await {
                 Ok(is_full) => outcome = Some((source, is_full)),
                 Err(Error::Truncated { offset, .. }) => truncated_at = Some(offset),
                 Err(_) => {}
             }
         }
-        // The client has records that are gone, and would miss those that took their place. A client that
-        // knows of epochs finds out where from those.
-        if let Some(offset) =
-            truncated_at.filter(|&it| it < self.offset && self.assumed_epoch == epochs::NO_EPOCH)
-        {
-            let reason = format_args!("the log was truncated at offset {offset}");
-            self.partition = Err(Refusal::new(ResponseError::OffsetOutOfRange, reason));
+        // The client has records that are gone, and would miss those that took their place. One that has
+        // an old epoch may find out where from that, and is told here if it comes back to the same offset.
+        if let Some(offset) = truncated_at.filter(|&it| it < self.offset) {
+            self.partition = epochs::check(&partition, self.assumed_epoch).and_then(|_| {
+                parked.forget(&partition);
+                let reason = format_args!("the log was truncated at offset {offset}");
+                Err(Refusal::new(ResponseError::OffsetOutOfRange, reason))
+            });
             return Ok(());
         }
         let (source, is_full) = match outcome {
@@ -122,6 +126,7 @@ impl Part {
                 (source, is_full)
             }
         };
+        self.reached = Some((source.epoch(), source.offset()));
         match is_full {
             true => parked.put(&partition, source),
             false => self.source = Some(source),
@@ -164,6 +169,9 @@ impl Part {
             .map(Source::offset);
         let entry = PartitionData::default().with_partition_index(self.index);
         let offsets = self.partition.and_then(|partition| {
+            if let Some((epoch, offset)) = self.reached {
+                parked.note_position(&partition, epoch, offset);
+            }
             self.source.into_iter().for_each(|source| parked.put(&partition, source));
             Ok(partition.offsets()?)
         });
@@ -188,13 +196,13 @@ fn parts(node: &Node, request: &FetchRequest, version: i16) -> Vec<Part> {
     // The reader leaves out aborted batches, so the client needs no list of them.
     let isolation =
         if request.isolation_level == 1 { Isolation::Committed } else { Isolation::Uncommitted };
-    let (mut parts, mut seen, mut by_id) = (Vec::new(), HashSet::new(), node.topics_by_id());
+    let (mut parts, mut seen, mut by_id) = (Vec::new(), HashMap::new(), node.topics_by_id());
     for entry in &request.topics {
         let key = (entry.topic.clone(), entry.topic_id);
         let topic =
             if version < FIRST_VERSION_WITH_IDS { node.topic(&key.0) } else { by_id(key.1) };
-        for wanted in entry.partitions.iter().filter(|it| seen.insert((key.clone(), it.partition)))
-        {
+        let seen: &mut HashSet<_> = seen.entry(key.clone()).or_default();
+        for wanted in entry.partitions.iter().filter(|it| seen.insert(it.partition)) {
             let mut epoch = epochs::NO_EPOCH;
             let partition = topic.as_ref().map_err(Refusal::clone).and_then(|topic| {
                 let partition = topic.partition(wanted.partition.cast_unsigned())?;
@@ -211,6 +219,7 @@ fn parts(node: &Node, request: &FetchRequest, version: i16) -> Vec<Part> {
                 isolation,
                 partition,
                 source: None,
+                reached: None,
                 batches: Vec::new(),
                 len: 0,
             });

@@ -115,7 +115,7 @@ pub async fn list(node: &Node, request: ListOffsetsRequest, version: i16) -> Lis
 /// Gives the new start.
 async fn drop_head(partition: Result<Partition, Refusal>, offset: i64) -> Result<u64, Refusal> {
     let partition = partition?;
-    check_not_internal(partition.topic())?;
+    check_not_internal(partition.topic().clone())?;
     if partition.topic().config().get_cleanup_policy() == CleanupPolicy::Compact {
         return Err(Refusal::new(
             ResponseError::PolicyViolation,

@@ -96,8 +96,7 @@ pub async fn admit(
         } else {
             by_id(data.topic_id)
         };
-        let (topic, mut batches) =
-            (topic.and_then(|it| check_not_internal(&it).map(|()| it)), Vec::new());
+        let (topic, mut batches) = (topic.and_then(check_not_internal), Vec::new());
         for data in data.partition_data {
             // Checking a compressed batch can take a while.
             if !std::mem::take(&mut is_first) {

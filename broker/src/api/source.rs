@@ -26,9 +26,8 @@ impl Source {
         Ok(Self { partition: partition.clone(), epoch, reader, held: None, offset, isolation })
     }
 
-    /// Where the log was truncated, if that has taken records which the client has been given.
-    pub fn truncated_at(&self) -> Option<u64> {
-        self.partition.reused_since(self.epoch).filter(|&offset| offset < self.offset)
+    pub fn epoch(&self) -> u64 {
+        self.epoch
     }
 
     /// Whether the batch that it holds is still the log's.
@@ -76,8 +75,16 @@ fn empty_batch(offset: u64) -> Bytes {
     [batch, covered].concat().into()
 }
 
-/// One connection's sources, by topic and partition, as far as the endpoint has places for them.
+/// The offset that a client has read up to, and which log that was an offset of.
+struct Position {
+    topic_id: Option<u128>,
+    epoch: u64,
+    offset: u64,
+}
+
+/// One connection's positions, and its sources as far as the endpoint has places for them.
 pub struct Parked {
+    positions: HashMap<(String, u32), Position>,
     places: Arc<Semaphore>,
     sources: HashMap<(String, u32), (Source, OwnedSemaphorePermit)>,
 }
@@ -88,7 +95,30 @@ fn key(partition: &Partition) -> (String, u32) {
 
 impl Parked {
     pub fn new(places: &Arc<Semaphore>) -> Self {
-        Self { places: Arc::clone(places), sources: HashMap::new() }
+        Self { positions: HashMap::new(), places: Arc::clone(places), sources: HashMap::new() }
+    }
+
+    pub fn note_position(&mut self, partition: &Partition, epoch: u64, offset: u64) {
+        let position = Position { topic_id: partition.topic().id(), epoch, offset };
+        self.positions.insert(key(partition), position);
+    }
+
+    /// Where the log was truncated, if that has taken records through which the client reached `offset`.
+    /// A topic that was made again counts as truncated at 0.
+    pub fn truncated_below(&mut self, partition: &Partition, offset: u64) -> Option<u64> {
+        let Some(known) = self.positions.get(&key(partition)).filter(|it| it.offset == offset)
+        else {
+            self.note_position(partition, partition.epoch(), offset);
+            return None;
+        };
+        let is_replaced = known.topic_id.is_some() && known.topic_id != partition.topic().id();
+        let reused = if is_replaced { Some(0) } else { partition.reused_since(known.epoch) };
+        reused.filter(|&it| it < offset)
+    }
+
+    pub fn forget(&mut self, partition: &Partition) {
+        self.positions.remove(&key(partition));
+        self.sources.remove(&key(partition));
     }
 
     pub fn take(

@@ -21,7 +21,7 @@ use uuid::Uuid;
 
 use super::{NODE_ID, configs, settings};
 use crate::idempotence::STATE_TOPIC;
-use crate::node::{KAFKA_METADATA_LOG, Node, check_not_state_topic, id_of};
+use crate::node::{KAFKA_METADATA_LOG, Node, check_not_internal, check_not_state_topic, id_of};
 use crate::refusal::{Refusal, code_and_message};
 use crate::wire::detach;
 
@@ -179,7 +179,7 @@ async fn widen(
     only_validates: bool,
 ) -> Result<(), Refusal> {
     let _changing = node.change_topics().await;
-    let topic = node.topic(&wanted.name)?;
+    let topic = check_not_internal(node.topic(&wanted.name)?)?;
     let (present, count) = (topic.partition_count(), wanted.count.max(0) as u32);
     if count <= present {
         let reason = format_args!("the topic has {present} partitions, and can only gain more");
@@ -226,7 +226,8 @@ pub async fn delete(node: &Node, request: DeleteTopicsRequest) -> DeleteTopicsRe
         });
         let found = topic.as_ref().ok().map(|it| (Some(TopicName(detach(it.name()))), id_of(it)));
         let (name, id) = found.unwrap_or((name, id));
-        let deleted = async { Ok(node.engine.delete_topic(topic?.name()).await?) };
+        let deleted =
+            async { Ok(node.engine.delete_topic(check_not_internal(topic?)?.name()).await?) };
         let (code, message) = code_and_message(&deleted.await);
         let entry = DeletableTopicResult::default().with_name(name).with_topic_id(id);
         entries.push(entry.with_error_code(code).with_error_message(message));

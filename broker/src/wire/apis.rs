@@ -53,6 +53,7 @@ apis! {
         Until(14, &INT), INT, INT, INT, BYTE, Since(7, &INT), Since(7, &INT),
         Structs(&[Until(12, &Text), Since(13, &ID), FETCHED_PARTITIONS]),
         Since(7, &Structs(&[Until(12, &Text), Since(13, &ID), List(&INT)])), Since(11, &Text),
+        Field::Tagged(0, &Text), Field::Tagged(1, &Field::Struct(&[INT, LONG])),
     ];
     ListOffsets(ListOffsetsRequest), 1..=10, [
         INT, Since(2, &BYTE), Structs(&[Text, Structs(&[INT, Since(4, &INT), LONG])]), Since(10, &INT),

@@ -8,6 +8,8 @@ use bytes::Buf;
 
 /// A decoded element can take a hundred times the bytes that it arrived in.
 const MOST_ELEMENTS: usize = 100_000;
+/// Kafka's limit in every version, since the old form of an answer could hold no more.
+const LONGEST_TEXT: usize = i16::MAX as usize;
 
 pub(super) enum Field {
     Fixed(usize),
@@ -19,6 +21,9 @@ pub(super) enum Field {
     Structs(&'static [Field]),
     Since(i16, &'static Field),
     Until(i16, &'static Field),
+    /// A tag that the decoder knows. It reads the value without regard to the stated length.
+    Tagged(usize, &'static Field),
+    Struct(&'static [Field]),
 }
 
 pub(super) struct Walk<'a> {
@@ -40,7 +45,7 @@ pub(super) fn count_elements(
     let mut walk = Walk { rest: frame, version, is_flexible: false, elements: 0 };
     walk.structure(&[Field::Fixed(8), Field::Text])?;
     walk.is_flexible = is_flexible;
-    walk.tags()?;
+    walk.tags(&[])?;
     walk.structure(fields)?;
     Some(walk.elements)
 }
@@ -83,23 +88,28 @@ impl Walk<'_> {
         (0..count).try_for_each(|_| element(self))
     }
 
-    fn tags(&mut self) -> Option<()> {
+    fn tags(&mut self, fields: &[Field]) -> Option<()> {
         let count = if self.is_flexible { self.varint()? } else { 0 };
         self.repeat(count, |walk| {
-            let (_tag, len) = (walk.varint()?, walk.varint()?);
-            walk.skip(len)
+            let (tag, len) = (walk.varint()?, walk.varint()?);
+            match fields.iter().find(|it| matches!(it, Field::Tagged(known, _) if *known == tag)) {
+                Some(Field::Tagged(_, value)) => walk.field(value),
+                _ => walk.skip(len),
+            }
         })
     }
 
     fn structure(&mut self, fields: &[Field]) -> Option<()> {
         fields.iter().try_for_each(|field| self.field(field))?;
-        self.tags()
+        self.tags(fields)
     }
 
     fn field(&mut self, field: &Field) -> Option<()> {
         match *field {
             Field::Fixed(len) => self.skip(len),
-            Field::Text => self.length(2).and_then(|len| self.skip(len)),
+            Field::Text => {
+                self.length(2).filter(|&len| len <= LONGEST_TEXT).and_then(|len| self.skip(len))
+            }
             Field::Blob => self.length(4).and_then(|len| self.skip(len)),
             Field::List(element) => {
                 self.length(4).and_then(|count| self.repeat(count, |walk| walk.field(element)))
@@ -109,7 +119,8 @@ impl Walk<'_> {
             }
             Field::Since(first, field) if self.version >= first => self.field(field),
             Field::Until(last, field) if self.version <= last => self.field(field),
-            Field::Since(..) | Field::Until(..) => Some(()),
+            Field::Struct(fields) => self.structure(fields),
+            Field::Since(..) | Field::Until(..) | Field::Tagged(..) => Some(()),
         }
     }
 }
@@ -156,7 +167,8 @@ mod tests {
                 Field::Structs(fields) => (0..self.length(4)).for_each(|_| self.structure(fields)),
                 Field::Since(first, field) if self.version >= first => self.field(field),
                 Field::Until(last, field) if self.version <= last => self.field(field),
-                Field::Since(..) | Field::Until(..) => {}
+                Field::Struct(fields) => self.structure(fields),
+                Field::Since(..) | Field::Until(..) | Field::Tagged(..) => {}
             }
         }
     }
@@ -207,6 +219,25 @@ mod tests {
             }
         }
         assert!(refused > 1000);
+    }
+
+    #[test]
+    fn tags_within_a_tag_are_counted() {
+        // Fetch 16 with no topics, whose tag 1 claims no bytes and has two tags of its own.
+        let start = [0, 1, 0, 16, 0, 0, 0, 1, 0, 0, 0];
+        let fetch =
+            [&start[..], &[0; 21], &[1, 1, 1], &[1, 1, 0], &[0; 12], &[2, 7, 0, 8, 0]].concat();
+        assert!(decodes(&fetch));
+        assert_eq!(count_elements(&fetch, APIS[1].fields, 16, true), Some(3));
+    }
+
+    #[test]
+    fn text_that_an_old_answer_could_not_hold_is_refused() {
+        for (length, is_allowed) in [(0x80, true), (0x81, false)] {
+            let start = [0, 10, 0, 3, 0, 0, 0, 1, 0, 0, 0, length, 0x80, 2];
+            let key = vec![b'x'; LONGEST_TEXT + usize::from(!is_allowed)];
+            assert_eq!(decodes(&[&start[..], &key, &[0, 0]].concat()), is_allowed);
+        }
     }
 
     #[test]

@@ -112,7 +112,7 @@ fn a_topic_is_created_described_altered_widened_and_deleted_in_every_version() {
                     .map(|it| format!("{}={}", it.name, it.value.unwrap())),
             )
         };
-        assert_eq!(overrides(&mut client), ["retention.ms=5"]);
+        assert_eq!(overrides(&mut client), ["retention.ms=5", "min.insync.replicas=1"]);
 
         let setting = alter_configs_request::AlterableConfig::default()
             .with_name("segment.ms".into())

@@ -106,3 +106,30 @@ fn records_and_offsets_are_synced_before_a_client_gets_them_unless_that_is_turne
         assert_eq!(seen, synced_ends);
     }
 }
+
+#[test]
+fn a_client_that_takes_the_new_epoch_and_keeps_its_offset_is_told() {
+    let rig = Rig::new();
+    let mut client = rig.client();
+    client.produce(plain(&["a", "b"])).unwrap();
+    let before = identity(&mut client);
+    assert!(!records(client.ask(16, &fetch_as(before, 0))).is_empty());
+    rig.partition().truncate_from(0).wait().unwrap();
+    client.produce(plain(&["x", "y", "z"])).unwrap();
+    assert_eq!(part(client.ask(16, &fetch_as(before, 2))).error_code, FencedLeaderEpoch.code());
+    let after = identity(&mut client);
+    assert_eq!(part(client.ask(16, &fetch_as(after, 2))).error_code, OffsetOutOfRange.code());
+    assert!(!records(client.ask(16, &fetch_as(after, 0))).is_empty());
+}
+
+#[test]
+fn a_client_without_topic_ids_is_told_that_its_topic_was_made_again() {
+    let rig = Rig::new();
+    let mut client = rig.client();
+    client.produce(plain(&["a", "b"])).unwrap();
+    assert!(!records(client.ask(4, &fetch(0))).is_empty());
+    rig.engine.delete_topic(TOPIC).wait().unwrap();
+    rig.engine.create_topic(TOPIC, TopicConfig::default()).wait().unwrap();
+    client.produce(plain(&["x", "y", "z"])).unwrap();
+    assert_eq!(part(client.ask(4, &fetch(2))).error_code, OffsetOutOfRange.code());
+}

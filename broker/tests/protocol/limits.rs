@@ -12,7 +12,7 @@ fn with(settings: &[(&str, &str)]) -> Rig {
 }
 
 fn with_little_memory() -> Rig {
-    with(&[("socket.request.max.bytes", "1048576"), ("buffered.max.bytes", "1048576")])
+    with(&[("socket.request.max.bytes", "1048576"), ("buffered.max.bytes", "1MiB")])
 }
 
 #[test]

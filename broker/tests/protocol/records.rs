@@ -83,7 +83,7 @@ fn a_bad_batch_is_refused_with_its_reason_and_stores_nothing() {
     let mut elsewhere = produce(good.clone());
     elsewhere.topic_data[0].partition_data[0].index = -1;
     for (request, error, words) in [
-        (produce(flipped), InvalidRecord, "checksum"),
+        (produce(flipped), CorruptMessage, "checksum"),
         (produce(Vec::new()), InvalidRecord, "cut short"),
         (produce(good.repeat(2)), InvalidRecord, "follow"),
         (produce(batch((1, 0, 0), 1 << 4, &["a"])), InvalidRecord, "transactional"),
@@ -178,7 +178,9 @@ fn a_batch_that_was_read_ahead_is_not_served_once_it_has_been_truncated_away() {
     assert_eq!(records(client.ask(12, &fetch(0).with_max_bytes(1))), plain(&["a"]));
     rig.partition().truncate_from(1).wait().unwrap();
     assert_eq!(client.produce(plain(&["c"])), Ok(1));
-    assert_eq!(records(client.ask(12, &fetch(1).with_max_bytes(1))), at(1, plain(&["c"])));
+    let mut expected = at(1, plain(&["c"])).to_vec();
+    expected[12..16].copy_from_slice(&1i32.to_be_bytes());
+    assert_eq!(records(client.ask(12, &fetch(1).with_max_bytes(1))), expected);
 }
 
 #[test]
@@ -282,8 +284,7 @@ fn no_empty_batch_is_served_before_another_batch() {
     let first = reader.next_encoded().wait().unwrap().unwrap();
     assert_eq!(uringlog::BatchInfo::of(&first).unwrap().record_count, 0);
 
-    let kept = [4, 5].map(|it| at(it, batch((it as i64, 0, 0), 0, &["a"])));
-    assert_eq!(records(rig.client().ask(12, &fetch(0))), kept.concat());
+    assert_eq!(records(rig.client().ask(12, &fetch(0))), at(5, batch((5, 0, 0), 0, &["a"])));
 }
 
 #[test]
@@ -298,6 +299,9 @@ fn kafkas_internal_topics_are_marked_or_hidden_and_take_no_writes() {
         let mut request = produce(plain(&["a"]));
         request.topic_data[0].name = name(topic);
         assert_eq!(offset_of(client.ask(12, &request)), Err(code.code()));
+        let delete = kafka_protocol::messages::DeleteTopicsRequest::default();
+        let deleted = client.ask(4, &delete.with_topic_names(vec![name(topic)]));
+        assert_eq!(deleted.responses[0].error_code, code.code());
     }
     let all = kafka_protocol::messages::MetadataRequest::default().with_topics(None);
     let listed =

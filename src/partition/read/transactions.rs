@@ -91,7 +91,8 @@ impl Transactions {
                 return Ok(Some(commits));
             }
         }
-        let is_ours = !log.store.resources.options.is_read_only || log.store.mark.is_stored();
+        let is_ours =
+            !log.store.resources.options.is_read_only || log.store.mark.get().sequence > 0;
         Ok(is_ours.then_some(false))
     }
 }

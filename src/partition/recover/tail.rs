@@ -42,9 +42,12 @@ pub(super) async fn check_tail(
         let mode = if rules.syncs { OpenMode::ReadRandom } else { OpenMode::ReadDirect };
         let file = disk.open(&SegmentFile::Log.path(dir, segment), mode).await?;
         let file_end = disk.stat(file.path()).await?.end();
+        let is_whole = tail.trim.remove.is_empty()
+            && tail.trim.shorten.iter().all(|excess| excess.torn.is_empty());
+        let gaps = if is_whole { rules.gaps } else { GapRule::NO_GAPS };
         let start = match tail.ends.last() {
             None => durable,
-            Some(previous) if previous.offset == segment => LogPoint::start_of(segment),
+            Some(previous) if gaps.allows(previous.offset, segment) => LogPoint::start_of(segment),
             // The segment does not start where the log so far ends, so all of it goes.
             Some(_) => {
                 let mut bytes = FileWindow::new(disk, &file, file_end);

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::error::{Error, Result};
 use crate::format::extent::LogPoint;
-use crate::format::identity::Identity;
+use crate::format::identity::{Epochs, Identity};
 use crate::format::mark::Mark;
 use crate::format::names::MARK_FILE;
 use crate::format::version::Unreadable;
@@ -22,6 +22,8 @@ pub(crate) struct MarkFile {
     mark: Mutex<(Mark, bool)>,
     /// Whether the identity has changed since the file was written.
     identity_is_unstored: AtomicBool,
+    /// The epochs after the latest truncation, which readers hear of before the file is written.
+    announced: Mutex<Epochs>,
     writing: FairMutex<()>,
 }
 
@@ -61,12 +63,25 @@ impl MarkFile {
             dir: Arc::clone(dir),
             mark: Mutex::new((mark, is_stored)),
             identity_is_unstored: AtomicBool::new(false),
+            announced: Mutex::default(),
             writing: FairMutex::default(),
         }
     }
 
     pub fn get(&self) -> Mark {
         unpoisoned(self.mark.lock()).0
+    }
+
+    /// Unlike the mark's own, these include a truncation that is committed and still being applied.
+    pub fn epochs(&self) -> Epochs {
+        let announced = *unpoisoned(self.announced.lock());
+        std::cmp::max_by_key(announced, self.get().identity.epochs, |epochs| epochs.current)
+    }
+
+    pub fn announce_truncation(&self, end: LogPoint) {
+        let mut mark = self.get();
+        mark.truncate(end, mark.segment_created);
+        *unpoisoned(self.announced.lock()) = mark.identity.epochs;
     }
 
     pub fn is_stored(&self) -> bool {

@@ -151,6 +151,7 @@ impl Writer {
         let mut files = active.segment.lock_files().await;
         let (dropped, failed_senders) = log.update_segments(|segments| {
             let racing = Failure::not_stored(Error::truncated(&store.dir, offset));
+            store.mark.announce_truncation(plan.end());
             let failed_senders = log.queue.start_new_generation(racing, || log.end.lower(offset));
             store.set_gapless_from(offset.min(store.gaps().gapless_from));
             let dropped = segments.take(plan.kept.segment..Offset::MAX);

@@ -160,8 +160,8 @@ pub const KEPT: &[Difference] = &[
         },
     },
     Difference {
-        what: "A commit is given back with no leader epoch",
-        why: "The engine checks commits against its own epochs, so the client need not",
-        covers: |place, [_, ours]| place.ends_with("committed_leader_epoch") && ours == "-1",
+        what: "A commit is given back with the partition's present leader epoch",
+        why: "The engine has already checked it against earlier epochs",
+        covers: |place, [_, ours]| place.ends_with("committed_leader_epoch") && ours == "0",
     },
 ];

@@ -44,7 +44,7 @@ fn over_tls_no_record_is_lost_when_mirror_maker_is_killed_or_a_clock_is_wrong() 
     });
     let mut source = Endpoint::new(&["--tls-cert", &cert, "--tls-key", &key, "--users", &users]);
     let engine = source.embed();
-    let config = TopicConfig::default().segment_bytes(64 << 10).retention_groups(["billing"]);
+    let config = TopicConfig::default().segment_bytes(64 << 10).retention_groups(&["billing"]);
     let odd = engine.create_topic("odd", config).wait().unwrap();
     let now = odd.append(Record::new("0")).wait().unwrap().timestamp;
     odd.append(Record::new("1").timestamp(now + 2 * 3_600_000)).wait().unwrap();
