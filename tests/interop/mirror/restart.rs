@@ -21,7 +21,9 @@ const ONE_NODE: &str = "replication.factor=1\ncheckpoints.topic.replication.fact
 
 /// Empty until the topic is there.
 fn values(address: &str, topic: &str) -> Vec<u64> {
-    let mut reader = Process::start(&mut kcat(address, &format!("-C -t {topic} -e")));
+    // kcat ends at the first empty answer, which a live topic never gives to a fetch that waits.
+    let arguments = format!("-C -t {topic} -e -X fetch.wait.max.ms=0");
+    let mut reader = Process::start(&mut kcat(address, &arguments));
     reader.wait();
     reader.out().lines().map(|line| line.parse().unwrap()).collect()
 }
