@@ -50,6 +50,8 @@ def one_round(
     broker: Broker, tools: KafkaTools, topic: str, options: argparse.Namespace
 ) -> dict[Measure, float]:
     address, records, size = broker.address, options.records, options.record_size
+    tools.create(address, topic)
+    os.sync()
     cpu_before = broker.cpu_seconds()
     saturated = tools.write(address, topic, records, size)
     # What a broker left unsynced must not slow whatever is measured next.

@@ -51,6 +51,11 @@ class KafkaTools:
         name = f"org.apache.kafka.tools.{tool}"
         return self.run([name, "--bootstrap-server", address, *arguments.split()])
 
+    def create(self, address: str, topic: str) -> None:
+        """Returns when every partition answers. Kafka fails writes that come sooner."""
+        self.ask("TopicCommand", address, f"--create --topic {topic}")
+        self.ask("GetOffsetShell", address, f"--topic {topic}")
+
     def write(
         self, address: str, topic: str, records: int, size: int, rate: int = -1
     ) -> Written:
