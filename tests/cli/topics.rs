@@ -69,6 +69,15 @@ fn a_doubtful_setting_is_named_with_its_line_and_nothing_is_created() {
 }
 
 #[test]
+fn what_the_endpoint_remembers_can_be_copied_and_cleared() {
+    let cli = with_file("endpoint.settings=file.delete.delay.ms=5");
+    cli.run("topic create t --config-file f").ok();
+    assert_eq!(described(&cli)["config"]["endpoint.settings"], "file.delete.delay.ms=5");
+    cli.run("topic alter t --delete-config endpoint.settings").ok();
+    assert_eq!(described(&cli)["config"].get("endpoint.settings"), None);
+}
+
+#[test]
 fn a_topic_is_altered_maintained_and_deleted() {
     let cli = Cli::new();
     cli.run("topic create t --config segment.bytes=1000").ok();

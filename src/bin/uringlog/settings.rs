@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use java_properties::{LineContent, PropertiesIter};
 use uringlog::{EngineConfig, TopicConfig};
 
@@ -64,16 +64,22 @@ const NOT_OURS: &str = "\
     password. port principal. process. producer. queued. quota. remote. replica. request. \
     reserved. sasl. security. share. socket. ssl. super. transaction unclean. zookeeper.";
 
+/// A topic lists this setting only while it is not empty.
+const ENDPOINT_SETTINGS: &str = "endpoint.settings";
+
+fn topic_names() -> impl Iterator<Item = &'static str> {
+    TopicConfig::default().settings().map(|(name, _)| name).chain([ENDPOINT_SETTINGS])
+}
+
 fn known_names() -> impl Iterator<Item = &'static str> {
-    let ours = TopicConfig::default().settings().map(|(name, _)| name);
-    ours.chain(SYNONYMS.map(|(name, ..)| name))
+    topic_names().chain(SYNONYMS.map(|(name, ..)| name))
 }
 
 /// The topic's name for it, the worth of its unit, and its rank, of which the lowest wins.
 fn resolve(name: &str) -> Result<(&'static str, i64, usize)> {
-    let ours = TopicConfig::default().settings().find(|(known, _)| *known == name);
+    let ours = topic_names().find(|known| *known == name);
     let synonym = SYNONYMS.iter().zip(1..).find(|((known, ..), _)| *known == name);
-    let found = ours.map(|(name, _)| (name, 1, 0)).or(synonym.map(|(it, rank)| (it.1, it.2, rank)));
+    let found = ours.map(|name| (name, 1, 0)).or(synonym.map(|(it, rank)| (it.1, it.2, rank)));
     found.ok_or_else(|| match is_not_ours(name) {
         true => anyhow!("Kafka's setting {:?} means nothing to a topic here", Excerpt(name)),
         false if EngineConfig::setting_names().any(|known| known == name) => {
@@ -170,8 +176,8 @@ impl Changes {
         };
         let reset = |name: &String| {
             let (name, ..) = resolve(name)?;
-            let default =
-                TopicConfig::default().get(name).context("partitions cannot be taken away")?;
+            ensure!(name != PARTITIONS, "partitions cannot be taken away");
+            let default = TopicConfig::default().get(name).unwrap_or_default();
             Ok((format!("--delete-config {name}"), name.into(), default))
         };
         let file = args.config_file.as_deref().map(read_file).transpose()?.unwrap_or_default();
