@@ -380,7 +380,7 @@ fn a_committed_reader_is_shown_what_kafkas_transaction_indexes_allow() {
             case.number("last_stable_offset"),
         );
         let mut expected = case.records.clone();
-        expected.split_off(&stable);
+        let mut open_producer = None;
         for batch in case.segments().iter().flat_map(Segment::batches) {
             let producer = i64::from_be_bytes(batch.bytes[43..51].try_into().unwrap());
             let covers = |it: &Value| {
@@ -388,12 +388,20 @@ fn a_committed_reader_is_shown_what_kafkas_transaction_indexes_allow() {
                     it["first_offset"].as_u64().unwrap()..it["last_offset"].as_u64().unwrap();
                 it["producer_id"] == producer && offsets.contains(&batch.offsets.start)
             };
-            expected.retain(|offset, _| {
-                !(batch.offsets.contains(offset) && aborted.iter().any(covers))
-            });
+            open_producer = open_producer.or((batch.offsets.start == stable).then_some(producer));
+            let is_left_out = aborted.iter().any(covers) || open_producer == Some(producer);
+            expected.retain(|offset, _| !(batch.offsets.contains(offset) && is_left_out));
         }
+        // Opening the log for writing aborts the open transaction, so what follows that is shown too.
+        let (_engine, adopted) = case.open(site);
+        let mut committed = reader(&adopted, Seek::Earliest).isolation(Isolation::Committed);
+        assert!(drain(&mut committed) == Vec::from_iter(expected.clone()));
+        assert_eq!(committed.position(), case.number("log_end_offset"));
+
+        expected.split_off(&stable);
         assert!(expected.len() < case.records.len() - 50);
-        let (_engine, partition) = case.open(site);
+        let engine = Engine::open_read_only(&case.dir, site.config()).unwrap();
+        let partition = engine.topic(case.topic()).unwrap().partition(adopted.index()).unwrap();
         for from in (0..stable).step_by(7) {
             let mut reader = reader(&partition, Seek::Offset(from)).isolation(Isolation::Committed);
             assert!(
