@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::format::record::Record;
 use crate::partition::counters::Tally;
 use crate::partition::log::Log;
-use crate::partition::maintenance::advance_start_offset;
+use crate::partition::maintenance::{advance_start_offset, start_at};
 use crate::partition::open::OpenPartition;
 use crate::partition::queue::Append;
 use crate::partition::read::{Cursor, FetchedRecord, Seek, fetch, refresh_end};
@@ -223,6 +223,27 @@ impl Partition {
             advance_start_offset(&mut maintenance.acquire(disk).await?, Offset(offset)).await
         });
         advanced.await
+    }
+
+    /// Like [`truncate_before`](Self::truncate_before), but `offset` may be above the end. The log is
+    /// then empty, and its next record gets `offset`. A replica needs this after it installs a snapshot.
+    ///
+    /// Appends admitted before this call are stored first. One that races with it is stored first too,
+    /// fails with [`Error::Truncated`], or goes at `offset` or later. Readers and groups that are below
+    /// `offset` fare as they do under retention.
+    ///
+    /// # Errors
+    /// [`Error::OffsetOutOfRange`] above 2⁶³-1. After [`Error::Io`] it may or may not have happened, and
+    /// can be repeated. After [`Error::Fenced`] the next open finds the log at its new start or whole.
+    ///
+    /// # Cancellation
+    /// If the future is dropped, it may still go ahead.
+    pub async fn start_at(&self, offset: u64) -> Result<()> {
+        let maintenance = Arc::clone(&self.open.maintenance);
+        let started = self.topic.engine.core().free_space(async move |disk, _| {
+            start_at(&mut maintenance.acquire(disk).await?, Offset(offset)).await
+        });
+        started.await
     }
 
     /// Drops the records from `offset` on, durably. **Their offsets are used again.**

@@ -70,6 +70,13 @@ impl Mark {
         }
     }
 
+    /// Raises the mark to an empty segment at `offset`, where the log then starts.
+    pub fn start_at(&mut self, offset: Offset, segment_created: i64) {
+        self.durable = LogPoint::start_of(offset);
+        self.start_offset = offset;
+        self.segment_created = segment_created;
+    }
+
     pub fn slot_position(&self) -> FilePosition {
         FilePosition(self.sequence % 2 * Self::SLOT_LEN as u64)
     }

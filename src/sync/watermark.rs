@@ -156,6 +156,11 @@ impl<T: Level> Watermark<T> {
         self.value.fetch_min(value.to_u64(), Ordering::AcqRel);
     }
 
+    /// Like `advance`, but wakes nobody, so it may run under a lock. The caller then calls `wake_all`.
+    pub fn raise(&self, value: T) {
+        self.value.fetch_max(value.to_u64(), Ordering::AcqRel);
+    }
+
     /// Fails every present and future wait for a target above the current value.
     pub fn close(&self) {
         unpoisoned(self.state.lock()).closed = true;

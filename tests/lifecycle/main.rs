@@ -21,6 +21,7 @@ mod restarts;
 mod restores;
 mod retention;
 mod sidecars;
+mod start_at;
 mod topic_changes;
 mod transactions;
 mod truncation;

@@ -13,5 +13,5 @@ mod swap;
 mod throttle;
 
 pub(crate) use guard::Maintenance;
-pub(crate) use retention::{CommitSource, advance_start_offset};
+pub(crate) use retention::{CommitSource, advance_start_offset, start_at};
 pub(crate) use scheduler::{MaintenanceOptions, Scheduler};

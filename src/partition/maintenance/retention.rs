@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_channel::oneshot;
 use futures_util::future::LocalBoxFuture;
 
 use super::guard::MaintenanceGuard;
@@ -88,6 +89,16 @@ pub(crate) async fn advance_start_offset(
         log.health().explain(drop_below(guard, true).await)?;
     }
     Ok(())
+}
+
+/// Like `advance_start_offset`, but `offset` may be above the end, which then moves there too.
+pub(crate) async fn start_at(guard: &mut MaintenanceGuard<'_>, offset: Offset) -> Result<()> {
+    if offset > guard.log.offsets().end && offset <= Offset::LIMIT {
+        let (dropped, segments) = oneshot::channel();
+        guard.log.send(Command::StartAt { offset, dropped }).await?;
+        guard.state.expired.extend(segments.await.unwrap_or_default());
+    }
+    advance_start_offset(guard, offset).await
 }
 
 /// All below `expired_below` is known to have expired. Gives the end of the log if the active segment

@@ -24,6 +24,12 @@ pub(crate) enum Command {
     },
     /// Drop the records from this offset on. The sender holds the maintenance guard.
     Truncate(Offset),
+    /// Empty the log, and start it at this offset above its end. The sender holds the maintenance
+    /// guard, and removes the files of the `dropped` segments.
+    StartAt {
+        offset: Offset,
+        dropped: oneshot::Sender<Vec<Offset>>,
+    },
     /// Stop touching the files, which are being deleted, and answer all calls with this error.
     Abandon(Error),
     /// For a follower: look at what the writer in another process has done to the files.

@@ -20,6 +20,7 @@ pub(crate) fn handle_without_files(log: &Log, command: Command) -> Result<()> {
         Command::AdvanceMark
         | Command::Roll
         | Command::Truncate(_)
+        | Command::StartAt { .. }
         | Command::JoinAtomic { .. } => log.health().check_writable()?,
         Command::Reconfigure(settings) => {
             log.queue.set_limits(&settings);
@@ -55,6 +56,9 @@ impl Writer {
                 self.measure_if_limited().await;
                 truncated
             }
+            Command::StartAt { offset, dropped } => {
+                self.start_at(offset).await.map(|segments| drop(dropped.send(segments)))
+            }
             Command::Measure => self.measure().await,
             Command::JoinAtomic { full_segment } => match self.make_room(full_segment).await {
                 Ok(()) => {
@@ -75,7 +79,7 @@ impl Writer {
     }
 
     /// Each pipeline ends by moving the mark, so only a trim that failed can have left it behind.
-    async fn advance_mark(&mut self) -> Result<()> {
+    pub(super) async fn advance_mark(&mut self) -> Result<()> {
         self.log.health().check_writable()?;
         self.trim_and_advance_mark().await
     }
@@ -172,7 +176,7 @@ impl Writer {
     }
 
     /// Only the next open can say what the log holds, so reads stop too.
-    fn give_up(&mut self, cause: Error) -> Error {
+    pub(super) fn give_up(&mut self, cause: Error) -> Error {
         let error = self.log.health().fence(cause);
         self.fail_appends(Failure::not_stored(error.clone()));
         self.log.shut(error.clone());

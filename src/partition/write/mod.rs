@@ -25,6 +25,7 @@ mod preallocation;
 mod roll;
 mod route;
 mod segment_writer;
+mod start_at;
 mod tail;
 mod timers;
 mod write_behind;

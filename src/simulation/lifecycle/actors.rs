@@ -59,7 +59,7 @@ impl<'a> Actor<'a> {
             let Ok(offsets) = partition.offsets() else { return };
             history.borrow_mut().note_start(offsets.start);
             let back = self.rng.u64(..=(offsets.end - offsets.start).min(40));
-            let outcome = match self.rng.u8(..24) {
+            let outcome = match self.rng.u8(..25) {
                 0 | 1 => self.truncate(&partition, offsets.end - back).await,
                 2 => self.drop_head(&partition, offsets.start + back).await,
                 3 => partition.maintain().await,
@@ -73,6 +73,7 @@ impl<'a> Actor<'a> {
                     Ok(())
                 }
                 10..13 => self.fetch_some(&partition).await,
+                13 => self.start_at(&partition, offsets.end + 1 + back).await,
                 _ => self.append(&partition, levels).await,
             };
             if let Err(error) = outcome {
@@ -162,6 +163,25 @@ impl<'a> Actor<'a> {
         let history = &mut *history.borrow_mut();
         history.start_seen = history.start_seen.max(offset);
         Ok(())
+    }
+
+    async fn start_at(&self, partition: &Partition, offset: u64) -> Result<()> {
+        let history = self.history(partition.index());
+        let end = history.borrow().end();
+        history.borrow_mut().skip_to(offset);
+        let outcome = partition.start_at(offset).await;
+        if let Ok(()) | Err(Error::Io { .. }) = outcome {
+            let Ok(offsets) = partition.offsets() else { return outcome };
+            let history = &mut *history.borrow_mut();
+            if offsets == (offset..offset) {
+                history.end_at(offset);
+                history.note_start(offset);
+            } else {
+                assert!(outcome.is_err() && offsets.end == end, "{offsets:?} after {outcome:?}");
+                history.log.truncate(end as usize);
+            }
+        }
+        outcome
     }
 
     /// Reads on until the engine closes. One in another process may see what is then taken back.

@@ -59,6 +59,15 @@ impl History {
         self.sent.len() - 1
     }
 
+    /// Fills the offsets up to `offset` with records that are never stored, and that nothing
+    /// supersedes. So a log that reaches any of them must start after them.
+    pub fn skip_to(&mut self, offset: u64) {
+        self.start_asked = self.start_asked.max(offset);
+        for left in 0..offset - self.end() {
+            self.add(u8::MAX - left as u8, Some(0), 0);
+        }
+    }
+
     /// Checks that the record is as it was sent, and says which it is.
     pub fn identify(&self, record: &RecordRef<'_>) -> usize {
         let header = record.headers().next().and_then(|header| header.value());

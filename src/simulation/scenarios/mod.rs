@@ -19,4 +19,5 @@ mod retention;
 mod rig;
 mod slow_disk;
 mod stages;
+mod start_at;
 mod write_modes;

@@ -98,9 +98,9 @@ impl AppendQueue {
         drop(self.start_new_generation(failure, || ()));
     }
 
-    /// Like `fail_unacknowledged`. `lower_end` runs once the outcome of every ticket is decided,
+    /// Like `fail_unacknowledged`. `move_end` runs once the outcome of every ticket is decided,
     /// and before another ticket is issued.
-    pub fn start_new_generation(&self, failure: Failure, lower_end: impl FnOnce()) -> WakeOnDrop {
+    pub fn start_new_generation(&self, failure: Failure, move_end: impl FnOnce()) -> WakeOnDrop {
         let mut state = self.state();
         state.end_chunk();
         let chunks = std::mem::take(&mut state.full);
@@ -112,7 +112,7 @@ impl AppendQueue {
             self.resources.counters().failed_appends += lost.unwrap_or(0);
         }
         failed.fail(failure, state.next_offset);
-        lower_end();
+        move_end();
         state.failed.retain(|earlier| earlier.unreported_loss().is_some());
         if state.failed.len() < MOST_FAILURES_KEPT {
             state.failed.push(Arc::clone(&failed));
