@@ -95,7 +95,7 @@ async fn metrics(State(gateway): State<Gateway>) -> Reply<String> {
 }
 
 async fn backup(State(gateway): State<Gateway>) -> Reply {
-    let backup = gateway.engine.backup(&gateway.backup_dir, BackupConfig::default(), |_, _| ());
+    let backup = gateway.engine.backup(&gateway.backup_dir, BackupConfig::default(), |_| ());
     let report = backup.await.map_err(refusal)?;
     Ok(Json(json!({"bytes": report.bytes, "copied": report.copied_bytes})))
 }
@@ -110,7 +110,7 @@ async fn project(engine: Engine, shipments: Partition, outbox: Partition) -> uri
             for order in delivery.records() {
                 work.append(&shipments, order.into()).append(&outbox, order.into());
             }
-            work.commit(delivery);
+            work.commit_delivery(delivery);
         }
         // The outbox is full until the relay catches up.
         while let Err(error) = engine.append_atomic(&work).await {

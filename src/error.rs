@@ -184,7 +184,7 @@ pub enum Error {
         /// The value given.
         timestamp: i64,
         /// What it should have been.
-        expected: &'static str,
+        expected: String,
     },
 
     /// A `try_` call found the memory budget spent, or its partition briefly held for an atomic append.
@@ -268,7 +268,7 @@ pub enum Error {
         /// What is wrong, and its cure.
         reason: String,
         /// Whether the cause is that the data kept changing, so that a newly opened engine may succeed.
-        can_retry: bool,
+        needs_reopening: bool,
     },
 
     /// The engine was opened read-only.
@@ -451,7 +451,7 @@ impl Error {
     }
 
     pub(crate) fn before_1970(timestamp: i64) -> Self {
-        Self::InvalidTimestamp { timestamp, expected: "milliseconds since 1970" }
+        Self::InvalidTimestamp { timestamp, expected: "milliseconds since 1970".into() }
     }
 
     pub(crate) fn truncated(dir: &Path, offset: Offset) -> Self {
@@ -467,7 +467,7 @@ impl Error {
     }
 
     pub(crate) fn backup(path: &Path, reason: impl Into<String>) -> Self {
-        Self::Backup { path: path.into(), reason: reason.into(), can_retry: false }
+        Self::Backup { path: path.into(), reason: reason.into(), needs_reopening: false }
     }
 
     pub(crate) fn invalid_record(reason: impl Into<String>) -> Self {

@@ -102,9 +102,9 @@ mod topics;
 mod units;
 
 pub use api::{
-    Ack, AckLevel, Appended, AtomicAppend, BatchInfo, Commit, Consumer, Delivery, Engine, Group,
-    Health, Lag, Latencies, Partition, Partitioner, Problem, ProblemKind, Producer, Reader,
-    Routing, Stages, Stats, Topic, TopicStats, Wait, repair, verify,
+    Ack, AckLevel, Appended, AtomicAppend, BackupProgress, BatchInfo, Commit, Consumer, Delivery,
+    Engine, Group, Health, Lag, Latencies, Partition, Partitioner, Problem, ProblemKind, Producer,
+    Reader, Routing, Stages, Stats, Topic, TopicStats, Wait, repair, verify,
 };
 #[doc(no_inline)]
 pub use bytes::Bytes;

@@ -262,7 +262,7 @@ fn a_format_2_backup_of_an_outbox_opens_whole_and_is_brought_up_to_date() {
         assert_eq!(config.get_partition_max_bytes(), Some(1 << 20));
         assert_eq!(engine.group("relay").unwrap().committed().wait().unwrap()[0].offset, 2);
         append_each(&partition, &numbered(5..6));
-        let report = engine.backup(&backup.dir, Default::default(), |_, _| ()).wait().unwrap();
+        let report = engine.backup(&backup.dir, Default::default(), |_| ()).wait().unwrap();
         assert!(report.copied_bytes < report.bytes, "{report:?}");
         let copied = replay(&backup.reopen_log().1);
         assert_eq!((copied.len(), copied), (6, replay(&partition)));

@@ -132,7 +132,7 @@ impl Node {
     /// A client may come to hold `offset` as its position, so a power cut must not take what is below.
     pub async fn sync_for_client(&self, partition: &Partition, offset: u64) -> Result<(), Refusal> {
         if !self.config.settings.serves_unsynced {
-            partition.sync_below(offset).await?;
+            partition.sync_before(offset).await?;
         }
         Ok(())
     }

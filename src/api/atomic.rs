@@ -82,7 +82,7 @@ impl<'a> AtomicAppend<'a> {
     ///
     /// If the append fails, the consumer has still moved on. Send the same append again, or else drop
     /// the consumer: a new one starts from the last commit.
-    pub fn commit(&mut self, delivery: &Delivery) -> &mut Self {
+    pub fn commit_delivery(&mut self, delivery: &Delivery) -> &mut Self {
         self.deliveries.push(delivery.clone());
         self
     }

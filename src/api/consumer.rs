@@ -230,7 +230,7 @@ impl Consumer {
     }
 
     /// Like [`poll`](Self::poll), but takes with the first batch all the others that are ready, until they
-    /// have `max_records` or more. It is empty if all partitions are at their ends. Committing once for
+    /// have `enough_records` or more. It is empty if all partitions are at their ends. Committing once for
     /// them all takes one sync, where committing each takes a sync for each.
     ///
     /// # Errors
@@ -238,8 +238,12 @@ impl Consumer {
     ///
     /// # Cancellation
     /// Dropping the future loses no record.
-    pub async fn poll_many(&mut self, max_records: usize) -> Result<Vec<Delivery>> {
-        Ok(self.poll().await?.map(|first| self.with_ready(first, max_records)).unwrap_or_default())
+    pub async fn poll_many(&mut self, enough_records: usize) -> Result<Vec<Delivery>> {
+        Ok(self
+            .poll()
+            .await?
+            .map(|first| self.with_ready(first, enough_records))
+            .unwrap_or_default())
     }
 
     /// Like [`poll_many`](Self::poll_many), but sleeps until there is a batch.
@@ -249,15 +253,15 @@ impl Consumer {
     ///
     /// # Cancellation
     /// Dropping the future loses no record.
-    pub async fn poll_many_or_wait(&mut self, max_records: usize) -> Result<Vec<Delivery>> {
-        self.poll_or_wait().await.map(|first| self.with_ready(first, max_records))
+    pub async fn poll_many_or_wait(&mut self, enough_records: usize) -> Result<Vec<Delivery>> {
+        self.poll_or_wait().await.map(|first| self.with_ready(first, enough_records))
     }
 
     /// It never waits, since a caller who gave up then would lose `first`.
-    fn with_ready(&mut self, first: Delivery, max_records: usize) -> Vec<Delivery> {
+    fn with_ready(&mut self, first: Delivery, enough_records: usize) -> Vec<Delivery> {
         let count = |delivery: &Delivery| delivery.batch.0.header.record_count as usize;
         let (mut records, mut deliveries) = (count(&first), vec![first]);
-        while records < max_records {
+        while records < enough_records {
             let next = self.next;
             let Some(Ok(Some(delivery))) = self.take_next().now_or_never() else {
                 // A partition that has failed comes first next time, so that its error is not starved.

@@ -193,7 +193,7 @@ impl Group {
         let positions = commits.iter().map(|commit| self.position(commit.clone()));
         let (positions, name) = (positions.collect::<Result<Vec<_>>>()?, Arc::clone(&self.name));
         let committed = self.engine.core().on_control_shard(async move |disk, core| {
-            try_join_all(positions.iter().map(|it| it.log.queue.sync_below(it.bookmark.offset)))
+            try_join_all(positions.iter().map(|it| it.log.queue.sync_before(it.bookmark.offset)))
                 .await?;
             let offsets = core.groups.offsets_for_commit(disk).await?;
             core.groups.members.check_unused(&name)?;

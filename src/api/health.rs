@@ -131,7 +131,7 @@ impl Health {
 
 impl ProblemKind {
     /// Whether appends fail while it lasts.
-    pub fn stops_appends(self) -> bool {
+    fn stops_appends(self) -> bool {
         !matches!(self, Self::MaintenanceFailing | Self::MaintenanceHeldBack)
     }
 
@@ -154,7 +154,7 @@ impl ProblemKind {
 
 impl Problem {
     /// What ends the problem, for a person to read.
-    pub fn cure(&self) -> &'static str {
+    fn cure(&self) -> &'static str {
         let is_damage = self.cause.as_ref().is_some_and(is_damage);
         let lacks_space = self.cause.as_ref().is_some_and(Error::is_out_of_space);
         match self.kind {

@@ -23,6 +23,7 @@ mod turns;
 mod wait;
 
 pub use atomic::AtomicAppend;
+pub use backup::BackupProgress;
 pub use batch_info::BatchInfo;
 pub use consumer::Consumer;
 pub use delivery::Delivery;

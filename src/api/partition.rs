@@ -85,11 +85,11 @@ impl Partition {
     ///
     /// # Cancellation
     /// If the future is dropped, the sync goes on.
-    pub async fn sync_below(&self, offset: u64) -> Result<()> {
+    pub async fn sync_before(&self, offset: u64) -> Result<()> {
         if self.log().store.resources.options.is_read_only {
             return Ok(());
         }
-        self.log().queue.sync_below(Offset(offset)).await
+        self.log().queue.sync_before(Offset(offset)).await
     }
 
     /// A number that rises whenever offsets may be given to other records: at a truncation, a repair, or a

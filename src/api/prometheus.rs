@@ -30,7 +30,7 @@ const COUNTERS: [Figure<Stats>; 9] = [
     ("maintenance_failures", "Failed runs of retention or compaction.", |it| {
         it.maintenance_failures
     }),
-    ("failed_appends", "Records that a fault kept from being stored.", |it| it.failed_appends),
+    ("failed_records", "Records that a fault kept from being stored.", |it| it.failed_records),
 ];
 
 const GAUGES: [Figure<Stats>; 5] = [

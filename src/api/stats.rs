@@ -104,7 +104,7 @@ pub struct Stats {
     pub maintenance_failures: u64,
     /// Records that a partition failed to store, or turned away because of a fault. Records that were
     /// invalid, found the memory budget full, or came after the close are not counted.
-    pub failed_appends: u64,
+    pub failed_records: u64,
     /// Partitions that now have a [`Problem`](crate::Problem) of their own.
     pub unhealthy_partitions: u64,
     /// Records admitted and not yet acknowledged.
@@ -155,7 +155,7 @@ impl Stats {
             segments_deleted: total.segments_deleted,
             compactions: total.compactions,
             maintenance_failures: total.maintenance_failures,
-            failed_appends: total.failed_appends,
+            failed_records: total.failed_records,
             unhealthy_partitions: unhealthy.len() as u64,
             queue_depth: partitions.iter().map(|it| it.log.queue.depth()).sum(),
             memory_budget: core.shards[0].options.memory_budget,
@@ -201,7 +201,7 @@ impl Stats {
             &mut self.segments_deleted,
             &mut self.compactions,
             &mut self.maintenance_failures,
-            &mut self.failed_appends,
+            &mut self.failed_records,
             &mut self.synced_records,
         ]
     }

@@ -92,9 +92,9 @@ impl Topic {
         }
     }
 
-    /// A random number that tells it from any other topic of its name. It is stored with the topic's first
-    /// append or commit, and until then can differ at each open. `None` only in a read-only engine, or
-    /// after damage, for a topic that has none stored.
+    /// A random number that tells it from any other topic of its name. It is stored when the topic is
+    /// created, or when a topic from Kafka or release 1 is first opened for writing. `None` only in a
+    /// read-only engine, for a topic that has no id stored.
     pub fn id(&self) -> Option<u128> {
         let TopicId([high, low]) = self.open.layout.load().logs().find_map(|log| log.topic_id())?;
         Some(u128::from(high) << 64 | u128::from(low))

@@ -97,8 +97,8 @@ impl TopicConfig {
     }
 
     /// What [`retention_groups`](Self::retention_groups) sets.
-    pub fn get_retention_groups(&self) -> &[String] {
-        &self.log.retention_groups
+    pub fn get_retention_groups(&self) -> Vec<&str> {
+        self.log.retention_groups.iter().map(String::as_str).collect()
     }
 
     /// What [`partition_max_bytes`](Self::partition_max_bytes) sets.

@@ -15,7 +15,6 @@ impl Error {
     /// | [`Io`](Self::Io) for want of space, quota, descriptors, memory or threads, or that was busy, interrupted, cancelled or timed out | Yes, unless the operation is [`Sync`](Operation::Sync): a second sync can succeed without storing what the first lost |
     /// | Any other `Io`, such as `EIO` or a missing file | No |
     /// | [`OutcomeUnknown`](Self::OutcomeUnknown) | As its cause is |
-    /// | [`Backup`](Self::Backup) | As its `can_retry` says |
     /// | [`Fenced`](Self::Fenced) | No, whatever its cause |
     /// | [`EarlierAppendFailed`](Self::EarlierAppendFailed) | No, since that producer refuses for good. Its `cause` says whether a new one may succeed |
     /// | Every other | No |
@@ -30,8 +29,8 @@ impl Error {
             | Self::GroupInUse { .. } => true,
             Self::Io { operation, cause, .. } => *operation != Operation::Sync && can_pass(cause),
             Self::OutcomeUnknown { cause } => cause.is_retriable(),
-            Self::Backup { can_retry, .. } => *can_retry,
             Self::BackendUnavailable { .. }
+            | Self::Backup { .. }
             | Self::InvalidTopicName { .. }
             | Self::UnknownSetting { .. }
             | Self::InvalidSetting { .. }

@@ -63,7 +63,7 @@ impl Groups {
         let in_flight = Arc::new(());
         positions.iter().try_for_each(|it| it.begin(&in_flight))?;
         // A commit that outlived its records would skip the records that take their offsets.
-        try_join_all(positions.iter().map(|it| it.log.queue.sync_below(it.bookmark.offset)))
+        try_join_all(positions.iter().map(|it| it.log.queue.sync_before(it.bookmark.offset)))
             .await?;
         self.expect_atomic_commits();
         // The stamps are read before the bookmarks are checked. So a truncation either fails that check,

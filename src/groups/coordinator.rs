@@ -173,7 +173,7 @@ impl Groups {
     pub async fn commit(&self, disk: &Disk, wanted: Vec<(Arc<Lease>, Bookmark)>) -> Result<()> {
         // A commit that outlived its records would skip the records that take their offsets.
         let syncs =
-            wanted.iter().map(|(lease, position)| lease.log.queue.sync_below(position.offset));
+            wanted.iter().map(|(lease, position)| lease.log.queue.sync_before(position.offset));
         let syncs = join_all(syncs).await;
         let offsets = self.offsets_for_commit(disk).await?;
         let (mut outcome, mut changes, mut accepted) = (Ok(()), Vec::new(), Vec::new());

@@ -58,7 +58,7 @@ pub(crate) struct Counters {
     pub segments_deleted: u64,
     pub compactions: u64,
     pub maintenance_failures: u64,
-    pub failed_appends: u64,
+    pub failed_records: u64,
     pub append_latency: Timings<3>,
     pub sync_latency: Timings<3>,
     pub queue_stage: StageTimings,
@@ -96,7 +96,7 @@ impl Counters {
         self.segments_deleted += other.segments_deleted;
         self.compactions += other.compactions;
         self.maintenance_failures += other.maintenance_failures;
-        self.failed_appends += other.failed_appends;
+        self.failed_records += other.failed_records;
         self.append_latency.add(&other.append_latency);
         self.sync_latency.add(&other.sync_latency);
         self.queue_stage.add(&other.queue_stage);

@@ -41,7 +41,7 @@ fn work_until_killed(site: &Site) {
                 (consumer.poll_many_or_wait(100).wait()?, AtomicAppend::new());
             for delivery in &deliveries {
                 delivery.records().for_each(|order| _ = work.append(&projection, order.into()));
-                work.commit(delivery);
+                work.commit_delivery(delivery);
             }
             engine.append_atomic(&work).wait()?;
         }

@@ -144,16 +144,16 @@ fn a_commit_is_stored_with_the_records_and_only_by_whoever_may_make_it() {
         let state = || (group.committed().wait().unwrap()[0].offset, ledger.offsets().unwrap().end);
         let mut consumer = engine.consumer(&["orders"], config).wait().unwrap();
         let [first, second] = [(); 2].map(|()| consumer.poll().wait().unwrap().unwrap());
-        store(&|it| _ = it.commit(&first)).unwrap();
+        store(&|it| _ = it.commit_delivery(&first)).unwrap();
         assert_eq!(state(), (1, 1));
 
         let from_outside =
             |it: &mut AtomicAppend| _ = it.commit_offset(&group, commit_at(&orders, 3));
         assert_fails!(store(&from_outside), Error::GroupInUse { .. });
         orders.truncate_from(1).wait().unwrap();
-        assert_fails!(store(&|it| _ = it.commit(&second)), Error::Truncated { .. });
+        assert_fails!(store(&|it| _ = it.commit_delivery(&second)), Error::Truncated { .. });
         drop(consumer);
-        assert_fails!(store(&|it| _ = it.commit(&first)), Error::NotAssigned { .. });
+        assert_fails!(store(&|it| _ = it.commit_delivery(&first)), Error::NotAssigned { .. });
         assert_fails!(store(&from_outside), Error::OffsetOutOfRange { .. });
         assert_eq!(state(), (1, 1));
         append_each(&orders, &numbered(1..3));
@@ -173,7 +173,7 @@ fn of_two_commits_in_flight_for_one_partition_the_earlier_is_never_stored_last()
         for end in (2..=40).step_by(2) {
             let [first, second] = [(); 2].map(|()| {
                 let mut append = AtomicAppend::new();
-                append.commit(&consumer.poll().wait().unwrap().unwrap());
+                append.commit_delivery(&consumer.poll().wait().unwrap().unwrap());
                 append
             });
             let both = futures_util::future::join(

@@ -18,7 +18,7 @@ use crate::support::site::{Site, TOPIC, close, on_every_setup};
 use crate::support::waiting::eventually;
 
 fn back_up(engine: &Engine, to: &Site) -> uringlog::Result<BackupReport> {
-    engine.backup(&to.dir, BackupConfig::default(), |_, _| ()).wait()
+    engine.backup(&to.dir, BackupConfig::default(), |_| ()).wait()
 }
 
 /// Checks that the copy is sound, and has what the source has.
@@ -116,9 +116,9 @@ fn a_backup_that_is_stopped_spoils_nothing_and_is_taken_up_again() {
         let stop_after = |bytes: u64| {
             let (slowly, done) =
                 (BackupConfig::default().bytes_per_second(Some(5000)), AtomicU64::new(0));
-            let mut backup = Box::pin(engine.backup(&copy.dir, slowly, |it, total| {
-                assert_eq!(total, 100 * partition.offsets().unwrap().end);
-                done.store(it, Ordering::Relaxed)
+            let mut backup = Box::pin(engine.backup(&copy.dir, slowly, |it| {
+                assert_eq!(it.total_bytes, 100 * partition.offsets().unwrap().end);
+                done.store(it.done_bytes, Ordering::Relaxed)
             }));
             eventually("it has got that far", || {
                 backup.as_mut().now_or_never().is_some() || done.load(Ordering::Relaxed) >= bytes

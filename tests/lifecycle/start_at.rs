@@ -99,8 +99,7 @@ fn other_processes_and_backups_follow_it() {
         let ((engine, partition), copy) =
             (site.open_log(TopicConfig::default()), site.beside("copy"));
         let end = append_into_journal(&partition, 5, Entry::numbered);
-        let back_up =
-            || engine.backup(&copy.dir, BackupConfig::default(), |_, _| ()).wait().unwrap();
+        let back_up = || engine.backup(&copy.dir, BackupConfig::default(), |_| ()).wait().unwrap();
         back_up();
         let followers = [false, true].map(|acknowledged_only| {
             let config = site.config().acknowledged_only(acknowledged_only);

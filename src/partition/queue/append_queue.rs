@@ -252,7 +252,7 @@ impl AppendQueue {
         let is_expected =
             matches!(error, Error::InvalidRecord { .. } | Error::Closed | Error::ReadOnly);
         if !is_expected {
-            self.resources.counters().failed_appends += u64::from(records);
+            self.resources.counters().failed_records += u64::from(records);
         }
     }
 
@@ -479,7 +479,7 @@ impl AppendQueue {
     }
 
     /// Resolves once the acknowledged records below `offset` are synced.
-    pub async fn sync_below(&self, offset: Offset) -> Result<()> {
+    pub async fn sync_before(&self, offset: Offset) -> Result<()> {
         let generation = self.generation();
         let end = offset.min(generation.acknowledged());
         if generation.durable.get() >= end {

@@ -15,17 +15,13 @@ pub(super) fn check_timestamp(timestamp: i64) -> Result<i64> {
 
 /// For a topic that limits timestamps.
 pub(super) fn check_distance(settings: &LogSettings, timestamp: i64, now: i64) -> Result<()> {
-    let (limit, expected) = match timestamp > now {
-        true => (
-            settings.timestamp_after_max_ms,
-            "a time within the topic's message.timestamp.after.max.ms of now",
-        ),
-        false => (
-            settings.timestamp_before_max_ms,
-            "a time within the topic's message.timestamp.before.max.ms of now",
-        ),
+    let (limit, side) = match timestamp > now {
+        true => (settings.timestamp_after_max_ms, "after"),
+        false => (settings.timestamp_before_max_ms, "before"),
     };
     if timestamp != NO_TIMESTAMP && timestamp.abs_diff(now) > limit {
+        let expected =
+            format!("a time within {limit} ms of now, the topic's message.timestamp.{side}.max.ms");
         return Err(Error::InvalidTimestamp { timestamp, expected });
     }
     Ok(())

@@ -140,7 +140,7 @@ fn health_says_that_the_disk_is_full_and_recovers_with_no_append() {
         assert_eq!(kinds(partition.health()), [ProblemKind::OutOfSpace]);
         let (health, stats) = (engine.health(), engine.stats());
         assert!(!health.takes_appends() && health.problems[0].to_string().contains("free some"));
-        assert_eq!((stats.failed_appends, stats.unhealthy_partitions), (2, 1));
+        assert_eq!((stats.failed_records, stats.unhealthy_partitions), (2, 1));
 
         rig.heal();
         rig.run(rig.sleep(2 * SECOND));
@@ -172,7 +172,7 @@ fn health_names_a_fence_failing_maintenance_a_deletion_and_a_close() {
             assert!(rig.run(append(&partition, 25..26)).is_err());
         }
         assert_eq!(kinds(engine.health()), [ProblemKind::Fenced]);
-        assert_eq!(engine.stats().failed_appends, 2);
+        assert_eq!(engine.stats().failed_records, 2);
 
         let other = rig.run(engine.create_topic("other", rig.topic.clone())).unwrap();
         rig.run(engine.delete_topic("other")).unwrap();

@@ -106,7 +106,7 @@ impl Actor<'_> {
                 });
                 let (values, mut work) = (Vec::from_iter(sources), AtomicAppend::new());
                 values.iter().for_each(|value| _ = work.append(&copies, Record::new(value)));
-                deliveries.iter().for_each(|delivery| _ = work.commit(delivery));
+                deliveries.iter().for_each(|delivery| _ = work.commit_delivery(delivery));
                 match self.engine.append_atomic(&work).await {
                     Ok(_) => {}
                     Err(Error::NotAssigned { .. }) => break,
@@ -130,10 +130,10 @@ impl Actor<'_> {
                 let Some(outside) = self.allow(opening.await) else { return };
                 engine = outside;
             }
-            match engine.backup(BACKUP_DIR, BackupConfig::default(), |_, _| ()).await {
+            match engine.backup(BACKUP_DIR, BackupConfig::default(), |_| ()).await {
                 Ok(_) => self.promises.borrow_mut().backed_up = Some(covers),
                 // The topic that holds the commits has been created meanwhile.
-                Err(Error::Backup { can_retry: true, .. }) if is_outside => {}
+                Err(Error::Backup { needs_reopening: true, .. }) if is_outside => {}
                 failed => drop(self.allow(failed)),
             }
             if is_outside {

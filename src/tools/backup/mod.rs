@@ -36,7 +36,7 @@ pub struct BackupReport {
 
 fn kept_changing(to: &Path, what: &str) -> Error {
     let reason = format!("{what} while the backup was being made; run it again");
-    Error::Backup { path: to.into(), reason, can_retry: true }
+    Error::Backup { path: to.into(), reason, needs_reopening: true }
 }
 
 /// It breaks off once nobody listens to `progress`.

@@ -23,14 +23,14 @@ pub fn run(store: &StoreArgs, to: &Path, max_rate: Option<u64>) -> Result<()> {
         // A slip in --dir would otherwise pass for a backup.
         ensure!(!engine.topics().is_empty(), "the directory given by --dir has no topics");
         let meter = progress::meter("bytes", Some(0), true);
-        let backup = engine.backup(to, config.clone(), |done, total| {
-            meter.set_length(total);
-            meter.set_position(done);
+        let backup = engine.backup(to, config.clone(), |progress| {
+            meter.set_length(progress.total_bytes);
+            meter.set_position(progress.done_bytes);
         });
         openings += 1;
         let stopped = "interrupted; run it again to go on from here";
         match interruption.unless_interrupted(backup).context(stopped)? {
-            Err(Error::Backup { can_retry: true, .. }) if openings < MOST_OPENINGS => {}
+            Err(Error::Backup { needs_reopening: true, .. }) if openings < MOST_OPENINGS => {}
             outcome => break outcome?,
         }
     };

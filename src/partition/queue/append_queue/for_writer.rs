@@ -109,7 +109,7 @@ impl AppendQueue {
         let failed = Arc::clone(&state.generation);
         if !failed.has_failed() {
             let lost = state.next_offset.checked_since(failed.acknowledged());
-            self.resources.counters().failed_appends += lost.unwrap_or(0);
+            self.resources.counters().failed_records += lost.unwrap_or(0);
         }
         failed.fail(failure, state.next_offset);
         move_end();
