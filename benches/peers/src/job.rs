@@ -155,6 +155,13 @@ pub enum Work {
         width: usize,
         seconds: f64,
     },
+    /// A task for each partition is a Raft group, which waits for one entry to be synced before it
+    /// appends the next.
+    Raft {
+        /// Whether uringlog encodes entries as JSON, and not as the bytes that `raft-engine` gets.
+        as_json: bool,
+        seconds: f64,
+    },
     /// Durable records at a fixed rate a second.
     Paced {
         /// Whether uringlog's records are sent without waiting, and not committed in groups.

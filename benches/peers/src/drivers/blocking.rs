@@ -1,13 +1,20 @@
 //! The writing jobs of the Rust peers whose calls all block.
 
+use std::iter::once;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::mpsc;
+use std::thread;
 
 use anyhow::{Result, bail};
 use futures_executor::block_on;
+use tokio::sync::oneshot;
 
 use super::neighbour::{Stop, beside, calls_between_syncs, cold_data};
-use super::phases::{RandomRecords, durable_on_threads, expect_records, seeks, warmed};
+use super::phases::{
+    RandomRecords, durable_in_tasks, durable_on_threads, expect_records, one_thread_runtime, seeks,
+    warmed,
+};
 use super::schedule::Schedule;
 use super::writer::{Place, Writer, widen};
 use crate::job::{Activity, Job, Neighbour, Shape, Work};
@@ -66,6 +73,7 @@ pub fn room_for(job: &Job) -> Option<u64> {
     match job.work {
         Work::Write { shape, .. } => Some(stored(shape, job.value_len)),
         Work::Durable { .. } | Work::Paced { .. } => Some(DURABLE_BYTES),
+        Work::Raft { .. } => Some(4 * DURABLE_BYTES),
         Work::Atomic { width, .. } => Some(DURABLE_BYTES * width as u64),
         Work::Beside { neighbour, seconds } => {
             let neighbours = match neighbour.activity {
@@ -91,6 +99,7 @@ pub fn run<Log: BlockingLog>(job: &Job) -> Result<Sample> {
         Work::Write { shape, threads } => write(&log, job, shape, threads),
         Work::Durable { writers, seconds, .. } => durable(&log, job, writers, seconds),
         Work::Atomic { writers, width, seconds } => atomic(&log, job, writers, width, seconds),
+        Work::Raft { seconds, .. } => behind_mailbox(&log, job, seconds),
         Work::Paced { rate, seconds, .. } => paced(&log, job, rate, seconds),
         Work::Beside { neighbour, seconds } => durable_beside(&log, job, neighbour, seconds),
         Work::LoadAndSeek { shape, seconds } => load_and_seek(&log, job, shape, seconds),
@@ -178,6 +187,36 @@ fn atomic<Log: BlockingLog>(
     })?;
     let calls: u64 = writers.iter().map(|(writer, _)| writer.sent).sum();
     expect_records(log.records()?, calls * width as u64).map(|()| sample)
+}
+
+/// Tasks post their records to a thread that commits all that it finds, as an async store must.
+fn behind_mailbox<Log: BlockingLog>(log: &Log, job: &Job, seconds: f64) -> Result<Sample> {
+    let (mailbox, posted) = mpsc::channel::<(Place, oneshot::Sender<()>)>();
+    let commit_all = move || {
+        let mut scratch = Log::Scratch::default();
+        while let Ok(first) = posted.recv() {
+            let (places, replies): (Vec<_>, Vec<_>) = once(first).chain(posted.try_iter()).unzip();
+            log.commit_group(&mut scratch, &places)?;
+            replies.into_iter().for_each(|reply| _ = reply.send(()));
+        }
+        anyhow::Ok(())
+    };
+    let mut writers = Writer::all(job.partitions, job.partitions);
+    let sample = thread::scope(|scope| {
+        let committer = scope.spawn(commit_all);
+        let append = async move |place| {
+            let (reply, is_synced) = oneshot::channel();
+            mailbox.send((place, reply))?;
+            Ok(is_synced.await?)
+        };
+        let runtime = one_thread_runtime()?;
+        let sample = warmed(seconds, |seconds| {
+            runtime.block_on(durable_in_tasks(job, &mut writers, seconds, &append))
+        });
+        drop(append);
+        committer.join().expect("the committer panicked").and(sample)
+    })?;
+    expect_records(log.records()?, Writer::total(&writers)).map(|()| sample)
 }
 
 fn paced<Log: BlockingLog>(log: &Log, job: &Job, rate: f64, seconds: f64) -> Result<Sample> {

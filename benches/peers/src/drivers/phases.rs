@@ -65,6 +65,11 @@ pub fn as_tasks<Output>(
     block_on(all_of(tasks))
 }
 
+/// For the Raft rows, since openraft runs on Tokio.
+pub fn one_thread_runtime() -> Result<tokio::runtime::Runtime> {
+    Ok(tokio::runtime::Builder::new_current_thread().enable_time().build()?)
+}
+
 /// Polls only the tasks that were woken.
 async fn all_of<Output>(
     tasks: impl Iterator<Item = impl Future<Output = Result<Output>>>,

@@ -75,6 +75,14 @@ impl Plan {
             .peers(&[RaftEngine, Fjall])
     }
 
+    pub fn raft(&self, name: &'static str, title: &'static str, groups: usize) -> Row {
+        let work = |as_json| Work::Raft { as_json, seconds: self.seconds(1.5) };
+        Row::new(name, title, COLUMNS, job(groups, SMALL, work(false)))
+            .ours_doing("json", work(true))
+            .peers_doing(&[RaftEngine], self.threads(groups))
+            .peer_variant(RaftEngine, ("mailbox", Vec::new()), work(false))
+    }
+
     pub fn paced_64(&self) -> Row {
         let seconds = self.seconds(5.0);
         let (rate, rolling) = (20_000.0, Rolling::AsConfigured);

@@ -25,6 +25,8 @@ pub fn all(scale: f64) -> Result<Vec<Row>> {
         plan.partitions_64(),
         plan.partitions_1024(),
         plan.atomic_64(),
+        plan.raft("raft-1", "Raft entries of 100 B, one group, one in flight", 1),
+        plan.raft("raft-256", "Raft entries of 100 B, 256 groups, one in flight each", 256),
         plan.paced_64(),
         plan.beside_bulk(),
         plan.beside_cold_reads(),

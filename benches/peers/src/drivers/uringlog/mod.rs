@@ -6,6 +6,7 @@ mod concurrent;
 mod crash;
 mod durable;
 mod paced;
+mod raft;
 mod read;
 mod write;
 
@@ -52,6 +53,7 @@ pub fn run(job: &Job) -> Result<Sample> {
         Work::Write { shape, threads } => log.write_and_close(shape, threads)?,
         Work::Durable { writers, as_tasks, seconds } => log.durable(writers, as_tasks, seconds)?,
         Work::Atomic { writers, width, seconds } => log.atomic(writers, width, seconds)?,
+        Work::Raft { as_json, seconds } => log.raft(as_json, seconds)?,
         Work::Paced { is_pipelined: true, rate, seconds, .. } => log.paced(rate, seconds)?,
         Work::Paced { rate, seconds, .. } => log.paced_in_groups(rate, seconds)?,
         Work::Beside { neighbour, seconds } => log.beside(neighbour, seconds)?,
