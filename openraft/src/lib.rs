@@ -39,6 +39,7 @@
 mod codec;
 mod encoded;
 mod flusher;
+mod loss;
 mod reader;
 mod state;
 mod store;

@@ -22,7 +22,7 @@ use crate::reader::Shared;
 use crate::state::State;
 use crate::topics::{self, bad_record};
 use crate::view::{View, lock};
-use crate::{Codec, Json, LogReader};
+use crate::{Codec, Json, LogReader, loss};
 
 /// Raft saves its committed id at every commit. Storing each would double the appends.
 const COMMITTED_DELAY: Duration = Duration::from_secs(1);
@@ -39,9 +39,9 @@ const COMMITTED_DELAY: Duration = Duration::from_secs(1);
 /// durable can start that far behind. Call [`Raft::wait_for_recovery`](openraft::Raft::wait_for_recovery)
 /// before serving reads that must not go back.
 ///
-/// An encoded entry may take up to the topic's `max.message.bytes`, which starts at 16 MiB, and up to a
-/// quarter of one shard's part of `memory.budget`: by default at least 4 MiB. A larger entry stops the
-/// node, as any storage error does in openraft, so **refuse large requests before you propose them**.
+/// An encoded entry must be 100 bytes short of the topic's `max.message.bytes`, which starts at 4 MiB,
+/// and of a quarter of `memory.budget`. A larger entry stops the node, as any storage error does in
+/// openraft, so **refuse large requests before you propose them**.
 ///
 /// Nothing else may write to the two topics, a second store of the same name included.
 pub struct LogStore<C: RaftTypeConfig, E = Json> {
@@ -62,7 +62,8 @@ where
     /// # Errors
     /// - [`InvalidInput`](io::ErrorKind::InvalidInput) if one of the two topics has been lost, or has
     ///   settings that would remove records.
-    /// - [`InvalidData`](io::ErrorKind::InvalidData) if the topics hold something else.
+    /// - [`InvalidData`](io::ErrorKind::InvalidData) if the topics hold something else, or if the engine
+    ///   has ever reported that its journal lost records. The node must then rejoin under a new id.
     /// - Here and in every other call, a [`uringlog::Error`], which [`io::Error::downcast`] gives back.
     pub async fn open(engine: &Engine, name: &str) -> io::Result<Self> {
         Self::open_with_codec(engine, name, Json).await
@@ -78,8 +79,9 @@ where
     /// # Errors
     /// As for `open`.
     pub async fn open_with_codec(engine: &Engine, name: &str, codec: E) -> io::Result<Self> {
-        let (log, state) = topics::open(engine, name).await?;
-        let state = State::<C>::load(state, &codec).await?;
+        let (log, state_log) = topics::open(engine, name).await?;
+        let state = State::<C>::load(state_log.clone(), &codec).await?;
+        loss::check(engine, &state_log).await?;
         if let Some(purged) = state.purged() {
             let (next, start) =
                 (index_after::<C>(&purged), log.offsets().map_err(io::Error::other)?.start);

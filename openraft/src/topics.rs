@@ -4,9 +4,13 @@ use std::io;
 
 use uringlog::{CleanupPolicy, Engine, Error, Partition, Topic, TopicConfig};
 
+pub(crate) const STATE_SUFFIX: &str = ".raft";
+/// Every engine with a memory budget of 16 MiB takes this, so nodes whose budgets differ agree on it.
+const LARGEST_BATCH: u64 = 4 << 20;
+
 /// Opens or creates the log and the state, in that order.
 pub(crate) async fn open(engine: &Engine, name: &str) -> io::Result<(Partition, Partition)> {
-    let state_name = format!("{name}.raft");
+    let state_name = format!("{name}{STATE_SUFFIX}");
     // With one topic gone, the node would go back on a vote or on an acknowledged entry.
     match (find(engine, name)?, find(engine, &state_name)?) {
         (Some(log), None) if log.offsets().map_err(io::Error::other)?.end > 0 => {
@@ -24,13 +28,17 @@ pub(crate) async fn open(engine: &Engine, name: &str) -> io::Result<(Partition, 
         _ => {}
     }
     // A purge frees whole segments, so they are smaller than by default.
-    let log = TopicConfig::default().segment_bytes(64 << 20).max_message_bytes(16 << 20);
+    let log = TopicConfig::default().segment_bytes(64 << 20).max_message_bytes(LARGEST_BATCH);
     // Opening reads all of the state's active segment.
     let state = TopicConfig::default().segment_bytes(1 << 20);
     let log = create(engine, name, log.retention(None)).await?;
     check_settings(log.topic(), false)?;
     let state = create(engine, &state_name, state.cleanup_policy(CleanupPolicy::Compact)).await?;
     check_settings(state.topic(), true)?;
+    // An earlier store of this name may have left appends in flight.
+    for partition in [&log, &state] {
+        partition.flush().await.map_err(io::Error::other)?;
+    }
     Ok((log, state))
 }
 

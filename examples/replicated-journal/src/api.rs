@@ -13,21 +13,20 @@ use axum::{Json, Router};
 use openraft::async_runtime::watch::WatchReceiver;
 use openraft::errors::{ClientWriteError, RaftError};
 use openraft::storage::RaftLogReader;
-use openraft::{BasicNode, EntryPayload, LogIdOptionExt};
+use openraft::{BasicNode, ChangeMembers, EntryPayload, LogIdOptionExt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::journal::{Append, Command, Outcome, Types};
+use crate::journal::{Append, Command, LONGEST_CLIENT, MOST_CLIENTS, Outcome, Types};
 use crate::machine::Machine;
 use crate::node::Raft;
 
 /// An entry that is too large for the log would stop the leader, so requests are limited first.
 const LARGEST_VALUE: usize = 64 * 1024;
-const LONGEST_CLIENT: usize = 64;
 const MOST_RECORDS: u64 = 1000;
 /// A leader that has lost its majority would never answer.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
-const MEMBERS_TIMEOUT: Duration = Duration::from_secs(8);
+const MEMBERS_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 struct Node {
@@ -109,8 +108,8 @@ async fn append(
         ));
     }
     let append = Append { client: from.client, sequence: from.sequence, value };
-    let earlier = node.machine.journal.borrow().earlier_outcome(&append);
-    let outcome = match earlier {
+    let known = node.machine.journal.borrow().known_outcome(&append);
+    let outcome = match known {
         Some(outcome) => outcome,
         None => {
             as_leader(&uri, WRITE_TIMEOUT, node.raft.client_write(Command::Append(append)))
@@ -125,6 +124,10 @@ async fn append(
             format!(
                 "this is no retry of the client's latest append; use a sequence above {latest_sequence}"
             ),
+        )),
+        Outcome::TooManyClients => Err(refuse(
+            StatusCode::INSUFFICIENT_STORAGE,
+            format!("the journal has its {MOST_CLIENTS} clients; use the name of one of them"),
         )),
         Outcome::Done => Err(refuse(StatusCode::INTERNAL_SERVER_ERROR, "the append has no offset")),
     }
@@ -238,18 +241,24 @@ async fn initialize(State(node): State<Node>, body: Bytes) -> Reply {
 async fn set_members(State(node): State<Node>, uri: Uri, body: Bytes) -> Reply {
     let members = parse_members(&body)?;
     let before = node.raft.metrics().borrow_watched().membership_config.clone();
+    let is_voter = |id: u64| before.voter_ids().any(|voter| voter == id);
     let has_moved = |(id, old): &(&u64, &BasicNode)| members.get(id).is_some_and(|new| new != *old);
-    if let Some((id, old)) = before.nodes().find(has_moved) {
+    if let Some((id, old)) = before.nodes().filter(has_moved).find(|(id, _)| is_voter(**id)) {
         return Err(refuse(
             StatusCode::CONFLICT,
             format!("node {id} is at {old}, and cannot move"),
         ));
     }
     let change = async {
+        // An earlier request that timed out may have left a learner with a wrong address.
+        let is_stray =
+            |(id, old): &(&u64, &BasicNode)| !is_voter(**id) && members.get(id) != Some(old);
+        let strays = BTreeSet::from_iter(before.nodes().filter(is_stray).map(|(id, _)| *id));
+        if !strays.is_empty() {
+            node.raft.change_membership(ChangeMembers::RemoveNodes(strays), false).await?;
+        }
         // A node votes only once it has caught up, so a wrong address cannot cost the majority.
-        for (id, member) in
-            members.iter().filter(|(id, _)| !before.voter_ids().any(|it| it == **id))
-        {
+        for (id, member) in members.iter().filter(|(id, _)| !is_voter(**id)) {
             let added = node.raft.add_learner(*id, member.clone(), false).await?.log_id;
             while !has_reached(&node.raft, *id, added.index) {
                 tokio::time::sleep(Duration::from_millis(20)).await;

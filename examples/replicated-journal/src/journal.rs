@@ -8,6 +8,10 @@ use openraft::type_config::alias::{EntryOf, SnapshotMetaOf};
 use openraft::{EntryPayload, LogIdOptionExt, StoredMembership};
 use serde::{Deserialize, Serialize};
 
+/// A snapshot has every client's latest append, and must fit in one record on any node.
+pub const MOST_CLIENTS: usize = 5000;
+pub const LONGEST_CLIENT: usize = 64;
+
 openraft::declare_raft_types!(pub Types: D = Command, R = Outcome);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,6 +46,7 @@ pub enum Outcome {
     Conflict {
         latest_sequence: u64,
     },
+    TooManyClients,
     Done,
 }
 
@@ -60,7 +65,7 @@ pub struct Journal {
     pub start: u64,
     clients: BTreeMap<String, LatestAppend>,
     /// Appends that reached the Raft log and are not records: retries that raced with their originals,
-    /// and conflicts.
+    /// and refusals.
     ignored: BTreeSet<u64>,
 }
 
@@ -70,10 +75,14 @@ impl Journal {
         self.applied.last_log_id.next_index()
     }
 
-    /// `None` if the append is new.
-    pub fn earlier_outcome(&self, append: &Append) -> Option<Outcome> {
-        let latest =
-            self.clients.get(&append.client).filter(|it| it.sequence >= append.sequence)?;
+    /// `None` if the append is to be stored.
+    pub fn known_outcome(&self, append: &Append) -> Option<Outcome> {
+        let Some(latest) = self.clients.get(&append.client) else {
+            return (self.clients.len() >= MOST_CLIENTS).then_some(Outcome::TooManyClients);
+        };
+        if latest.sequence < append.sequence {
+            return None;
+        }
         Some(match (latest.sequence, latest.value_crc) == (append.sequence, crc(append)) {
             true => Outcome::Stored { offset: latest.offset },
             false => Outcome::Conflict { latest_sequence: latest.sequence },
@@ -101,7 +110,7 @@ impl Journal {
     }
 
     fn append(&mut self, append: Append, offset: u64) -> Outcome {
-        if let Some(outcome) = self.earlier_outcome(&append) {
+        if let Some(outcome) = self.known_outcome(&append) {
             self.ignored.insert(offset);
             return outcome;
         }
@@ -123,6 +132,7 @@ fn crc(append: &Append) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::machine::LARGEST_SNAPSHOT;
 
     #[test]
     fn a_retry_that_reaches_the_log_is_no_record_and_gets_the_first_offset() {
@@ -151,5 +161,19 @@ mod tests {
             conflict(3)
         ]));
         assert!((0..6).filter(|&offset| journal.is_record(offset)).eq([0, 1, 4]));
+    }
+
+    #[test]
+    fn the_largest_snapshot_fits_in_a_record() {
+        let mut journal = Journal::default();
+        let mut append = |number: usize| {
+            // JSON takes six bytes for a control character.
+            let client = format!("{number:\x01>LONGEST_CLIENT$}");
+            journal.append(Append { client, sequence: u64::MAX, value: String::new() }, u64::MAX)
+        };
+        let stored = Outcome::Stored { offset: u64::MAX };
+        assert!((0..MOST_CLIENTS).all(|number| append(number) == stored));
+        assert_eq!((append(MOST_CLIENTS), append(0)), (Outcome::TooManyClients, stored));
+        assert!(serde_json::to_vec(&journal).unwrap().len() < LARGEST_SNAPSHOT as usize * 3 / 4);
     }
 }

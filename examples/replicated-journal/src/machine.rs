@@ -16,7 +16,8 @@ use uringlog_openraft::LogReader;
 
 use crate::journal::{Journal, Types};
 
-const LARGEST_SNAPSHOT: u64 = 16 << 20;
+/// A snapshot is one record, which `MOST_CLIENTS` keeps below this.
+pub const LARGEST_SNAPSHOT: u64 = 4 << 20;
 
 #[derive(Clone)]
 pub struct Machine {
@@ -30,7 +31,7 @@ pub struct Machine {
 impl Machine {
     pub async fn open(engine: &Engine, log: LogReader<Types>) -> uringlog::Result<Self> {
         let config = TopicConfig::default().retention(None).max_message_bytes(LARGEST_SNAPSHOT);
-        let config = config.segment_bytes(LARGEST_SNAPSHOT);
+        let config = config.segment_bytes(4 * LARGEST_SNAPSHOT);
         let snapshots = engine.topic_or_create("snapshots", config).await?.partition(0)?;
         Ok(Self { journal: watch::Sender::default(), log, snapshots: Arc::new(snapshots.into()) })
     }

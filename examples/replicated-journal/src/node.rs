@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use axum::serve::ListenerExt;
 use openraft::async_runtime::watch::WatchReceiver;
-use openraft::{Config, LogIdOptionExt, SnapshotPolicy};
+use openraft::{Config, LogIdOptionExt, RaftMetrics, SnapshotPolicy};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
@@ -49,6 +49,12 @@ pub async fn run(args: Args) -> Result<()> {
     let machine = Machine::open(&engine, store.reader()).await?;
     let network = Network(Http::new(&format!("node-{}", args.id)));
     let raft = Raft::new(args.id, raft_config()?, network, store, machine.clone()).await?;
+
+    // Until Raft's first report, the node would say that it has no members.
+    if raft.is_initialized().await? {
+        let has_members = |it: &RaftMetrics<Types>| it.membership_config.nodes().next().is_some();
+        raft.wait(None).metrics(has_members, "the members are known").await?;
+    }
 
     let routes = api::routes(raft.clone(), machine.clone()).merge(network::routes(raft.clone()));
     println!("listening on {}", listener.local_addr()?);
@@ -92,6 +98,10 @@ fn raft_config() -> Result<Arc<Config>> {
 
 /// Has Raft make a snapshot whenever the journal's start is ahead of the last one.
 async fn purge_deleted(raft: &Raft, machine: &Machine) -> Result<()> {
+    // A crash may have come between the last snapshot and its purge.
+    if let Some(last) = raft.get_snapshot().await?.and_then(|it| it.meta.last_log_id) {
+        raft.trigger().purge_log(last.index).await?;
+    }
     let mut journal = machine.journal.subscribe();
     loop {
         let snapshot_end = raft.metrics().borrow_watched().snapshot.next_index();

@@ -19,8 +19,6 @@ pub struct Load {
     pub addresses: Mutex<Vec<String>>,
     /// By offset, each record as a node should serve it.
     pub acknowledged: Mutex<BTreeMap<u64, Value>>,
-    /// Appends whose outcome was unknown, and that were sent again.
-    pub retries: AtomicUsize,
     is_over: AtomicBool,
     /// How many sets of clients there have been. Each set has names of its own.
     runs: AtomicUsize,
@@ -72,10 +70,8 @@ impl Load {
                             .as_u64()
                             .unwrap();
                     }
-                    Ok(StatusCode::TEMPORARY_REDIRECT) => {}
-                    Ok(StatusCode::SERVICE_UNAVAILABLE) | Err(_) => {
-                        _ = self.retries.fetch_add(1, Relaxed)
-                    }
+                    Ok(StatusCode::TEMPORARY_REDIRECT | StatusCode::SERVICE_UNAVAILABLE)
+                    | Err(_) => {}
                     Ok(_) => panic!("{response:?}"),
                 }
                 turn += 1;
