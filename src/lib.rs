@@ -2,7 +2,7 @@
 //!
 //! Each partition belongs to a pinned shard thread that appends through io_uring and syncs in
 //! batches. By default, an acknowledged append survives a power cut. It is a library for one
-//! machine: it opens no socket and does not replicate. As in Kafka, records are deleted after seven
+//! machine: it opens no socket, and leaves replication to `uringlog-openraft`. As in Kafka, records are deleted after seven
 //! days unless their [`TopicConfig`] says otherwise.
 //!
 //! ```

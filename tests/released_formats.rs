@@ -6,13 +6,14 @@
 #[path = "support/mod.rs"]
 mod support;
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{env, fs};
 
 use support::disk::{base_offsets, copy_tree, fingerprint};
 use support::entry::{EPOCH, Entry, append_each, drain, numbered, reader, replay, send_batch};
 use support::site::{Site, TOPIC, close, on_every_setup};
+use support::tree::{copy_to_fixture, fixture_checksum};
 use uringlog::{
     CleanupPolicy, Commit, Compression, ConsumerConfig, Engine, Record, Seek, TopicConfig, Wait,
     verify,
@@ -271,10 +272,7 @@ fn a_format_2_backup_of_an_outbox_opens_whole_and_is_brought_up_to_date() {
 
 #[test]
 fn the_format_1_fixture_is_the_one_that_was_released() {
-    let listing = fingerprint(&version_1()).into_iter().map(|(path, contents)| {
-        format!("{} {contents:?}\n", path.strip_prefix(version_1()).unwrap().display())
-    });
-    assert_eq!(crc32c::crc32c(String::from_iter(listing).as_bytes()), 1023780837);
+    assert_eq!(fixture_checksum(&version_1()), 1023780837);
 }
 
 #[test]
@@ -282,12 +280,7 @@ fn what_this_release_writes_passes_the_same_check() {
     on_every_setup(|site| {
         let written = site.beside("closed");
         let engine = write(&written);
-        // The first set-up to get here makes it, and none replaces one.
-        let fixture = env::var_os("URINGLOG_WRITE_FIXTURE").map(PathBuf::from);
-        let fixture = fixture.filter(|dir| fs::create_dir(dir).is_ok());
-        fixture.iter().for_each(|dir| copy_tree(&written.dir, &dir.join("killed")));
-        close(&engine);
-        fixture.iter().for_each(|dir| copy_tree(&written.dir, &dir.join("closed")));
+        copy_to_fixture(&written.dir, || close(&engine));
         check(site, &written.dir);
     });
 }

@@ -17,7 +17,7 @@ pub struct FormatVersion(u32);
 
 impl FormatVersion {
     pub const V1: Self = Self(1);
-    /// Adds the journal, and the settings `retention.groups` and `partition.max.bytes`.
+    /// Adds the journal, a backup's files, and the topic settings that docs/format.md lists as needing it.
     pub const V2: Self = Self(2);
     /// The newest version that this release reads.
     pub const NEWEST: Self = Self::V2;

@@ -1,12 +1,13 @@
 //! Reads partition directories without the library's help.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::encode::at;
+#[allow(unused_imports, reason = "each test binary uses only a part")]
+pub use super::tree::{copy_tree, file_names, fingerprint};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Segment {
@@ -77,15 +78,6 @@ pub fn segment_file(dir: &Path, base_offset: u64, extension: &str) -> PathBuf {
     dir.join(format!("{base_offset:020}.{extension}"))
 }
 
-/// Sorted.
-pub fn file_names(dir: &Path) -> Vec<String> {
-    let entries = fs::read_dir(dir).unwrap_or_else(|error| panic!("{}: {error}", dir.display()));
-    let mut names: Vec<_> =
-        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
-    names.sort();
-    names
-}
-
 pub fn base_offsets(dir: &Path) -> Vec<u64> {
     let names = file_names(dir);
     let stems = names.iter().filter_map(|name| name.strip_suffix(".log"));
@@ -105,39 +97,10 @@ pub fn segments(dir: &Path) -> Vec<Segment> {
     base_offsets(dir).into_iter().map(load).collect()
 }
 
-/// Every path below `dir`, with the length and checksum of those that are files.
-pub fn fingerprint(dir: &Path) -> BTreeMap<PathBuf, Option<(usize, u32)>> {
-    let mut found = BTreeMap::new();
-    for name in file_names(dir) {
-        let path = dir.join(name);
-        if path.is_dir() {
-            found.extend(fingerprint(&path));
-            found.insert(path, None);
-        } else {
-            let bytes = fs::read(&path).unwrap();
-            found.insert(path, Some((bytes.len(), crc32c::crc32c(&bytes))));
-        }
-    }
-    found
-}
-
 /// Inverts these bytes of a file, in place.
 pub fn damage(path: &Path, positions: Range<u64>) {
     let good = fs::read(path).unwrap();
     let bad: Vec<u8> = positions.clone().map(|at| !good[at as usize]).collect();
     let file = fs::File::options().write(true).open(path).unwrap();
     file.write_all_at(&bad, positions.start).unwrap();
-}
-
-/// Copies contents only: the originals may be read-only.
-pub fn copy_tree(from: &Path, to: &Path) {
-    fs::create_dir_all(to).unwrap();
-    for name in file_names(from) {
-        let (from, to) = (from.join(&name), to.join(&name));
-        if from.is_dir() {
-            copy_tree(&from, &to);
-        } else {
-            fs::write(to, fs::read(from).unwrap()).unwrap();
-        }
-    }
 }

@@ -6,4 +6,5 @@ pub mod disk;
 pub mod encode;
 pub mod entry;
 pub mod site;
+pub mod tree;
 pub mod waiting;

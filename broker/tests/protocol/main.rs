@@ -11,4 +11,8 @@ mod limits;
 mod messages;
 mod program;
 mod records;
+mod released_formats;
 mod rig;
+#[allow(dead_code, reason = "the library's tests use the rest")]
+#[path = "../../../tests/support/tree.rs"]
+mod tree;

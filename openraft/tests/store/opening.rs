@@ -1,9 +1,9 @@
 //! What opening finds, finishes and refuses.
 
+use std::fs;
 use std::io::ErrorKind::{InvalidData, InvalidInput};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
-use std::{env, fs};
 
 use openraft::Vote;
 use openraft::entry::RaftEntry;
@@ -11,10 +11,11 @@ use openraft::storage::{RaftLogReader, RaftLogStorage};
 use uringlog::{CleanupPolicy, Engine, Error, Record, TopicConfig};
 
 use crate::kit::{
-    Entry, NAME, Store, append, assert_refused, block_on, entries, id, open, partition, read_all,
+    Entry, NAME, Store, append, assert_refused, begin_append, block_on, entries, id, open,
+    partition, read_all,
 };
-use crate::support::disk::copy_tree;
-use crate::support::site::{Site, on_every_setup};
+use crate::support::site::{Site, close, on_every_setup};
+use crate::support::tree::{copy_to_fixture, copy_tree, fixture_checksum};
 use crate::support::waiting::HANG;
 
 const STATE: &str = "group.raft";
@@ -147,6 +148,55 @@ fn what_another_writer_has_done_to_the_topics_is_reported() {
     });
 }
 
+#[test]
+fn a_store_that_is_opened_again_at_once_has_the_appends_that_were_in_flight() {
+    on_every_setup(|site| {
+        block_on(async {
+            let (engine, mut store) = open(site).await;
+            for index in 0..10 {
+                drop(begin_append(&mut store, entries(1, index..index + 1)).await.unwrap());
+                store = Store::open(&engine, NAME).await.unwrap();
+            }
+            assert_eq!(read_all(&mut store).await, entries(1, 0..10));
+        })
+    });
+}
+
+#[test]
+fn after_the_journal_is_lost_no_group_opens_again_until_it_is_made_anew() {
+    on_every_setup(|site| {
+        block_on(async {
+            let (engine, mut store) = open(site).await;
+            Store::open(&engine, "other").await.unwrap();
+            let (crashed, mut next) = (site.beside("crashed"), 0);
+            while !fs::read_to_string(site.dir.join("uringlog.format"))
+                .unwrap()
+                .contains("version=2\ncrc")
+            {
+                append(&mut store, entries(1, next..next + 1)).await.unwrap();
+                next += 1;
+            }
+            let format = fs::read(site.dir.join("uringlog.format")).unwrap();
+            close(&engine);
+            copy_tree(&site.dir, &crashed.dir);
+            fs::write(crashed.dir.join("uringlog.format"), format).unwrap();
+
+            let engine = crashed.open();
+            assert_refused(Store::open(&engine, NAME).await, InvalidData, "uringlog.journal");
+            for topic in [NAME, STATE] {
+                engine.delete_topic(topic).await.unwrap();
+            }
+            Store::open(&engine, NAME).await.unwrap();
+            close(&engine);
+
+            let engine = crashed.open();
+            assert!(engine.report().recovery.is_empty());
+            assert_refused(Store::open(&engine, "other").await, InvalidData, "may have lost votes");
+            Store::open(&engine, NAME).await.unwrap();
+        })
+    });
+}
+
 fn fixture_entries() -> Vec<Entry> {
     let members = std::collections::BTreeMap::from([(1, openraft::BasicNode::new("host:1"))]);
     let special = [Entry::new_blank(id(3, 103)), Entry::new_membership(id(3, 104), members.into())];
@@ -195,6 +245,7 @@ fn a_store_of_format_2_opens_whole_and_goes_on() {
     on_every_setup(|site| {
         for state in ["closed", "killed"] {
             let original = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-2");
+            assert_eq!(fixture_checksum(&original), 2794791629, "a fixture has changed");
             block_on(check_fixture(&site.beside(state), &original.join(state)));
         }
     });
@@ -207,12 +258,7 @@ fn what_this_release_writes_passes_the_same_check() {
         block_on(async {
             let written = site.beside("written");
             let (engine, _store) = write_fixture(&written).await;
-            // The first set-up to get here makes it, and none replaces one.
-            let fixture = env::var_os("URINGLOG_WRITE_FIXTURE").map(PathBuf::from);
-            let fixture = fixture.filter(|dir| fs::create_dir(dir).is_ok());
-            fixture.iter().for_each(|dir| copy_tree(&written.dir, &dir.join("killed")));
-            engine.close().await.unwrap();
-            fixture.iter().for_each(|dir| copy_tree(&written.dir, &dir.join("closed")));
+            copy_to_fixture(&written.dir, || close(&engine));
             check_fixture(site, &written.dir).await;
         })
     });
