@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post, put};
 use axum::{Json, Router};
 use openraft::async_runtime::watch::WatchReceiver;
-use openraft::errors::{ClientWriteError, RaftError};
+use openraft::errors::{ClientWriteError, InitializeError, RaftError};
 use openraft::storage::RaftLogReader;
 use openraft::{BasicNode, ChangeMembers, EntryPayload, LogIdOptionExt};
 use serde::{Deserialize, Serialize};
@@ -222,6 +222,7 @@ fn parse_members(body: &[u8]) -> Result<BTreeMap<u64, BasicNode>, Refusal> {
         let expected = r#"expected members such as {"1":"127.0.0.1:7101"}"#;
         refuse(StatusCode::BAD_REQUEST, format!("{expected}: {}", why.to_string()))
     };
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     let members: BTreeMap<u64, String> = serde_json::from_slice(body).map_err(|it| bad(&it))?;
     for address in members.values() {
         address.parse::<Authority>().map_err(|it| bad(&it))?;
@@ -234,7 +235,13 @@ fn parse_members(body: &[u8]) -> Result<BTreeMap<u64, BasicNode>, Refusal> {
 
 async fn initialize(State(node): State<Node>, body: Bytes) -> Reply {
     let initialized = node.raft.initialize(parse_members(&body)?).await;
-    initialized.map_err(|error| refuse(StatusCode::CONFLICT, error))?;
+    initialized.map_err(|error| match error.api_error() {
+        Some(InitializeError::NotAllowed(_)) => refuse(
+            StatusCode::CONFLICT,
+            "this node is in a cluster already; use PUT to change its members",
+        ),
+        _ => refuse(StatusCode::BAD_REQUEST, error),
+    })?;
     Ok(status(State(node)).await)
 }
 
@@ -249,6 +256,7 @@ async fn set_members(State(node): State<Node>, uri: Uri, body: Bytes) -> Reply {
             format!("node {id} is at {old}, and cannot move"),
         ));
     }
+    let mut awaited = None;
     let change = async {
         // An earlier request that timed out may have left a learner with a wrong address.
         let is_stray =
@@ -260,13 +268,22 @@ async fn set_members(State(node): State<Node>, uri: Uri, body: Bytes) -> Reply {
         // A node votes only once it has caught up, so a wrong address cannot cost the majority.
         for (id, member) in members.iter().filter(|(id, _)| !is_voter(**id)) {
             let added = node.raft.add_learner(*id, member.clone(), false).await?.log_id;
+            awaited = Some((id, member));
             while !has_reached(&node.raft, *id, added.index) {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         }
+        awaited = None;
         node.raft.change_membership(BTreeSet::from_iter(members.keys().copied()), false).await
     };
-    as_leader(&uri, MEMBERS_TIMEOUT, change).await?;
+    let changed = as_leader(&uri, MEMBERS_TIMEOUT, change).await;
+    if let Some((id, member)) = awaited {
+        let why = format!(
+            "node {id} at {member} has not caught up; check its id and address, or ask again"
+        );
+        return Err(refuse(StatusCode::SERVICE_UNAVAILABLE, why));
+    }
+    changed?;
     Ok(status(State(node)).await)
 }
 

@@ -38,11 +38,7 @@ pub async fn run(args: Args) -> Result<()> {
     }
     // Waiting for a child would close its input, and so stop it.
     let inputs = Vec::from_iter(children.iter_mut().map(|child| child.stdin.take()));
-    let wait = async |(id, mut child): (u16, Child)| match child.wait().await {
-        Ok(status) => println!("node {id} has stopped ({status})"),
-        Err(error) => eprintln!("cannot wait for node {id}: {error}"),
-    };
-    let stopped = join_all((1..).zip(children).map(wait));
+    let stopped = join_all((1..).zip(children).map(|(id, child)| report_stop(id, child)));
     let serve = async {
         let _stops_the_nodes_when_dropped = inputs;
         let form_and_stay = async {
@@ -52,6 +48,13 @@ pub async fn run(args: Args) -> Result<()> {
         tokio::select! { failed = form_and_stay => failed, signalled = until_signalled() => signalled }
     };
     tokio::join!(serve, stopped).0
+}
+
+async fn report_stop(id: u16, mut child: Child) {
+    match child.wait().await {
+        Ok(status) => println!("node {id} has stopped ({status})"),
+        Err(error) => eprintln!("cannot wait for node {id}: {error}"),
+    }
 }
 
 /// Gives the node's address too.
@@ -82,10 +85,14 @@ async fn form(members: &BTreeMap<u16, String>) -> Result<Value> {
     if known.iter().all(|it| *it == json!({})) {
         http.call::<Value>(Method::POST, &format!("http://{}/members", members[&1]), members)
             .await?;
-    } else if let Some(other) = known.iter().position(|it| *it != json!(members)) {
-        // An empty node may be one that has lost its directory, and with it its votes.
-        let (id, known) = (other + 1, &known[other]);
-        bail!("node {id} has other members, {known}; start the cluster's nodes with `node`");
+    } else if let Some(other) = known.iter().find(|it| **it != json!({}) && **it != json!(members))
+    {
+        bail!("the cluster has other members, {other}; start each of them with `node`");
+    } else if let Some((id, _)) = members.keys().zip(&known).find(|(_, it)| **it == json!({})) {
+        bail!(
+            "node {id} is empty, and the others are not. Under its old id it could make the cluster \
+             lose records, so start the others with `node`, and replace it with a node of a new id"
+        );
     }
     for _ in 0..1200 {
         let leaders = Vec::from_iter(statuses().await?.into_iter().map(|it| it["leader"].clone()));

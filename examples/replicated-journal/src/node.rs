@@ -53,7 +53,13 @@ pub async fn run(args: Args) -> Result<()> {
     // Until Raft's first report, the node would say that it has no members.
     if raft.is_initialized().await? {
         let has_members = |it: &RaftMetrics<Types>| it.membership_config.nodes().next().is_some();
-        raft.wait(None).metrics(has_members, "the members are known").await?;
+        let members =
+            raft.wait(None).metrics(has_members, "the members are known").await?.membership_config;
+        // A proxy or a host's name can account for a difference, so it is no error.
+        let known_as = members.nodes().find(|(id, _)| **id == args.id).map(|(_, it)| &it.addr);
+        if let Some(address) = known_as.filter(|it| **it != args.listen.to_string()) {
+            eprintln!("note: the other nodes look for node {} at {address}", args.id);
+        }
     }
 
     let routes = api::routes(raft.clone(), machine.clone()).merge(network::routes(raft.clone()));

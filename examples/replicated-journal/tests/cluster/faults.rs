@@ -88,7 +88,8 @@ async fn no_acknowledged_record_is_lost_or_doubled_and_all_copies_agree() {
         mistyped.insert(4, mistyped.values().next().unwrap().clone());
         let (url, body) =
             (nodes.url(nodes.leader().await, "/members"), serde_json::to_vec(&mistyped).unwrap());
-        assert!(!nodes.http.send(Method::PUT, &url, body).await.unwrap().status().is_success());
+        let refusal = nodes.http.send(Method::PUT, &url, body).await.unwrap();
+        assert!(!refusal.status().is_success(), "{refusal:?}");
         nodes.ask_leader(Method::PUT, "/members", &nodes.running()).await;
     })
     .await;
