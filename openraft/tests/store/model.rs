@@ -54,7 +54,8 @@ impl Model {
                 Step::TruncateAfter(self.last())
             }
             3 if len > 0 => {
-                self.purged = self.entries.drain(..rng.usize(1..=len)).last().map(|it| it.log_id);
+                self.purged =
+                    self.entries.drain(..rng.usize(1..=len)).next_back().map(|it| it.log_id);
                 Step::Purge(self.purged.unwrap())
             }
             4 => {
