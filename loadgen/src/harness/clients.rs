@@ -122,6 +122,9 @@ fn run_thread(
         }
     };
     if use_uring {
+        #[cfg(target_env = "musl")]
+        setup.fallbacks.push("a client runs on plain Tokio, as musl has no tokio-uring".into());
+        #[cfg(not(target_env = "musl"))]
         match tokio_uring::Runtime::new(&tokio_uring::builder()) {
             Ok(runtime) => {
                 let _ = started.send(Ok(ClientSetup { runtime: "tokio-uring".into(), ..setup }));
