@@ -11,6 +11,8 @@ use super::waiting::eventually;
 const DIR: &str = "URINGLOG_TEST_CHILD_DIR";
 const BACKEND: &str = "URINGLOG_TEST_CHILD_BACKEND";
 const WRITE_MODE: &str = "URINGLOG_TEST_CHILD_WRITE_MODE";
+/// Names the program that runs this binary, if it is for another processor.
+const EMULATOR: &str = "URINGLOG_TEST_EMULATOR";
 
 /// Tells a child's messages from the test harness's output.
 const MESSAGE: &str = "to parent: ";
@@ -45,7 +47,10 @@ pub struct Child {
 
 impl Child {
     pub fn start(site: &Site) -> Child {
-        let mut process = Command::new(env::current_exe().unwrap())
+        let mut words =
+            env::var_os(EMULATOR).into_iter().chain([env::current_exe().unwrap().into()]);
+        let mut process = Command::new(words.next().unwrap())
+            .args(words)
             .args([&site.test, "--exact", "--include-ignored", "--nocapture"])
             .env(DIR, &site.dir)
             .env(BACKEND, site.backend.to_string())
