@@ -58,7 +58,7 @@ pub(crate) async fn backup(
     // Without it, background maintenance only makes for more cuts.
     let _copying = disk.take_role(source, Role::Copying).await;
     let mut meter = Meter::new(disk, &core.maintenance.thread, bytes_per_second, progress);
-    for _ in 0..MOST_CUTS {
+    for tried in 0..MOST_CUTS {
         let cut = Cut::take(disk, core, to).await?;
         if let Some((mut plan, bytes)) = copy_logs(disk, &cut, to, &mut meter).await? {
             plan.0.extend(destination.stage_own_files(disk, &cut).await?);
@@ -66,6 +66,8 @@ pub(crate) async fn backup(
             let partitions = cut.ends.len() as u64;
             return Ok(BackupReport { partitions, bytes, copied_bytes: meter.copied() });
         }
+        // One slow truncation could otherwise spoil every cut.
+        disk.sleep(partition::FIRST_PAUSE * (1 << tried.min(8))).await;
     }
     Err(kept_changing(to, "records kept being truncated or compacted"))
 }

@@ -20,8 +20,8 @@ use crate::units::Offset;
 
 /// Retention or compaction can take a segment away before it is read. Damage stays, however often.
 const MOST_ATTEMPTS: u32 = 10;
-/// It doubles after each failure, so that a slow writer can finish a swap that is under way.
-const FIRST_PAUSE: Duration = Duration::from_millis(2);
+/// The pause doubles after each failure, so that a slow writer can finish a swap or a truncation.
+pub(super) const FIRST_PAUSE: Duration = Duration::from_millis(2);
 
 /// Gives the steps that put the copy in place, and its size. `None` if the cut is spoilt.
 pub(super) async fn copy(
