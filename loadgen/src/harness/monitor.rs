@@ -106,7 +106,7 @@ impl Monitor {
             total.work.records + tick.work.records + unseen.sum::<u64>()
         });
         let (ended, interval) = (self.tick_boundary(measured, 0), self.timing.interval_nanos);
-        if ended == self.tick_began {
+        if ended <= self.tick_began {
             return Ok(());
         }
         self.collect(clock, recorders);
