@@ -63,7 +63,8 @@ where
     /// - [`InvalidInput`](io::ErrorKind::InvalidInput) if one of the two topics has been lost, or has
     ///   settings that would remove records.
     /// - [`InvalidData`](io::ErrorKind::InvalidData) if the topics hold something else, or if the engine
-    ///   has ever reported that its journal lost records. The node must then rejoin under a new id.
+    ///   reports that its journal lost records. The node must then rejoin under a new id. That refusal
+    ///   is stored, but only if a store is opened on the engine that found the loss.
     /// - Here and in every other call, a [`uringlog::Error`], which [`io::Error::downcast`] gives back.
     pub async fn open(engine: &Engine, name: &str) -> io::Result<Self> {
         Self::open_with_codec(engine, name, Json).await
