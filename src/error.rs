@@ -267,7 +267,8 @@ pub enum Error {
         path: PathBuf,
         /// What is wrong, and its cure.
         reason: String,
-        /// Whether the cause is that the data kept changing, so that a newly opened engine may succeed.
+        /// Whether the engine is read-only and the writer's changes have outrun it, so that a newly
+        /// opened engine may succeed.
         needs_reopening: bool,
     },
 

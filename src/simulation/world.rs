@@ -105,11 +105,15 @@ impl World {
 
     pub async fn sleep(&self, duration: Duration) {
         let deadline = self.host.now() + duration;
+        let mut registered = None::<Waker>;
         poll_fn(|cx| {
             if self.host.now() >= deadline {
                 return Poll::Ready(());
             }
-            self.sleepers.borrow_mut().push((deadline, cx.waker().clone()));
+            if !registered.as_ref().is_some_and(|it| it.will_wake(cx.waker())) {
+                let waker = registered.insert(cx.waker().clone());
+                self.sleepers.borrow_mut().push((deadline, waker.clone()));
+            }
             Poll::Pending
         })
         .await
@@ -124,20 +128,17 @@ impl World {
         // The operation that reaches the limit is followed by a few steps, so that crashes also
         // fall just after what it acknowledges.
         let mut grace = self.machine().rng.u8(..6);
+        let mut ready = Vec::new();
         loop {
             if self.machine().operations >= last_operation {
                 grace = grace.checked_sub(1)?;
             }
             let now = self.host.now();
-            let mut ready: Vec<_> = self
-                .wakeups()
-                .iter()
-                .enumerate()
-                .filter(|(_, at)| at.is_some_and(|at| at <= now))
-                .map(|(shard, _)| Some(shard))
-                .collect();
+            for (shard, (_, wakeup)) in self.shards.borrow().iter().enumerate() {
+                ready.extend(wakeup.at().is_some_and(|at| at <= now).then_some(Some(shard)));
+            }
             ready.extend(woken.0.load(Ordering::Relaxed).then_some(None));
-            let chosen = self.machine().rng.choice(ready);
+            let chosen = self.machine().rng.choice(ready.drain(..));
             match chosen {
                 Some(Some(shard)) => self.step(shard),
                 Some(None) => {
@@ -174,10 +175,6 @@ impl World {
         self.run_for(operations, future)
     }
 
-    fn wakeups(&self) -> Vec<Option<Duration>> {
-        self.shards.borrow().iter().map(|(_, wakeup)| wakeup.at()).collect()
-    }
-
     fn step(&self, index: usize) {
         let mut shards = self.shards.borrow_mut();
         shards[index].0.step().expect("the simulated driver does not break");
@@ -188,8 +185,8 @@ impl World {
 
     fn advance_clock(&self, limit: Duration) {
         let mut sleepers = self.sleepers.borrow_mut();
-        let next =
-            self.wakeups().into_iter().flatten().chain(sleepers.iter().map(|(at, _)| *at)).min();
+        let wakeup = self.shards.borrow().iter().filter_map(|(_, wakeup)| wakeup.at()).min();
+        let next = sleepers.iter().map(|(at, _)| *at).chain(wakeup).min();
         let now = next.filter(|&next| next <= limit).expect("something has hung");
         self.machine().now = now;
         sleepers.extract_if(.., |(at, _)| *at <= now).for_each(|(_, waker)| waker.wake());

@@ -106,6 +106,7 @@ impl Monitor {
             total.work.records + tick.work.records + unseen.sum::<u64>()
         });
         let (ended, interval) = (self.tick_boundary(measured, 0), self.timing.interval_nanos);
+        // A round resumes from when the last one's clients ended, which a late look may have passed.
         if ended <= self.tick_began {
             return Ok(());
         }
@@ -173,5 +174,31 @@ impl Monitor {
             (nanos > 0).then(|| (kind.into(), (nanos as f64 / elapsed as f64).min(1.0)))
         };
         totals.into_iter().filter_map(share).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_round_that_resumes_before_the_last_look_ends_no_tick() {
+        const SECOND: u64 = 1_000_000_000;
+        let timing = Timing {
+            warmup_nanos: 0,
+            interval_nanos: SECOND,
+            pace_spin_nanos: 0,
+            is_quiet: true,
+            log: None,
+        };
+        let goal = Goal { records: None, duration: None };
+        let mut monitor = Monitor::new(&[("append", Metric::Append)], goal, timing);
+        let clock = Clock::new(0, Duration::ZERO);
+        monitor.begin_measuring(clock);
+        monitor.look(3 * SECOND, clock, &[]).unwrap();
+        let due = monitor.next_due();
+        assert!(due > 3 * SECOND);
+        monitor.look(SECOND, clock, &[]).unwrap();
+        assert_eq!(monitor.next_due(), due);
     }
 }

@@ -55,7 +55,7 @@ impl<State: Clone + Default, Change: Apply<State>> Journal<State, Change> {
         for (_, change) in self.unsynced.drain(..) {
             change.apply_by_chance(&mut self.durable, chance, rng);
         }
-        self.cached = self.durable.clone();
+        self.cached.clone_from(&self.durable);
     }
 }
 
@@ -161,6 +161,10 @@ pub enum Inode {
 
 /// `Vec::resize` goes byte by byte where it comes from an unoptimised dependency.
 fn resize(bytes: &mut Vec<u8>, len: usize) {
+    static ZEROS: [u8; 4096] = [0; _];
     bytes.truncate(len);
-    bytes.extend_from_slice(&vec![0; len - bytes.len()]);
+    bytes.reserve(len - bytes.len());
+    while bytes.len() < len {
+        bytes.extend_from_slice(&ZEROS[..ZEROS.len().min(len - bytes.len())]);
+    }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::ops::Range;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
@@ -145,10 +145,10 @@ impl Machine {
     }
 
     fn resolve(&mut self, path: &Path) -> io::Result<InodeId> {
-        let mut names = path.components().filter(|part| matches!(part, Component::Normal(_)));
-        names.try_fold(0, |dir, name| {
-            let found = self.dir(dir)?.cached.get(&*name.as_os_str().to_string_lossy());
-            found.copied().map_or_else(|| errno(ENOENT), Ok)
+        let mut names = path.to_str().expect("a simulated path is text").split('/');
+        names.try_fold(0, |dir, name| match name {
+            "" | "." => Ok(dir),
+            _ => self.dir(dir)?.cached.get(name).copied().map_or_else(|| errno(ENOENT), Ok),
         })
     }
 
@@ -328,7 +328,7 @@ impl Machine {
             _ => self.succeed(op, submitted_at, fault),
         };
         let count = if let Ok(Reply::Count(count)) = result { count } else { 0 };
-        (self.now, std::mem::discriminant(op), op.describe().1, count, result.is_ok())
+        (self.now, std::mem::discriminant(op), op.describe().1.as_os_str(), count, result.is_ok())
             .hash(&mut self.trace);
         result
     }

@@ -135,6 +135,8 @@ fn a_pass_stops_when_its_topic_is_no_longer_compacted() {
 #[test]
 fn compaction_never_relies_on_a_mark_that_is_only_cached() {
     for (operations, mut rig) in (10..90).cycle().zip(rigs(0..200)) {
+        // An append that joins the journal would wait out the mark's sync.
+        rig.config = rig.config.journal_bytes(0);
         rig.topic = rig.topic.cleanup_policy(CleanupPolicy::Compact);
         let (engine, partition) = rig.open();
         let append = |key| rig.run(partition.append(Record::new(&value(0)).key(&[key]))).unwrap();
@@ -149,6 +151,7 @@ fn compaction_never_relies_on_a_mark_that_is_only_cached() {
         (5..11).for_each(|key| assert!(append(key).count == 1));
         assert_eq!(engine.stats().rolls, 1);
         rig.run(rig.sleep(Duration::from_secs(1)));
+        assert!(rig.machine().now < HOUR, "the mark has been synced");
         rig.kill();
         rig.heal();
 

@@ -78,7 +78,7 @@ impl Cut {
             if cut.has_every_partition() {
                 return Ok(cut);
             } else if dir.is_read_only {
-                return Err(kept_changing(to, "a topic was created, grown or deleted"));
+                return Err(kept_changing(to, "a topic was created, grown or deleted", true));
             }
         }
     }
@@ -146,5 +146,6 @@ async fn ends_of_other_writer(
     Err(kept_changing(
         to,
         "the writer, whose disk may be full, did not say what it had acknowledged",
+        true,
     ))
 }

@@ -34,9 +34,10 @@ pub struct BackupReport {
     pub copied_bytes: u64,
 }
 
-fn kept_changing(to: &Path, what: &str) -> Error {
+/// A writable engine always has the current topics, so it is never the engine that is out of date.
+fn kept_changing(to: &Path, what: &str, is_read_only: bool) -> Error {
     let reason = format!("{what} while the backup was being made; run it again");
-    Error::Backup { path: to.into(), reason, needs_reopening: true }
+    Error::Backup { path: to.into(), reason, needs_reopening: is_read_only }
 }
 
 /// It breaks off once nobody listens to `progress`.
@@ -59,6 +60,10 @@ pub(crate) async fn backup(
     let _copying = disk.take_role(source, Role::Copying).await;
     let mut meter = Meter::new(disk, &core.maintenance.thread, bytes_per_second, progress);
     for tried in 0..MOST_CUTS {
+        if tried > 0 {
+            // One slow truncation could otherwise spoil every cut.
+            disk.sleep(partition::pause_after(tried - 1)).await;
+        }
         let cut = Cut::take(disk, core, to).await?;
         if let Some((mut plan, bytes)) = copy_logs(disk, &cut, to, &mut meter).await? {
             plan.0.extend(destination.stage_own_files(disk, &cut).await?);
@@ -66,10 +71,9 @@ pub(crate) async fn backup(
             let partitions = cut.ends.len() as u64;
             return Ok(BackupReport { partitions, bytes, copied_bytes: meter.copied() });
         }
-        // One slow truncation could otherwise spoil every cut.
-        disk.sleep(partition::FIRST_PAUSE * (1 << tried.min(8))).await;
     }
-    Err(kept_changing(to, "records kept being truncated or compacted"))
+    let is_read_only = core.topics.dir.is_read_only;
+    Err(kept_changing(to, "records kept being truncated or compacted", is_read_only))
 }
 
 /// Gives the steps that put the copies in place, and their size. `None` if the cut is spoilt.

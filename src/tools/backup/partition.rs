@@ -20,8 +20,11 @@ use crate::units::Offset;
 
 /// Retention or compaction can take a segment away before it is read. Damage stays, however often.
 const MOST_ATTEMPTS: u32 = 10;
-/// The pause doubles after each failure, so that a slow writer can finish a swap or a truncation.
-pub(super) const FIRST_PAUSE: Duration = Duration::from_millis(2);
+
+/// The pause doubles with each failure, so that a slow writer can finish a swap or a truncation.
+pub(super) fn pause_after(earlier_failures: u32) -> Duration {
+    Duration::from_millis(2 << earlier_failures.min(9))
+}
 
 /// Gives the steps that put the copy in place, and its size. `None` if the cut is spoilt.
 pub(super) async fn copy(
@@ -53,7 +56,7 @@ pub(super) async fn copy(
             return copied.map(|_| None);
         }
         if copied.is_err() && log.store.settings().compacts() {
-            disk.sleep(FIRST_PAUSE * (1 << tried)).await;
+            disk.sleep(pause_after(tried)).await;
         }
         reload(log).await?;
         match copied {
