@@ -7,14 +7,13 @@ use openraft::RaftTypeConfig;
 use openraft::type_config::alias::{LogIdOf, VoteOf};
 use uringlog::{Partition, Record, Seek};
 
+use crate::Codec;
 use crate::topics::bad_record;
 use crate::view::lock;
-use crate::{Codec, loss};
 
 const VOTE: &[u8] = b"vote";
 const PURGED: &[u8] = b"purged";
 const COMMITTED: &[u8] = b"committed";
-pub(crate) const LOST: &[u8] = b"lost";
 
 pub(crate) struct State<C: RaftTypeConfig> {
     partition: Partition,
@@ -44,9 +43,6 @@ impl<C: RaftTypeConfig> State<C> {
                     (Some(PURGED), Some(it)) => codec.decode(it).map(|it| purged = Some(it)),
                     (Some(COMMITTED), it) => {
                         it.map(|it| codec.decode(it)).transpose().map(|it| id = it)
-                    }
-                    (Some(LOST), Some(cause)) => {
-                        return Err(loss::refusal(&partition, &String::from_utf8_lossy(cause)));
                     }
                     _ => Err(io::Error::other("another program or a newer release wrote it")),
                 };

@@ -63,8 +63,8 @@ where
     /// - [`InvalidInput`](io::ErrorKind::InvalidInput) if one of the two topics has been lost, or has
     ///   settings that would remove records.
     /// - [`InvalidData`](io::ErrorKind::InvalidData) if the topics hold something else, or if the engine
-    ///   reports that its journal lost records. The node must then rejoin under a new id. That refusal
-    ///   is stored, but only if a store is opened on the engine that found the loss.
+    ///   has found its journal damaged since the group was made, in this program or in another. The node
+    ///   must then rejoin under a new id.
     /// - Here and in every other call, a [`uringlog::Error`], which [`io::Error::downcast`] gives back.
     pub async fn open(engine: &Engine, name: &str) -> io::Result<Self> {
         Self::open_with_codec(engine, name, Json).await
@@ -81,8 +81,8 @@ where
     /// As for `open`.
     pub async fn open_with_codec(engine: &Engine, name: &str, codec: E) -> io::Result<Self> {
         let (log, state_log) = topics::open(engine, name).await?;
-        let state = State::<C>::load(state_log.clone(), &codec).await?;
-        loss::check(engine, &state_log).await?;
+        loss::check(state_log.topic()).await?;
+        let state = State::<C>::load(state_log, &codec).await?;
         if let Some(purged) = state.purged() {
             let (next, start) =
                 (index_after::<C>(&purged), log.offsets().map_err(io::Error::other)?.start);

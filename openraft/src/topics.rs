@@ -4,7 +4,7 @@ use std::io;
 
 use uringlog::{CleanupPolicy, Engine, Error, Partition, Topic, TopicConfig};
 
-pub(crate) const STATE_SUFFIX: &str = ".raft";
+const STATE_SUFFIX: &str = ".raft";
 /// Every engine with a memory budget of 16 MiB takes this, so nodes whose budgets differ agree on it.
 const LARGEST_BATCH: u64 = 4 << 20;
 
@@ -30,7 +30,7 @@ pub(crate) async fn open(engine: &Engine, name: &str) -> io::Result<(Partition, 
     // A purge frees whole segments, so they are smaller than by default.
     let log = TopicConfig::default().segment_bytes(64 << 20).max_message_bytes(LARGEST_BATCH);
     // Opening reads all of the state's active segment.
-    let state = TopicConfig::default().segment_bytes(1 << 20);
+    let state = TopicConfig::default().segment_bytes(1 << 20).partitions(2);
     let log = create(engine, name, log.retention(None)).await?;
     check_settings(log.topic(), false)?;
     let state = create(engine, &state_name, state.cleanup_policy(CleanupPolicy::Compact)).await?;
@@ -55,13 +55,13 @@ async fn create(engine: &Engine, name: &str, config: TopicConfig) -> io::Result<
     topic.and_then(|topic| topic.partition(0)).map_err(io::Error::other)
 }
 
-fn check_settings(topic: &Topic, may_compact: bool) -> io::Result<()> {
+fn check_settings(topic: &Topic, is_state: bool) -> io::Result<()> {
     let (config, name) = (topic.config(), topic.name());
     let policy = config.get_cleanup_policy();
     let has_limit = config.get_retention().is_some() || config.get_retention_bytes().is_some();
-    let needs = if topic.partition_count() != 1 {
+    let needs = if topic.partition_count() != 1 && !is_state {
         "exactly one partition"
-    } else if policy != CleanupPolicy::Delete && !may_compact {
+    } else if policy != CleanupPolicy::Delete && !is_state {
         "cleanup.policy=delete, since compaction would leave holes"
     } else if policy != CleanupPolicy::Compact && has_limit {
         "retention.ms=-1 and retention.bytes=-1, since only Raft may delete its records"

@@ -118,7 +118,12 @@ fn a_topic_that_would_lose_entries_or_is_anothers_is_refused() {
             assert_eq!(engine.topics().len(), 5, "a refusal has created a topic");
 
             Store::open(&engine, NAME).await.unwrap();
-            engine.topic(STATE).unwrap().reconfigure(TopicConfig::default()).await.unwrap();
+            engine
+                .topic(STATE)
+                .unwrap()
+                .reconfigure(TopicConfig::default().partitions(2))
+                .await
+                .unwrap();
             assert_refused(Store::open(&engine, NAME).await, InvalidInput, "\"group.raft\" needs");
             engine.delete_topic(NAME).await.unwrap();
             assert_refused(Store::open(&engine, NAME).await, InvalidInput, "is missing");
@@ -181,8 +186,24 @@ fn after_the_journal_is_lost_no_group_opens_again_until_it_is_made_anew() {
             copy_tree(&site.dir, &crashed.dir);
             fs::write(crashed.dir.join("uringlog.format"), format).unwrap();
 
+            for (name, meddle) in [
+                ("opened", (|site| close(&site.open())) as fn(&Site)),
+                ("repaired", |site| drop(uringlog::repair(&site.dir, site.config()).unwrap())),
+            ] {
+                let found_by_another = site.beside(name);
+                copy_tree(&crashed.dir, &found_by_another.dir);
+                meddle(&found_by_another);
+                let engine = found_by_another.open();
+                assert!(engine.report().recovery.is_empty());
+                assert_refused(
+                    Store::open(&engine, NAME).await,
+                    InvalidData,
+                    "may have lost votes",
+                );
+            }
+
             let engine = crashed.open();
-            assert_refused(Store::open(&engine, NAME).await, InvalidData, "uringlog.journal");
+            assert_refused(Store::open(&engine, NAME).await, InvalidData, "its journal");
             for topic in [NAME, STATE] {
                 engine.delete_topic(topic).await.unwrap();
             }
@@ -193,6 +214,23 @@ fn after_the_journal_is_lost_no_group_opens_again_until_it_is_made_anew() {
             assert!(engine.report().recovery.is_empty());
             assert_refused(Store::open(&engine, "other").await, InvalidData, "may have lost votes");
             Store::open(&engine, NAME).await.unwrap();
+        })
+    });
+}
+
+#[test]
+fn a_torn_write_in_the_state_is_no_loss() {
+    on_every_setup(|site| {
+        block_on(async {
+            let (engine, mut store) = open(site).await;
+            store.save_vote(&Vote::new(4, 1)).await.unwrap();
+            let segment = partition(&engine, STATE).path().join(format!("{:020}.log", 0));
+            close(&engine);
+            fs::write(&segment, [fs::read(&segment).unwrap(), b"torn".into()].concat()).unwrap();
+
+            let (engine, store) = open(site).await;
+            assert_eq!(partition(&engine, STATE).epoch(), 1);
+            assert_eq!(store.reader().read_vote().await.unwrap(), Some(Vote::new(4, 1)));
         })
     });
 }
