@@ -1,31 +1,33 @@
 //! Keeps a node that may have lost synced records from rejoining its groups.
 //!
 //! Such a node could vote twice in a term, or help to elect a leader that lacks a committed entry. The
-//! engine reports damage only to the program that finds it, but it also raises every partition's epoch.
-//! A harmless torn write raises an epoch too, so the state's topic has a partition that is never written.
+//! engine keeps the time of its journal's last loss, and a group stores what that was when it was made.
 
 use std::io;
 
-use uringlog::Topic;
+use uringlog::{Engine, Partition, Record};
 
-const UNWRITTEN_PARTITION: u32 = 1;
+pub(crate) const KEY: &[u8] = b"journal_loss";
 
-/// Fails if the engine has found damage at any time since the group with this `state` was made.
-pub(crate) async fn check(state: &Topic) -> io::Result<()> {
-    if state.partition_count() <= UNWRITTEN_PARTITION {
-        let grown = state.config().partitions(UNWRITTEN_PARTITION + 1);
-        state.reconfigure(grown).await.map_err(io::Error::other)?;
-    }
-    let unwritten = state.partition(UNWRITTEN_PARTITION).map_err(io::Error::other)?;
-    // A partition that cannot be used may have lost its epoch.
-    unwritten.offsets().map_err(io::Error::other)?;
-    if unwritten.epoch() == 0 {
+fn last_loss(engine: &Engine) -> Option<String> {
+    engine.report().last_journal_loss.map(|time| time.to_string())
+}
+
+/// For the `state` of a group that has just been made.
+pub(crate) async fn note(engine: &Engine, state: &Partition) -> io::Result<()> {
+    let Some(time) = last_loss(engine) else { return Ok(()) };
+    state.append(Record::new(&time).key(KEY)).await.map(drop).map_err(io::Error::other)
+}
+
+/// Fails if the journal has lost records since the loss that the group's `state` has `noted`.
+pub(crate) fn check(engine: &Engine, state: &Partition, noted: Option<&[u8]>) -> io::Result<()> {
+    if last_loss(engine).as_deref().map(str::as_bytes) == noted {
         return Ok(());
     }
     let reason = format!(
-        "topic {:?}: the node may have lost votes or entries, since its journal or its consumers' \
-         commits were found damaged; delete the group's two topics, and join as a new node",
-        state.name()
+        "{}: the node may have lost votes or entries, since the engine's journal was found damaged \
+         or missing; delete the group's two topics, and join as a new node",
+        state.path().display()
     );
     Err(io::Error::new(io::ErrorKind::InvalidData, reason))
 }

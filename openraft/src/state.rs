@@ -5,11 +5,11 @@ use std::sync::Mutex;
 
 use openraft::RaftTypeConfig;
 use openraft::type_config::alias::{LogIdOf, VoteOf};
-use uringlog::{Partition, Record, Seek};
+use uringlog::{Engine, Partition, Record, Seek};
 
-use crate::Codec;
 use crate::topics::bad_record;
 use crate::view::lock;
+use crate::{Codec, loss};
 
 const VOTE: &[u8] = b"vote";
 const PURGED: &[u8] = b"purged";
@@ -30,11 +30,11 @@ pub(crate) struct Committed<C: RaftTypeConfig> {
 }
 
 impl<C: RaftTypeConfig> State<C> {
-    pub async fn load<E>(partition: Partition, codec: &E) -> io::Result<Self>
+    pub async fn load<E>(engine: &Engine, partition: Partition, codec: &E) -> io::Result<Self>
     where
         E: Codec<VoteOf<C>> + Codec<LogIdOf<C>>,
     {
-        let (mut vote, mut purged, mut id) = (None, None, None);
+        let (mut vote, mut purged, mut id, mut noted_loss) = (None, None, None, None);
         let mut reader = partition.reader(Seek::Earliest).await.map_err(io::Error::other)?;
         while let Some(batch) = reader.next().await.map_err(io::Error::other)? {
             for record in batch.records() {
@@ -44,6 +44,10 @@ impl<C: RaftTypeConfig> State<C> {
                     (Some(COMMITTED), it) => {
                         it.map(|it| codec.decode(it)).transpose().map(|it| id = it)
                     }
+                    (Some(loss::KEY), Some(time)) => {
+                        noted_loss = Some(time.to_vec());
+                        Ok(())
+                    }
                     _ => Err(io::Error::other("another program or a newer release wrote it")),
                 };
                 decoded.map_err(|error| {
@@ -52,6 +56,7 @@ impl<C: RaftTypeConfig> State<C> {
                 })?;
             }
         }
+        loss::check(engine, &partition, noted_loss.as_deref())?;
         let committed = Mutex::new(Committed { id, is_scheduled: false });
         Ok(Self { partition, vote: Mutex::new(vote), purged: Mutex::new(purged), committed })
     }

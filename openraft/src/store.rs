@@ -22,7 +22,7 @@ use crate::reader::Shared;
 use crate::state::State;
 use crate::topics::{self, bad_record};
 use crate::view::{View, lock};
-use crate::{Codec, Json, LogReader, loss};
+use crate::{Codec, Json, LogReader};
 
 /// Raft saves its committed id at every commit. Storing each would double the appends.
 const COMMITTED_DELAY: Duration = Duration::from_secs(1);
@@ -81,8 +81,7 @@ where
     /// As for `open`.
     pub async fn open_with_codec(engine: &Engine, name: &str, codec: E) -> io::Result<Self> {
         let (log, state_log) = topics::open(engine, name).await?;
-        loss::check(state_log.topic()).await?;
-        let state = State::<C>::load(state_log, &codec).await?;
+        let state = State::<C>::load(engine, state_log, &codec).await?;
         if let Some(purged) = state.purged() {
             let (next, start) =
                 (index_after::<C>(&purged), log.offsets().map_err(io::Error::other)?.start);

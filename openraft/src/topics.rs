@@ -4,6 +4,8 @@ use std::io;
 
 use uringlog::{CleanupPolicy, Engine, Error, Partition, Topic, TopicConfig};
 
+use crate::loss;
+
 const STATE_SUFFIX: &str = ".raft";
 /// Every engine with a memory budget of 16 MiB takes this, so nodes whose budgets differ agree on it.
 const LARGEST_BATCH: u64 = 4 << 20;
@@ -12,7 +14,8 @@ const LARGEST_BATCH: u64 = 4 << 20;
 pub(crate) async fn open(engine: &Engine, name: &str) -> io::Result<(Partition, Partition)> {
     let state_name = format!("{name}{STATE_SUFFIX}");
     // With one topic gone, the node would go back on a vote or on an acknowledged entry.
-    match (find(engine, name)?, find(engine, &state_name)?) {
+    let found_state = find(engine, &state_name)?;
+    match (find(engine, name)?, &found_state) {
         (Some(log), None) if log.offsets().map_err(io::Error::other)?.end > 0 => {
             return Err(refusal(format!(
                 "topic {name:?} has had records, but there is no {state_name:?} with its vote; \
@@ -30,11 +33,14 @@ pub(crate) async fn open(engine: &Engine, name: &str) -> io::Result<(Partition, 
     // A purge frees whole segments, so they are smaller than by default.
     let log = TopicConfig::default().segment_bytes(64 << 20).max_message_bytes(LARGEST_BATCH);
     // Opening reads all of the state's active segment.
-    let state = TopicConfig::default().segment_bytes(1 << 20).partitions(2);
+    let state = TopicConfig::default().segment_bytes(1 << 20);
     let log = create(engine, name, log.retention(None)).await?;
     check_settings(log.topic(), false)?;
     let state = create(engine, &state_name, state.cleanup_policy(CleanupPolicy::Compact)).await?;
     check_settings(state.topic(), true)?;
+    if found_state.is_none() {
+        loss::note(engine, &state).await?;
+    }
     // An earlier store of this name may have left appends in flight.
     for partition in [&log, &state] {
         partition.flush().await.map_err(io::Error::other)?;
@@ -55,13 +61,13 @@ async fn create(engine: &Engine, name: &str, config: TopicConfig) -> io::Result<
     topic.and_then(|topic| topic.partition(0)).map_err(io::Error::other)
 }
 
-fn check_settings(topic: &Topic, is_state: bool) -> io::Result<()> {
+fn check_settings(topic: &Topic, may_compact: bool) -> io::Result<()> {
     let (config, name) = (topic.config(), topic.name());
     let policy = config.get_cleanup_policy();
     let has_limit = config.get_retention().is_some() || config.get_retention_bytes().is_some();
-    let needs = if topic.partition_count() != 1 && !is_state {
+    let needs = if topic.partition_count() != 1 {
         "exactly one partition"
-    } else if policy != CleanupPolicy::Delete && !is_state {
+    } else if policy != CleanupPolicy::Delete && !may_compact {
         "cleanup.policy=delete, since compaction would leave holes"
     } else if policy != CleanupPolicy::Compact && has_limit {
         "retention.ms=-1 and retention.bytes=-1, since only Raft may delete its records"

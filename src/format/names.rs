@@ -10,6 +10,7 @@ pub const FORMAT_FILE: &str = "uringlog.format";
 pub const RESERVE_FILE: &str = "uringlog.reserve";
 pub const MAINTAINED_FILE: &str = "uringlog.maintained";
 pub const JOURNAL_DIR: &str = "uringlog.journal";
+pub const LOSS_FILE: &str = "uringlog.loss";
 pub const ACKNOWLEDGED_FILE: &str = "uringlog.acknowledged";
 pub const BACKUP_FILE: &str = "uringlog.backup";
 pub const UNFINISHED_FILE: &str = "uringlog.unfinished";

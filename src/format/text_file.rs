@@ -1,4 +1,4 @@
-//! Our text files: a topic's settings, and the data directory's format version.
+//! Our text files: a topic's settings, the data directory's format version, and its journal's last loss.
 //!
 //! Each is `name=value` lines, the first the version and the last a CRC-32C of all before it.
 //! Without the checksum, one flipped digit in a retention setting could delete data.

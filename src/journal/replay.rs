@@ -11,6 +11,7 @@ use futures_util::{StreamExt, stream};
 
 use super::contents::{Contents, Damage, Run};
 use super::directory::{JournalDir, find_loss};
+use super::loss::Loss;
 use super::selection::{read_mark, select};
 use crate::error::{Error, Result};
 use crate::format::names::{self, SegmentFile};
@@ -26,12 +27,20 @@ pub(crate) struct Replayed {
     pub damage: Vec<(Damage, Option<PathBuf>)>,
     /// By directory, the partitions whose entries had no place in their logs, and the copy of their file.
     pub dropped: Vec<(PathBuf, Option<PathBuf>)>,
+    /// The latest that this replay or an earlier one has found.
+    pub loss: Option<Loss>,
 }
 
 impl Replayed {
-    /// If so, every partition needs a new epoch before its next append.
-    pub fn may_have_lost_records(&self) -> bool {
-        !self.damage.is_empty() || !self.dropped.is_empty()
+    /// Whether every partition needs a new epoch before its next append.
+    pub fn needs_epochs(&self) -> bool {
+        self.loss.is_some_and(|loss| !loss.epochs_raised)
+    }
+
+    /// Gives whether the loss is stored, so that what shows it may be removed.
+    async fn note_loss(&mut self, disk: &Disk, data_dir: &Path, is_repair: bool) -> Result<bool> {
+        let loss = *self.loss.insert(Loss::after(self.loss, disk));
+        Ok(check_tidied(loss.store(disk, data_dir).await, is_repair)?.is_some())
     }
 }
 
@@ -55,8 +64,14 @@ pub(crate) async fn replay(
     let reading = if is_repair { disk.salvaging() } else { disk.clone() };
     // One file's entries are in memory at a time.
     let (files, damage) = Contents::survey(&reading, &dir.data_dir).await?;
-    let mut replayed = Replayed::default();
-    replayed.damage.extend(find_loss(disk, &dir.data_dir).await?.map(|loss| (loss, None)));
+    let loss = Loss::read(disk, &dir.data_dir).await?;
+    let mut replayed = Replayed { loss, ..Replayed::default() };
+    if let Some(missing) = find_loss(disk, &dir.data_dir).await? {
+        replayed.damage.push((missing, None));
+        if !replayed.note_loss(disk, &dir.data_dir, is_repair).await? {
+            return Ok(replayed);
+        }
+    }
     for file in files {
         make_durable(disk, &file).await.or_else(|it| if is_repair { Ok(()) } else { Err(it) })?;
         let runs = Contents::runs_in(&reading, &file).await?;
@@ -81,7 +96,11 @@ pub(crate) async fn replay(
         }
 
         let (damage, mut copy) = (damage.iter().find(|damage| damage.path == file), None);
-        if !is_needed && (damage.is_some() || !dropped.is_empty()) {
+        let shows_loss = damage.is_some() || !dropped.is_empty();
+        if shows_loss {
+            is_needed |= !replayed.note_loss(disk, &dir.data_dir, is_repair).await?;
+        }
+        if shows_loss && !is_needed {
             copy = check_tidied(keep_copy(disk, &dir.data_dir, &file).await, is_repair)?;
             is_needed = copy.is_none();
         }

@@ -13,7 +13,7 @@ use crate::config::{EngineConfig, Shares, WriteMode};
 use crate::error::{Error, Operation, Result};
 use crate::groups::Groups;
 use crate::io::{CachedReads, Disk, FormatFile, Host, Remote, os};
-use crate::journal::{JournalDir, JournalView, Replayed, replay};
+use crate::journal::{JournalDir, JournalView, Loss, Replayed, replay};
 use crate::partition::events::RecoveryEvent;
 use crate::partition::maintenance::Scheduler;
 use crate::partition::resources::{Mapping, Resources, ShardOptions};
@@ -208,6 +208,8 @@ impl Launch {
         }
         let Self { shards, maintenance_thread, host, shares, mut report, threads, .. } = self;
         report.recovery = events;
+        report.last_journal_loss = replayed.loss.map(|loss| loss.found);
+        let new_loss = replayed.loss.filter(|_| replayed.needs_epochs() && !asked.is_read_only);
         report.write_mode = if direct { WriteMode::Direct } else { WriteMode::Buffered };
         if asked.direct && !direct {
             report.fallbacks.push(Fallback::WriteMode);
@@ -245,7 +247,19 @@ impl Launch {
         let maintenance =
             Scheduler::new(maintenance_thread, shares.maintenance, Arc::clone(&groups) as _);
         let core = Arc::new(Core { topics, groups, maintenance, shards, control, segment_cache });
-        let checked = core.on_control_shard(async |disk, core| {
+        // A partition whose I/O failed may not have stored its epoch, and the next open tries again.
+        let has_failed = |event: &RecoveryEvent| {
+            matches!(event, RecoveryEvent::PartitionImpaired { cause: Error::Io { .. }, .. })
+        };
+        let epochs_raised = !report.recovery.iter().any(has_failed);
+        let checked = core.on_control_shard(async move |disk, core| {
+            if let Some(loss) = new_loss {
+                let stored =
+                    Loss { epochs_raised, ..loss }.store(disk, &core.topics.dir.path).await;
+                stored.unwrap_or_else(
+                    |error| tracing::warn!(%error, "cannot note the journal's loss"),
+                );
+            }
             let events = core.groups.open(disk).await;
             if !core.topics.dir.is_read_only {
                 core.topics.fill_reserve(disk).await;
@@ -308,7 +322,8 @@ async fn survey(disk: &Disk, path: &Path, asked: ShardOptions) -> Result<Survey>
     let (journal, replayed) = if asked.is_read_only {
         let (view, damage) = JournalView::load(disk, path).await?;
         let damage = damage.into_iter().map(|damage| (damage, None)).collect();
-        (JournalAccess::View(Arc::new(view)), Replayed { damage, ..Replayed::default() })
+        let loss = Loss::read(disk, path).await?;
+        (JournalAccess::View(Arc::new(view)), Replayed { damage, loss, ..Replayed::default() })
     } else {
         let journal_dir = JournalDir::new(path, &dir.format);
         let replayed = replay(disk, &journal_dir, |name| topics.has_partition(name), false).await?;

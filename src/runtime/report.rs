@@ -20,12 +20,16 @@ pub struct OpenReport {
     pub fallbacks: Vec<Fallback>,
     /// What recovery found and did. It is empty after a clean close.
     pub recovery: Vec<RecoveryEvent>,
+    /// When the journal was last found to have lost records, by this open or by any earlier writer or
+    /// repair, in milliseconds since 1970. It differs for each loss, so a replica can store it, and later
+    /// tell whether it may have lost records that it acknowledged.
+    pub last_journal_loss: Option<i64>,
 }
 
 impl OpenReport {
     pub(super) fn new(backend: Backend) -> Self {
-        let (write_mode, shard_cpus, fallbacks, recovery) = Default::default();
-        Self { backend, write_mode, shard_cpus, fallbacks, recovery }
+        let (write_mode, shard_cpus, fallbacks, recovery, last_journal_loss) = Default::default();
+        Self { backend, write_mode, shard_cpus, fallbacks, recovery, last_journal_loss }
     }
 }
 

@@ -48,18 +48,17 @@ pub(crate) async fn repair(launch: Launch) -> Result<Inspection> {
         let mut replayed =
             replay(disk, &journal_dir, |name| topics.has_partition(name), true).await?;
         report.note_events(RecoveryEvent::of_replay(&replayed));
-        let needs_epoch = replayed.may_have_lost_records();
         for (path, settings) in partitions(dir, &topics) {
             match replayed.failures.remove(&path) {
                 Some(cause) => report.findings.push(Finding::Incomplete { path, cause }),
-                None => repair_partition(disk, &path, settings, needs_epoch, &mut report).await,
+                None => repair_partition(disk, &path, settings, &mut report).await,
             }
         }
         set_bad_settings_aside(disk, dir, &mut report).await.map(|()| report)
     });
     let mut report = mended.await?;
 
-    // Opening and closing rebuilds the indexes.
+    // Opening and closing rebuilds the indexes, and raises the epochs if the journal lost records.
     let runtime = launch.open_topics().await?;
     let closed = runtime.core.close().await;
     for event in &runtime.report.recovery {

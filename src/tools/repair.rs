@@ -23,15 +23,13 @@ use crate::partition::store::MarkFile;
 use crate::units::{FilePosition, Offset};
 
 /// The caller holds the directory's lock, and opens the partition afterwards to index it.
-/// `needs_epoch` says that the journal may have lost some of its records.
 pub(super) async fn repair_partition(
     disk: &Disk,
     dir: &Path,
     settings: &LogSettings,
-    needs_epoch: bool,
     report: &mut Inspection,
 ) {
-    if let Err(cause) = try_repair(disk, dir, settings, needs_epoch, report).await {
+    if let Err(cause) = try_repair(disk, dir, settings, report).await {
         report.findings.push(Finding::Incomplete { path: dir.into(), cause });
     }
 }
@@ -40,7 +38,6 @@ async fn try_repair(
     disk: &Disk,
     dir: &Path,
     settings: &LogSettings,
-    needs_epoch: bool,
     report: &mut Inspection,
 ) -> Result<()> {
     let Some(Survey { mut recovered, segments, missing }) =
@@ -50,7 +47,7 @@ async fn try_repair(
         disk.sync_dir(dir.parent().unwrap_or(dir)).await?;
         return put_segment(disk, dir, Offset::ZERO, Vec::new()).await;
     };
-    if needs_epoch || recovered.has_torn_tail() {
+    if recovered.has_torn_tail() {
         let mark = MarkFile::new(&dir.into(), recovered.mark, recovered.mark_is_stored);
         mark.change_identity(|identity| identity.epochs.begin(recovered.end.offset));
         mark.store_identity(disk).await?;

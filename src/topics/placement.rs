@@ -60,7 +60,7 @@ impl Placement {
             open(PartitionSpec {
                 number,
                 replay_failure: replayed.failures.remove(&dir),
-                needs_epoch: replayed.may_have_lost_records(),
+                needs_epoch: replayed.needs_epochs(),
                 dir: dir.into(),
                 settings: stored.config.log.clone(),
                 is_new: contents == Contents::New,

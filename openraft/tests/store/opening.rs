@@ -118,12 +118,7 @@ fn a_topic_that_would_lose_entries_or_is_anothers_is_refused() {
             assert_eq!(engine.topics().len(), 5, "a refusal has created a topic");
 
             Store::open(&engine, NAME).await.unwrap();
-            engine
-                .topic(STATE)
-                .unwrap()
-                .reconfigure(TopicConfig::default().partitions(2))
-                .await
-                .unwrap();
+            engine.topic(STATE).unwrap().reconfigure(TopicConfig::default()).await.unwrap();
             assert_refused(Store::open(&engine, NAME).await, InvalidInput, "\"group.raft\" needs");
             engine.delete_topic(NAME).await.unwrap();
             assert_refused(Store::open(&engine, NAME).await, InvalidInput, "is missing");
@@ -203,7 +198,7 @@ fn after_the_journal_is_lost_no_group_opens_again_until_it_is_made_anew() {
             }
 
             let engine = crashed.open();
-            assert_refused(Store::open(&engine, NAME).await, InvalidData, "its journal");
+            assert_refused(Store::open(&engine, NAME).await, InvalidData, "journal was found");
             for topic in [NAME, STATE] {
                 engine.delete_topic(topic).await.unwrap();
             }

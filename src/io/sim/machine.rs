@@ -235,6 +235,13 @@ impl Machine {
         self.dir(parent).unwrap().sync_before(u64::MAX);
     }
 
+    /// Removes a directory from outside, with all that it holds.
+    pub fn remove_durably(&mut self, path: &Path) {
+        self.change_parent(path, DirChange { unlink: Some(Self::name(path)), link: None }).unwrap();
+        let parent = self.resolve(path.parent().unwrap()).unwrap();
+        self.dir(parent).unwrap().sync_before(u64::MAX);
+    }
+
     /// Makes the block that holds `position` unreadable for good.
     pub fn spoil_block(&mut self, path: &Path, position: u64) {
         let id = self.resolve(path).unwrap();

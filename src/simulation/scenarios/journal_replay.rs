@@ -1,6 +1,6 @@
 //! What a crash leaves in the journal: what comes back, what must not, and what is damage.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::rig::{
@@ -8,8 +8,9 @@ use super::rig::{
 };
 use crate::format::journal::{FIRST_FRAME, FileHeader, Frame};
 use crate::format::mark::Mark;
-use crate::format::names::{MARK_FILE, SegmentFile};
+use crate::format::names::{JOURNAL_DIR, LOSS_FILE, MARK_FILE, SegmentFile};
 use crate::io::sim::Fault;
+use crate::simulation::world::DATA_DIR;
 use crate::{Engine, Finding, Partition, RecoveryEvent};
 
 /// Kills a process whose last records, three at least, are in the journal alone. Gives their end.
@@ -203,6 +204,85 @@ fn a_bad_last_frame_is_a_torn_write_and_any_earlier_one_is_damage() {
             Mark::decode_file(&mark).unwrap().identity.epochs.current,
             u64::from(frame == 0)
         );
+    }
+}
+
+/// Damages the first frame, or removes the whole journal.
+fn lose_entries(rig: &Rig, removes_journal: bool) {
+    crash_with_entries(rig);
+    if removes_journal {
+        let dir = Path::new(DATA_DIR).join(JOURNAL_DIR);
+        rig.machine().remove_durably(&dir);
+    } else {
+        let (path, mut bytes) = file_in_use(rig);
+        bytes[FIRST_FRAME.index() + 100] ^= 1;
+        rig.machine().tamper(&path, Some(bytes));
+    }
+}
+
+#[test]
+fn no_crash_or_failure_in_recovery_or_repair_hides_a_loss() {
+    for (removes_journal, repairs, fails) in (0..8).map(|it| (it & 1 > 0, it & 2 > 0, it & 4 > 0)) {
+        let mut was_interrupted = true;
+        for (step, rig) in (0..).zip(journal_rigs(0..u64::MAX, 1)) {
+            if !was_interrupted {
+                break;
+            }
+            lose_entries(&rig, removes_journal);
+            let recover = async {
+                let process = rig.launch(&rig.config, 1);
+                match repairs {
+                    true => process.repair().await.map(drop),
+                    false => process.open().await?.close().await,
+                }
+            };
+            if fails {
+                let mut steps = 0..;
+                rig.plan(move |_| (steps.next() == Some(step)).then_some(Fault::Fail(libc::EIO)));
+                drop(rig.run(recover));
+                was_interrupted = rig.machine().failed_operations > 0;
+                rig.heal();
+            } else {
+                was_interrupted = rig.run_for(step, recover).is_none();
+            }
+            rig.cut_power();
+
+            let (engine, partition) = rig.open();
+            let loss = engine.report().last_journal_loss;
+            let case = format!("step {step} of {:?}", (removes_journal, repairs, fails));
+            assert!(loss.is_some() && partition.epoch() > 0, "{case}");
+            let epoch = partition.epoch();
+            rig.run(engine.close()).unwrap();
+            let (engine, partition) = rig.open();
+            assert_eq!(
+                (engine.report().last_journal_loss, partition.epoch()),
+                (loss, epoch),
+                "{case}"
+            );
+        }
+    }
+}
+
+#[test]
+fn each_loss_has_its_own_time_and_a_damaged_note_of_one_counts_as_another() {
+    for rig in journal_rigs(0..1, 1) {
+        let last_loss = || {
+            let loss = rig.open().0.report().last_journal_loss;
+            assert_eq!(open_read_only(&rig).0.report().last_journal_loss, loss);
+            rig.kill();
+            loss
+        };
+        crash_with_entries(&rig);
+        assert_eq!(last_loss(), None);
+
+        let (path, later) = (Path::new(DATA_DIR).join(LOSS_FILE), 1_800_000_000_000);
+        let note = "version=1\nfound=1800000000000\nepochs.raised=true\ncrc32c=cecb0796\n";
+        rig.machine().tamper(&path, Some(note.into()));
+        assert_eq!(last_loss(), Some(later));
+        lose_entries(&rig, false);
+        assert_eq!(last_loss(), Some(later + 1));
+        rig.machine().tamper(&path, Some(note.replace("18", "19").into()));
+        assert!(last_loss().is_some_and(|it| it < later));
     }
 }
 
