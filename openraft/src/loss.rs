@@ -13,9 +13,10 @@ fn last_loss(engine: &Engine) -> Option<String> {
     engine.report().last_journal_loss.map(|time| time.to_string())
 }
 
-/// For the `state` of a group that has just been made.
-pub(crate) async fn note(engine: &Engine, state: &Partition) -> io::Result<()> {
-    let Some(time) = last_loss(engine) else { return Ok(()) };
+/// A loss can empty a group's `state`, but it also raises the epoch of every partition there was.
+pub(crate) async fn note_if_new(engine: &Engine, state: &Partition) -> io::Result<()> {
+    let is_new = state.offsets().map_err(io::Error::other)?.end == 0 && state.epoch() == 0;
+    let Some(time) = last_loss(engine).filter(|_| is_new) else { return Ok(()) };
     state.append(Record::new(&time).key(KEY)).await.map(drop).map_err(io::Error::other)
 }
 

@@ -14,8 +14,7 @@ const LARGEST_BATCH: u64 = 4 << 20;
 pub(crate) async fn open(engine: &Engine, name: &str) -> io::Result<(Partition, Partition)> {
     let state_name = format!("{name}{STATE_SUFFIX}");
     // With one topic gone, the node would go back on a vote or on an acknowledged entry.
-    let found_state = find(engine, &state_name)?;
-    match (find(engine, name)?, &found_state) {
+    match (find(engine, name)?, find(engine, &state_name)?) {
         (Some(log), None) if log.offsets().map_err(io::Error::other)?.end > 0 => {
             return Err(refusal(format!(
                 "topic {name:?} has had records, but there is no {state_name:?} with its vote; \
@@ -38,13 +37,11 @@ pub(crate) async fn open(engine: &Engine, name: &str) -> io::Result<(Partition, 
     check_settings(log.topic(), false)?;
     let state = create(engine, &state_name, state.cleanup_policy(CleanupPolicy::Compact)).await?;
     check_settings(state.topic(), true)?;
-    if found_state.is_none() {
-        loss::note(engine, &state).await?;
-    }
     // An earlier store of this name may have left appends in flight.
     for partition in [&log, &state] {
         partition.flush().await.map_err(io::Error::other)?;
     }
+    loss::note_if_new(engine, &state).await?;
     Ok((log, state))
 }
 

@@ -14,7 +14,7 @@ use super::directory::{JournalDir, find_loss};
 use super::loss::Loss;
 use super::selection::{read_mark, select};
 use crate::error::{Error, Result};
-use crate::format::names::{self, SegmentFile};
+use crate::format::names::{self, RESERVE_FILE, SegmentFile};
 use crate::io::{Advice, Disk, OpenMode, if_found};
 use crate::units::FilePosition;
 
@@ -37,10 +37,17 @@ impl Replayed {
         self.loss.is_some_and(|loss| !loss.epochs_raised)
     }
 
-    /// Gives whether the loss is stored, so that what shows it may be removed.
-    async fn note_loss(&mut self, disk: &Disk, data_dir: &Path, is_repair: bool) -> Result<bool> {
+    /// Replay must not go on without this, since it removes what shows the loss. So on a full disk the
+    /// reserve makes room, and opening fills it again later.
+    async fn note_loss(&mut self, disk: &Disk, data_dir: &Path) -> Result<()> {
         let loss = *self.loss.insert(Loss::after(self.loss, disk));
-        Ok(check_tidied(loss.store(disk, data_dir).await, is_repair)?.is_some())
+        match loss.store(disk, data_dir).await {
+            Err(error) if error.is_out_of_space() => {
+                disk.remove(&data_dir.join(RESERVE_FILE)).await?;
+                loss.store(disk, data_dir).await
+            }
+            stored => stored,
+        }
     }
 }
 
@@ -66,11 +73,10 @@ pub(crate) async fn replay(
     let (files, damage) = Contents::survey(&reading, &dir.data_dir).await?;
     let loss = Loss::read(disk, &dir.data_dir).await?;
     let mut replayed = Replayed { loss, ..Replayed::default() };
-    if let Some(missing) = find_loss(disk, &dir.data_dir).await? {
-        replayed.damage.push((missing, None));
-        if !replayed.note_loss(disk, &dir.data_dir, is_repair).await? {
-            return Ok(replayed);
-        }
+    replayed.damage.extend(find_loss(disk, &dir.data_dir).await?.map(|loss| (loss, None)));
+    // This comes before any file goes, since one file's damage may show only in the next.
+    if !(damage.is_empty() && replayed.damage.is_empty()) {
+        replayed.note_loss(disk, &dir.data_dir).await?;
     }
     for file in files {
         make_durable(disk, &file).await.or_else(|it| if is_repair { Ok(()) } else { Err(it) })?;
@@ -96,11 +102,10 @@ pub(crate) async fn replay(
         }
 
         let (damage, mut copy) = (damage.iter().find(|damage| damage.path == file), None);
-        let shows_loss = damage.is_some() || !dropped.is_empty();
-        if shows_loss {
-            is_needed |= !replayed.note_loss(disk, &dir.data_dir, is_repair).await?;
+        if !dropped.is_empty() {
+            replayed.note_loss(disk, &dir.data_dir).await?;
         }
-        if shows_loss && !is_needed {
+        if !is_needed && (damage.is_some() || !dropped.is_empty()) {
             copy = check_tidied(keep_copy(disk, &dir.data_dir, &file).await, is_repair)?;
             is_needed = copy.is_none();
         }

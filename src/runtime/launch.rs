@@ -247,11 +247,9 @@ impl Launch {
         let maintenance =
             Scheduler::new(maintenance_thread, shares.maintenance, Arc::clone(&groups) as _);
         let core = Arc::new(Core { topics, groups, maintenance, shards, control, segment_cache });
-        // A partition whose I/O failed may not have stored its epoch, and the next open tries again.
-        let has_failed = |event: &RecoveryEvent| {
-            matches!(event, RecoveryEvent::PartitionImpaired { cause: Error::Io { .. }, .. })
-        };
-        let epochs_raised = !report.recovery.iter().any(has_failed);
+        // An impaired partition may not have stored its epoch, so the next open raises them again.
+        let is_impaired = |event: &_| matches!(event, RecoveryEvent::PartitionImpaired { .. });
+        let epochs_raised = !report.recovery.iter().any(is_impaired);
         let checked = core.on_control_shard(async move |disk, core| {
             if let Some(loss) = new_loss {
                 let stored =

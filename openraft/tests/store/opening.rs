@@ -199,8 +199,11 @@ fn after_the_journal_is_lost_no_group_opens_again_until_it_is_made_anew() {
 
             let engine = crashed.open();
             assert_refused(Store::open(&engine, NAME).await, InvalidData, "journal was found");
+            // The topics are made anew, as by an `open` that got no further.
             for topic in [NAME, STATE] {
+                let config = engine.topic(topic).unwrap().config();
                 engine.delete_topic(topic).await.unwrap();
+                engine.create_topic(topic, config).await.unwrap();
             }
             Store::open(&engine, NAME).await.unwrap();
             close(&engine);

@@ -8,7 +8,8 @@ use super::rig::{
 };
 use crate::format::journal::{FIRST_FRAME, FileHeader, Frame};
 use crate::format::mark::Mark;
-use crate::format::names::{JOURNAL_DIR, LOSS_FILE, MARK_FILE, SegmentFile};
+use crate::format::names::{JOURNAL_DIR, LOSS_FILE, MARK_FILE, RESERVE_FILE, SegmentFile};
+use crate::io::Op;
 use crate::io::sim::Fault;
 use crate::simulation::world::DATA_DIR;
 use crate::{Engine, Finding, Partition, RecoveryEvent};
@@ -207,28 +208,42 @@ fn a_bad_last_frame_is_a_torn_write_and_any_earlier_one_is_damage() {
     }
 }
 
-/// Damages the first frame, or removes the whole journal.
-fn lose_entries(rig: &Rig, removes_journal: bool) {
-    crash_with_entries(rig);
-    if removes_journal {
-        let dir = Path::new(DATA_DIR).join(JOURNAL_DIR);
-        rig.machine().remove_durably(&dir);
-    } else {
-        let (path, mut bytes) = file_in_use(rig);
-        bytes[FIRST_FRAME.index() + 100] ^= 1;
-        rig.machine().tamper(&path, Some(bytes));
+#[derive(Clone, Copy, Debug)]
+enum Lost {
+    FirstFrame,
+    /// Only the next file shows this.
+    LastFramesOfAFile,
+    WholeJournal,
+}
+
+fn lose_entries(rig: &Rig, lost: Lost) {
+    let (_engine, partition) = rig.open();
+    let next = rig.start_journal(&partition);
+    let (path, _) = file_in_use(rig);
+    let more = if matches!(lost, Lost::LastFramesOfAFile) { 9 } else { 2 };
+    rig.run(append(&partition, next..next + more)).unwrap();
+    rig.kill();
+    let mut bytes = rig.machine().contents(&path).unwrap();
+    match lost {
+        Lost::FirstFrame => bytes[FIRST_FRAME.index() + 100] ^= 1,
+        Lost::LastFramesOfAFile => bytes[FIRST_FRAME.index() + 512..].fill(0),
+        Lost::WholeJournal => {
+            return rig.machine().remove_durably(&Path::new(DATA_DIR).join(JOURNAL_DIR));
+        }
     }
+    rig.machine().tamper(&path, Some(bytes));
 }
 
 #[test]
 fn no_crash_or_failure_in_recovery_or_repair_hides_a_loss() {
-    for (removes_journal, repairs, fails) in (0..8).map(|it| (it & 1 > 0, it & 2 > 0, it & 4 > 0)) {
+    let kinds = [Lost::FirstFrame, Lost::LastFramesOfAFile, Lost::WholeJournal];
+    for (lost, repairs, fails) in (0..12).map(|it| (kinds[it / 4], it & 1 > 0, it & 2 > 0)) {
         let mut was_interrupted = true;
         for (step, rig) in (0..).zip(journal_rigs(0..u64::MAX, 1)) {
             if !was_interrupted {
                 break;
             }
-            lose_entries(&rig, removes_journal);
+            lose_entries(&rig, lost);
             let recover = async {
                 let process = rig.launch(&rig.config, 1);
                 match repairs {
@@ -249,7 +264,7 @@ fn no_crash_or_failure_in_recovery_or_repair_hides_a_loss() {
 
             let (engine, partition) = rig.open();
             let loss = engine.report().last_journal_loss;
-            let case = format!("step {step} of {:?}", (removes_journal, repairs, fails));
+            let case = format!("step {step} of {:?}", (lost, repairs, fails));
             assert!(loss.is_some() && partition.epoch() > 0, "{case}");
             let epoch = partition.epoch();
             rig.run(engine.close()).unwrap();
@@ -260,6 +275,22 @@ fn no_crash_or_failure_in_recovery_or_repair_hides_a_loss() {
                 "{case}"
             );
         }
+    }
+}
+
+#[test]
+fn on_a_full_disk_the_reserve_makes_room_to_note_a_loss() {
+    for rig in journal_rigs(0..1, 1) {
+        lose_entries(&rig, Lost::WholeJournal);
+        let mut is_full = true;
+        rig.plan(move |op| {
+            is_full &= !matches!(op, Op::Unlink { path } if path.ends_with(RESERVE_FILE));
+            (is_full && matches!(op, Op::Write { .. })).then_some(Fault::Fail(libc::ENOSPC))
+        });
+        let loss = rig.open().0.report().last_journal_loss;
+        rig.cut_power();
+        assert!(loss.is_some());
+        assert_eq!(rig.open().0.report().last_journal_loss, loss);
     }
 }
 
@@ -279,7 +310,7 @@ fn each_loss_has_its_own_time_and_a_damaged_note_of_one_counts_as_another() {
         let note = "version=1\nfound=1800000000000\nepochs.raised=true\ncrc32c=cecb0796\n";
         rig.machine().tamper(&path, Some(note.into()));
         assert_eq!(last_loss(), Some(later));
-        lose_entries(&rig, false);
+        lose_entries(&rig, Lost::FirstFrame);
         assert_eq!(last_loss(), Some(later + 1));
         rig.machine().tamper(&path, Some(note.replace("18", "19").into()));
         assert!(last_loss().is_some_and(|it| it < later));
@@ -289,14 +320,7 @@ fn each_loss_has_its_own_time_and_a_damaged_note_of_one_counts_as_another() {
 #[test]
 fn the_loss_of_a_files_last_frames_is_damage_if_the_journal_went_on_in_another_file() {
     for rig in journal_rigs(0..3, 1) {
-        let (_engine, partition) = rig.open();
-        let next = rig.start_journal(&partition);
-        let (path, _) = file_in_use(&rig);
-        rig.run(append(&partition, next..next + 9)).unwrap();
-        rig.kill();
-        let mut bytes = rig.machine().contents(&path).unwrap();
-        bytes[FIRST_FRAME.index() + 512..].fill(0);
-        rig.machine().tamper(&path, Some(bytes));
+        lose_entries(&rig, Lost::LastFramesOfAFile);
         let is_it = |it: &RecoveryEvent| matches!(it, RecoveryEvent::JournalDamaged { .. });
         assert!(rig.open().0.report().recovery.iter().any(is_it));
     }
