@@ -78,7 +78,7 @@ pub fn export(store: &StoreArgs, topic: &str, mut numbers: Vec<u32>, to: PathBuf
     let [policy, retention] =
         ["cleanup.policy", "retention.ms"].map(|name| config.get(name).unwrap_or_default());
     note(format_args!(
-        "note: the broker applies its own settings once started; here they are cleanup.policy={policy} and retention.ms={retention}"
+        "note: the broker applies its own settings once started; the exported topic had cleanup.policy={policy} and retention.ms={retention}"
     ));
     numbers.iter().zip(copied).try_for_each(|(number, offsets)| {
         say(format_args!(
