@@ -97,8 +97,10 @@ fn check_setting(name: &str, value: &str) {
         Ok(config) => {
             let shown = config.get(name).unwrap();
             let given = value.trim();
-            // Ratios are rounded, and words have synonyms and can come in any order.
-            if let Ok(number) = given.parse::<i64>() {
+            // Ratios are rounded, words have synonyms and can come in any order, and `007` names a group.
+            if let Ok(number) = given.parse::<i64>()
+                && name != "retention.groups"
+            {
                 assert_eq!(shown, number.to_string());
             }
             let mut pairs = config.settings().zip(default.settings());
