@@ -137,7 +137,7 @@ fn the_fixtures_are_the_ones_that_were_released() {
 }
 
 #[test]
-fn what_this_release_writes_passes_the_same_check() {
+fn what_this_release_writes_of_format_2_passes_the_same_check() {
     on_every_setup(|site| {
         let written = site.beside("written");
         let [engine, sidecar] = write(&written);

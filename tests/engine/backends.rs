@@ -3,7 +3,7 @@
 use std::time::Duration;
 use std::{fs, io};
 
-use uringlog::{Backend, Engine, Error, TopicConfig};
+use uringlog::{Backend, Engine, Error, Fallback, TopicConfig};
 
 use crate::support::child::on_every_setup_in_own_process;
 use crate::support::entry::{append_each, numbered, replay};
@@ -71,7 +71,9 @@ fn what_is_in_use_is_what_was_asked_for_or_the_report_says_why_not() {
             backend => (backend, site.write_mode),
         };
         let as_wanted = (report.backend, report.write_mode) == wanted;
-        assert_eq!(report.fallbacks.is_empty(), as_wanted, "{report:?}");
+        let is_why =
+            |it: &Fallback| matches!(it, Fallback::Backend { .. } | Fallback::WriteMode { .. });
+        assert_eq!(report.fallbacks.iter().any(is_why), !as_wanted, "{report:?}");
     });
 }
 
