@@ -11,18 +11,26 @@ use uringlog::internals::{
 };
 use uringlog::{Error, TopicConfig};
 
+const MARK_LEN: usize = 108;
+const PLAN_LEN: usize = 44;
+
 // Each file is tried as it is, and with the frame and checksum that mutation would seldom find.
 fuzz_target!(|bytes: &[u8]| {
     check_mark(bytes);
     let (first, second) = bytes.split_at(bytes.len() / 2);
-    let slots = [first, second].map(|fields| framed(b"ULMK", fields, 108, Mark::FILE_LEN / 2));
+    let slots = [first, second].map(|fields| framed(b"ULMK", fields, MARK_LEN, Mark::FILE_LEN / 2));
     check_mark(&slots.concat());
 
     check_summary(bytes);
     check_summary(&framed(b"ULSM", bytes, Summary::FILE_LEN, Summary::FILE_LEN));
 
-    let plan = [&framed(b"ULTR", first, 44, 44), second].concat();
-    assert!(Truncation::decode(&plan).ok().is_none_or(|decoded| decoded.encode() == plan));
+    let plan = [&framed(b"ULTR", first, PLAN_LEN, PLAN_LEN), second].concat();
+    if let Ok(again) = Truncation::decode(&plan).map(|decoded| decoded.encode()) {
+        assert_eq!(
+            (fields(&again, PLAN_LEN), &again[PLAN_LEN..]),
+            (fields(&plan, PLAN_LEN), second)
+        );
+    }
 
     check_text_file(bytes);
     for body in [bytes, &[b"version=1\n", bytes].concat()] {
@@ -48,17 +56,26 @@ fn framed(tag: &[u8], rest: &[u8], len: usize, room: usize) -> Vec<u8> {
     bytes
 }
 
+/// Leaves out the version and the checksum, since a file of version 2 is written back as version 1.
+fn fields(frame: &[u8], len: usize) -> Option<&[u8]> {
+    frame.get(8..len - 4)
+}
+
 fn check_mark(bytes: &[u8]) {
     let Ok(mark) = Mark::decode_file(bytes) else { return };
     let slot = mark.encode_slot();
-    assert!(bytes.chunks(Mark::FILE_LEN / 2).any(|stored| stored.starts_with(&slot)));
+    assert!(
+        bytes
+            .chunks(Mark::FILE_LEN / 2)
+            .any(|stored| fields(stored, MARK_LEN) == fields(&slot, MARK_LEN))
+    );
     assert_eq!(Mark::decode_file(&mark.encode_file()), Ok(mark));
     assert!(mark.start_offset.max(mark.durable.segment) <= mark.durable.offset);
 }
 
 fn check_summary(bytes: &[u8]) {
     let Ok(summary) = Summary::decode(bytes) else { return };
-    assert_eq!(summary.encode(), bytes[..Summary::FILE_LEN]);
+    assert_eq!(fields(&summary.encode(), Summary::FILE_LEN), fields(bytes, Summary::FILE_LEN));
     assert!(summary.extent.end.segment <= summary.extent.end.offset);
 }
 

@@ -1,6 +1,9 @@
 //! The clients of one process.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::time::Duration;
 
@@ -8,12 +11,14 @@ use fastrand::Rng;
 
 use super::audit::{Promises, parse, value};
 use super::{BACKUP_DIR, COPIES, GROUP, TOPICS, partitions_of};
+use crate::format::mark::Mark;
+use crate::format::names::MARK_FILE;
 use crate::simulation::seeds::pick;
 use crate::simulation::world::World;
 use crate::sync::as_blocking_caller;
 use crate::{
     AckLevel, AtomicAppend, BackupConfig, ConsumerConfig, Engine, EngineConfig, Error, Record,
-    Result, Seek,
+    Result, Seek, Topic,
 };
 
 pub struct Actor<'a> {
@@ -130,8 +135,19 @@ impl Actor<'_> {
                 let Some(outside) = self.allow(opening.await) else { return };
                 engine = outside;
             }
+            let offsets =
+                BTreeMap::from_iter(engine.topics().iter().flat_map(Topic::partitions).map(|it| {
+                    (Path::new(BACKUP_DIR).join(it.path().file_name().unwrap()), it.offsets())
+                }));
+            let has_crashed = self.promises.borrow().has_crashed_since_backup;
             match engine.backup(BACKUP_DIR, BackupConfig::default(), |_| ()).await {
-                Ok(_) => self.promises.borrow_mut().backed_up = Some(covers),
+                Ok(_) => {
+                    let promises = &mut *self.promises.borrow_mut();
+                    (promises.backed_up, promises.has_crashed_since_backup) = (Some(covers), false);
+                }
+                // The last backup took records that were not synced. The audit checks those that were.
+                Err(Error::Backup { path, .. })
+                    if has_crashed && self.is_ahead(&path, &offsets) => {}
                 // The topic that holds the commits has been created meanwhile.
                 Err(Error::Backup { needs_reopening: true, .. }) if is_outside => {}
                 failed => drop(self.allow(failed)),
@@ -140,6 +156,13 @@ impl Actor<'_> {
                 drop(engine.close().await);
             }
         }
+    }
+
+    /// Whether the backup's copy of a partition, in `dir`, goes further than the partition did.
+    fn is_ahead(&self, dir: &Path, offsets: &BTreeMap<PathBuf, Result<Range<u64>>>) -> bool {
+        let mark = self.world.machine().contents(&dir.join(MARK_FILE));
+        let copied = mark.map(|it| Mark::decode_file(&it).unwrap().durable.offset.get());
+        matches!((copied, offsets.get(dir)), (Some(copied), Some(Ok(had))) if copied > had.end)
     }
 
     /// Whatever a sidecar is shown of a group is there for good, and it is shown all that is acknowledged.

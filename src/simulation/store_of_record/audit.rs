@@ -17,6 +17,7 @@ pub struct Promises {
     pub refused: BTreeSet<u64>,
     /// What was stored when the last backup that succeeded began.
     pub backed_up: Option<BTreeMap<Place, u64>>,
+    pub has_crashed_since_backup: bool,
     pub is_closing: bool,
 }
 

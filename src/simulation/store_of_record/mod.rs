@@ -157,7 +157,8 @@ impl Simulation {
         } else {
             self.world.cut_power()
         }
-        self.promises.borrow_mut().is_closing = false;
+        let promises = &mut *self.promises.borrow_mut();
+        (promises.is_closing, promises.has_crashed_since_backup) = (false, true);
     }
 }
 

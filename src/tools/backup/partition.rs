@@ -131,8 +131,8 @@ async fn attempt(disk: &Disk, end: &End, dir: &Path, meter: &mut Meter<'_>) -> R
     let (old, staged) =
         (read_mark(disk, &mark_path).await?, read_mark(disk, &names::temporary(&mark_path)).await?);
     if old.is_some_and(|old| is_ahead(old, source, end.offset)) {
-        let reason = "it has records that the data lacks, as after a restore from an older copy; \
-                      give another directory";
+        let reason = "it has records that the data lacks, as after a restore from an older copy, or a \
+                      crash that took records which were not yet synced; give another directory";
         return Err(Error::backup(dir, reason));
     }
     let unchanged_below =
