@@ -487,6 +487,11 @@ impl Error {
         matches!(self, Self::Io { operation: Operation::Sync, .. })
     }
 
+    /// Whether the work may be repeated once there is room. A second sync could report a false success.
+    pub(crate) fn is_cured_by_space(&self) -> bool {
+        self.is_out_of_space() && !self.is_failed_sync()
+    }
+
     pub(crate) fn is_out_of_space(&self) -> bool {
         let kind = self.io_error().map(io::Error::kind);
         matches!(kind, Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))

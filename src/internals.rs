@@ -7,6 +7,7 @@ pub use crate::format::identity::{Stamp, TopicId};
 pub use crate::format::index::Indexes;
 pub use crate::format::index_set::IndexSet;
 pub use crate::format::journal::{FIRST_FRAME, FRAME_HEADER_LEN, FileHeader, Frame};
+pub use crate::format::loss::Loss;
 pub use crate::format::mark::Mark;
 pub use crate::format::names::{
     MARK_FILE, SegmentFile, parse_partition_dir, parse_topic_file, partition_dir, topic_file,

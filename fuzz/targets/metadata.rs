@@ -6,8 +6,8 @@ use std::path::Path;
 
 use libfuzzer_sys::fuzz_target;
 use uringlog::internals::{
-    FormatVersion, Mark, SegmentFile, Summary, Truncation, decode_text_file, encode_text_file,
-    parse_partition_dir, parse_topic_file, partition_dir, topic_file,
+    FormatVersion, Loss, Mark, SegmentFile, Summary, Truncation, decode_text_file,
+    encode_text_file, parse_partition_dir, parse_topic_file, partition_dir, topic_file,
 };
 use uringlog::{Error, TopicConfig};
 
@@ -26,14 +26,13 @@ fuzz_target!(|bytes: &[u8]| {
 
     let plan = [&framed(b"ULTR", first, PLAN_LEN, PLAN_LEN), second].concat();
     if let Ok(again) = Truncation::decode(&plan).map(|decoded| decoded.encode()) {
-        assert_eq!(
-            (fields(&again, PLAN_LEN), &again[PLAN_LEN..]),
-            (fields(&plan, PLAN_LEN), second)
-        );
+        assert!(is_written_back_as(&plan, &again, PLAN_LEN));
+        assert_eq!(&again[PLAN_LEN..], second);
     }
 
     check_text_file(bytes);
-    for body in [bytes, &[b"version=1\n", bytes].concat()] {
+    let loss = [b"version=1\nfound=", first, b"\nepochs.raised=", second].concat();
+    for body in [bytes, &[b"version=1\n", bytes].concat(), &loss] {
         let checksum = format!("crc32c={:08x}\n", crc32c::crc32c(body));
         check_text_file(&[body, checksum.as_bytes()].concat());
     }
@@ -56,18 +55,18 @@ fn framed(tag: &[u8], rest: &[u8], len: usize, room: usize) -> Vec<u8> {
     bytes
 }
 
-/// Leaves out the version and the checksum, since a file of version 2 is written back as version 1.
-fn fields(frame: &[u8], len: usize) -> Option<&[u8]> {
-    frame.get(8..len - 4)
+/// A frame of version 2 is written back as version 1, so only its fields must be the same.
+fn is_written_back_as(stored: &[u8], again: &[u8], len: usize) -> bool {
+    let is_version_2 = stored.get(4..8) == Some(&2_u32.to_be_bytes());
+    let compared = if is_version_2 { 8..len - 4 } else { 0..len };
+    stored.get(compared.clone()) == Some(&again[compared])
 }
 
 fn check_mark(bytes: &[u8]) {
     let Ok(mark) = Mark::decode_file(bytes) else { return };
     let slot = mark.encode_slot();
     assert!(
-        bytes
-            .chunks(Mark::FILE_LEN / 2)
-            .any(|stored| fields(stored, MARK_LEN) == fields(&slot, MARK_LEN))
+        bytes.chunks(Mark::FILE_LEN / 2).any(|stored| is_written_back_as(stored, &slot, MARK_LEN))
     );
     assert_eq!(Mark::decode_file(&mark.encode_file()), Ok(mark));
     assert!(mark.start_offset.max(mark.durable.segment) <= mark.durable.offset);
@@ -75,11 +74,14 @@ fn check_mark(bytes: &[u8]) {
 
 fn check_summary(bytes: &[u8]) {
     let Ok(summary) = Summary::decode(bytes) else { return };
-    assert_eq!(fields(&summary.encode(), Summary::FILE_LEN), fields(bytes, Summary::FILE_LEN));
+    assert!(is_written_back_as(bytes, &summary.encode(), Summary::FILE_LEN));
     assert!(summary.extent.end.segment <= summary.extent.end.offset);
 }
 
 fn check_text_file(bytes: &[u8]) {
+    if let Ok(loss) = Loss::decode(bytes) {
+        assert_eq!(Loss::decode(&loss.encode()), Ok(loss));
+    }
     let Ok(entries) = decode_text_file(bytes) else { return };
     // A carriage return that ends a value would be read back as part of the line's end.
     if !bytes.contains(&b'\r') {

@@ -14,6 +14,7 @@ pub(crate) mod index_set;
 pub(crate) mod journal;
 pub(crate) mod kafka_checkpoint;
 pub(crate) mod legacy;
+pub(crate) mod loss;
 pub(crate) mod mark;
 pub(crate) mod names;
 pub(crate) mod publication;

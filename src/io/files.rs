@@ -93,6 +93,12 @@ impl Disk {
         Ok(())
     }
 
+    /// Empties a file, since XFS frees a removed file's blocks only later, and a shortened file's at once.
+    pub async fn free_blocks_of(&self, path: &Path) -> Result<()> {
+        let empty = async |file| self.truncate(&file, FilePosition::ZERO).await;
+        self.with_file(path, OpenMode::Write { direct: false }, empty).await
+    }
+
     /// The first of `name(0)`, `name(1)` and so on that does not exist.
     pub async fn unused_name(&self, name: impl Fn(u32) -> PathBuf) -> Result<PathBuf> {
         let mut number = 0;

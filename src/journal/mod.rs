@@ -36,7 +36,6 @@ pub(crate) use checkpoints::CheckpointTurn;
 pub(crate) use contents::Damage;
 pub(crate) use directory::JournalDir;
 pub(crate) use head::FrameBuilder;
-pub(crate) use loss::Loss;
 pub(crate) use pins::Pins;
 pub(crate) use replay::{Replayed, replay};
 pub(crate) use shared::{Committed, Journal, Limits, Member};

@@ -11,9 +11,9 @@ use futures_util::{StreamExt, stream};
 
 use super::contents::{Contents, Damage, Run};
 use super::directory::{JournalDir, find_loss};
-use super::loss::Loss;
 use super::selection::{read_mark, select};
 use crate::error::{Error, Result};
+use crate::format::loss::Loss;
 use crate::format::names::{self, RESERVE_FILE, SegmentFile};
 use crate::io::{Advice, Disk, OpenMode, if_found};
 use crate::units::FilePosition;
@@ -27,7 +27,7 @@ pub(crate) struct Replayed {
     pub damage: Vec<(Damage, Option<PathBuf>)>,
     /// By directory, the partitions whose entries had no place in their logs, and the copy of their file.
     pub dropped: Vec<(PathBuf, Option<PathBuf>)>,
-    /// The latest that this replay or an earlier one has found.
+    /// The latest loss of records that this replay or an earlier replay has found.
     pub loss: Option<Loss>,
 }
 
@@ -37,13 +37,13 @@ impl Replayed {
         self.loss.is_some_and(|loss| !loss.epochs_raised)
     }
 
-    /// Replay must not go on without this, since it removes what shows the loss. So on a full disk the
-    /// reserve makes room, and opening fills it again later.
+    /// Replay removes what shows a loss, so it must not go on until the loss is stored. On a full disk
+    /// the reserve makes room, and is filled again later in the open.
     async fn note_loss(&mut self, disk: &Disk, data_dir: &Path) -> Result<()> {
         let loss = *self.loss.insert(Loss::after(self.loss, disk));
         match loss.store(disk, data_dir).await {
-            Err(error) if error.is_out_of_space() => {
-                disk.remove(&data_dir.join(RESERVE_FILE)).await?;
+            Err(lack) if lack.is_cured_by_space() => {
+                disk.free_blocks_of(&data_dir.join(RESERVE_FILE)).await.or(Err(lack))?;
                 loss.store(disk, data_dir).await
             }
             stored => stored,

@@ -20,10 +20,10 @@ pub struct OpenReport {
     pub fallbacks: Vec<Fallback>,
     /// What recovery found and did. It is empty after a clean close.
     pub recovery: Vec<RecoveryEvent>,
-    /// When a writer or a repair, this one or an earlier, last found that the journal had lost records, in
-    /// milliseconds since 1970. A replica can store it, and compare it for equality at each start: it
-    /// changes at every loss, and may change again while the damage remains. A read-only engine reports
-    /// a new loss only in `recovery`.
+    /// When the journal was last found to have lost records, in milliseconds since 1970. The finder may
+    /// be this open, an earlier open for writing, or a repair. A replica can store this time, and compare
+    /// it for equality at each start: the time changes at every loss, and may change again while the
+    /// damage remains. A read-only engine reports a new loss only in `recovery`.
     pub last_journal_loss: Option<i64>,
 }
 

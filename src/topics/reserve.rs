@@ -47,7 +47,7 @@ impl Reserve {
         work: impl AsyncFn() -> Result<T>,
     ) -> Result<T> {
         let lack = match work().await {
-            Err(error) if error.is_out_of_space() && !error.is_failed_sync() => error,
+            Err(error) if error.is_cured_by_space() => error,
             done => {
                 self.fill(disk).await;
                 return done;
@@ -58,13 +58,10 @@ impl Reserve {
         // need to store commits.
         let logs = catalog.logs_but_offsets();
         logs.iter().for_each(|log| log.health().hold_appends_back(true));
-        // XFS frees a removed file's blocks only later, and a shortened file's at once.
-        let release = async |file| disk.truncate(&file, FilePosition::ZERO).await;
-        let outcome =
-            match disk.with_file(&self.path, OpenMode::Write { direct: false }, release).await {
-                Ok(()) => work().await,
-                Err(_) => Err(lack),
-            };
+        let outcome = match disk.free_blocks_of(&self.path).await {
+            Ok(()) => work().await,
+            Err(_) => Err(lack),
+        };
         *is_full = self.allocate(disk).await;
         logs.iter().for_each(|log| log.health().hold_appends_back(false));
         outcome

@@ -71,8 +71,8 @@ fn what_is_in_use_is_what_was_asked_for_or_the_report_says_why_not() {
             backend => (backend, site.write_mode),
         };
         let as_wanted = (report.backend, report.write_mode) == wanted;
-        let is_why =
-            |it: &Fallback| matches!(it, Fallback::Backend { .. } | Fallback::WriteMode { .. });
+        // Cached reads depend on the file system, and are not asked for.
+        let is_why = |it: &Fallback| !matches!(it, Fallback::CachedReads { .. });
         assert_eq!(report.fallbacks.iter().any(is_why), !as_wanted, "{report:?}");
     });
 }

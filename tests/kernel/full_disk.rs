@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
@@ -18,6 +19,7 @@ use crate::rig::workload::{STREAMS, open_after_crash, write_until_killed};
 use crate::support::disk::{self, Segment};
 use crate::support::entry::{Entry, fetch, first_offset, replay, with_records};
 use crate::support::site::{Site, close, topic};
+use crate::support::tree::copy_tree;
 use crate::support::waiting::eventually;
 
 const IN_FLIGHT: usize = 32;
@@ -248,6 +250,26 @@ on_both_file_systems!(reopening_after_a_kill_reads_everything_and_appends_resume
         reopen_while_full_after_a_kill(&Image::new(site, file_system, Image::SMALLEST));
     };
     on_each_with_children(&EVERY_SETUP, parent, write_until_killed)
+});
+
+fn find_a_loss_while_full(image: &Image) {
+    let site = &image.site;
+    let killed = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-2/killed");
+    copy_tree(&killed, &site.dir);
+    // Fixtures leave the reserve out.
+    fs::write(site.dir.join("uringlog.reserve"), vec![0; 1 << 20]).unwrap();
+    fs::remove_dir_all(site.dir.join("uringlog.journal")).unwrap();
+    image.remount();
+    image.fill();
+
+    let loss = open_exactly(site, site.config()).report().last_journal_loss;
+    assert!(loss.is_some());
+    image.remove_ballast();
+    assert!(site.open().report().last_journal_loss >= loss);
+}
+
+on_both_file_systems!(the_reserve_makes_room_to_store_a_journals_loss, |file_system| {
+    on_small_images(file_system, find_a_loss_while_full)
 });
 
 /// Frees a log of 8 MB in one of the ways, with no block free and an append being retried.

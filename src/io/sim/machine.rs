@@ -218,7 +218,7 @@ impl Machine {
         Some(self.file(id).ok()?.bytes.cached.clone())
     }
 
-    /// Creates, replaces or removes a file from outside, durably.
+    /// Creates or replaces a file, or removes a file or a whole directory, from outside and durably.
     pub fn tamper(&mut self, path: &Path, contents: Option<Vec<u8>>) {
         let id = self.resolve(path).or_else(|_| self.create_file(path)).unwrap();
         let parent = self.resolve(path.parent().unwrap()).unwrap();
@@ -226,19 +226,12 @@ impl Machine {
             Some(bytes) => {
                 self.change_file(id, FileChange::SetLen(0)).unwrap();
                 self.change_file(id, FileChange::Write { position: 0, bytes }).unwrap();
+                self.file(id).unwrap().bytes.sync_before(u64::MAX);
             }
             None => self
                 .change_parent(path, DirChange { unlink: Some(Self::name(path)), link: None })
                 .unwrap(),
         }
-        self.file(id).unwrap().bytes.sync_before(u64::MAX);
-        self.dir(parent).unwrap().sync_before(u64::MAX);
-    }
-
-    /// Removes a directory from outside, with all that it holds.
-    pub fn remove_durably(&mut self, path: &Path) {
-        self.change_parent(path, DirChange { unlink: Some(Self::name(path)), link: None }).unwrap();
-        let parent = self.resolve(path.parent().unwrap()).unwrap();
         self.dir(parent).unwrap().sync_before(u64::MAX);
     }
 

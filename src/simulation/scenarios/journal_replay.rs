@@ -8,7 +8,7 @@ use super::rig::{
 };
 use crate::format::journal::{FIRST_FRAME, FileHeader, Frame};
 use crate::format::mark::Mark;
-use crate::format::names::{JOURNAL_DIR, LOSS_FILE, MARK_FILE, RESERVE_FILE, SegmentFile};
+use crate::format::names::{self, JOURNAL_DIR, LOSS_FILE, MARK_FILE, RESERVE_FILE, SegmentFile};
 use crate::io::Op;
 use crate::io::sim::Fault;
 use crate::simulation::world::DATA_DIR;
@@ -16,11 +16,17 @@ use crate::{Engine, Finding, Partition, RecoveryEvent};
 
 /// Kills a process whose last records, three at least, are in the journal alone. Gives their end.
 fn crash_with_entries(rig: &Rig) -> u64 {
+    crash_with_more_entries(rig, 2).0
+}
+
+/// Appends `more` records after the journal's first. Also gives the file that has that first record.
+fn crash_with_more_entries(rig: &Rig, more: u64) -> (u64, PathBuf) {
     let (_engine, partition) = rig.open();
     let next = rig.start_journal(&partition);
-    rig.run(append(&partition, next..next + 2)).unwrap();
+    let (path, _) = file_in_use(rig);
+    rig.run(append(&partition, next..next + more)).unwrap();
     rig.kill();
-    next + 2
+    (next + more, path)
 }
 
 fn open_read_only(rig: &Rig) -> (Engine, Partition) {
@@ -217,18 +223,14 @@ enum Lost {
 }
 
 fn lose_entries(rig: &Rig, lost: Lost) {
-    let (_engine, partition) = rig.open();
-    let next = rig.start_journal(&partition);
-    let (path, _) = file_in_use(rig);
     let more = if matches!(lost, Lost::LastFramesOfAFile) { 9 } else { 2 };
-    rig.run(append(&partition, next..next + more)).unwrap();
-    rig.kill();
+    let (_, path) = crash_with_more_entries(rig, more);
     let mut bytes = rig.machine().contents(&path).unwrap();
     match lost {
         Lost::FirstFrame => bytes[FIRST_FRAME.index() + 100] ^= 1,
         Lost::LastFramesOfAFile => bytes[FIRST_FRAME.index() + 512..].fill(0),
         Lost::WholeJournal => {
-            return rig.machine().remove_durably(&Path::new(DATA_DIR).join(JOURNAL_DIR));
+            return rig.machine().tamper(&Path::new(DATA_DIR).join(JOURNAL_DIR), None);
         }
     }
     rig.machine().tamper(&path, Some(bytes));
@@ -284,13 +286,31 @@ fn on_a_full_disk_the_reserve_makes_room_to_note_a_loss() {
         lose_entries(&rig, Lost::WholeJournal);
         let mut is_full = true;
         rig.plan(move |op| {
-            is_full &= !matches!(op, Op::Unlink { path } if path.ends_with(RESERVE_FILE));
+            is_full &=
+                !matches!(op, Op::Truncate { file, len: 0 } if file.path().ends_with(RESERVE_FILE));
             (is_full && matches!(op, Op::Write { .. })).then_some(Fault::Fail(libc::ENOSPC))
         });
         let loss = rig.open().0.report().last_journal_loss;
         rig.cut_power();
         assert!(loss.is_some());
         assert_eq!(rig.open().0.report().last_journal_loss, loss);
+    }
+}
+
+#[test]
+fn a_loss_whose_sync_lacks_space_fails_the_open_and_is_found_again() {
+    for rig in journal_rigs(0..1, 1) {
+        lose_entries(&rig, Lost::WholeJournal);
+        let (mut has_failed, note) = (false, names::temporary(Path::new(LOSS_FILE)));
+        rig.plan(move |op| {
+            let is_it = matches!(op, Op::SyncData { file } if file.path().ends_with(&note));
+            (is_it && !std::mem::replace(&mut has_failed, true))
+                .then_some(Fault::Fail(libc::ENOSPC))
+        });
+        let error = rig.run(rig.launch(&rig.config, 2).open()).unwrap_err();
+        assert!(error.is_failed_sync(), "{error}");
+        rig.cut_power();
+        assert!(rig.open().0.report().last_journal_loss.is_some());
     }
 }
 
