@@ -151,9 +151,20 @@ impl Disk {
         range: Range<FilePosition>,
         buffer: Vec<u8>,
     ) -> Result<Vec<u8>> {
+        self.read_noting_bad_blocks(file, range, buffer, &mut None).await
+    }
+
+    /// Like `read`. If salvaging takes any block for zeros, sets `bad_end` to where the last one ends.
+    pub async fn read_noting_bad_blocks(
+        &self,
+        file: &File,
+        range: Range<FilePosition>,
+        buffer: Vec<u8>,
+        bad_end: &mut Option<FilePosition>,
+    ) -> Result<Vec<u8>> {
         let (patch, start) = (self.patch_for(file.path()), buffer.len());
         let mut buffer = match self.salvages {
-            true => self.salvage(file, range.clone(), buffer).await?,
+            true => self.salvage(file, range.clone(), buffer, bad_end).await?,
             false => self.read_strictly(file, range.clone(), buffer).await?,
         };
         if let Some(patch) = patch.filter(|_| !range.is_empty()) {
@@ -167,6 +178,7 @@ impl Disk {
         file: &File,
         range: Range<FilePosition>,
         mut buffer: Vec<u8>,
+        bad_end: &mut Option<FilePosition>,
     ) -> Result<Vec<u8>> {
         let is_bad_sector = |error: &Error| matches!(error, Error::Io { cause, .. } if cause.raw_os_error() == Some(libc::EIO));
         let (mut position, mut step, mut failures) = (range.start, u64::MAX, 0);
@@ -183,7 +195,10 @@ impl Disk {
                     end = end.min(self.stat(file.path()).await?.end());
                     continue;
                 }
-                Err(_) => buffer.resize(buffer.len() + len, 0),
+                Err(_) => {
+                    buffer.resize(buffer.len() + len, 0);
+                    *bad_end = Some(piece.end);
+                }
             }
             (position, failures) = (piece.end, 0);
         }

@@ -43,7 +43,8 @@ impl Disk {
             }
             .await;
             if filled.is_err() {
-                // Half a file only takes up room.
+                // Half a file only takes up room, which XFS frees at once only if the file is shortened.
+                let _ = self.truncate(&file, FilePosition::ZERO).await;
                 let _ = self.remove(path).await;
             }
             filled

@@ -11,7 +11,8 @@ use futures_util::future::join_all;
 
 use crate::error::{Error, Result};
 use crate::format::journal::{
-    Destination, Entry, FIRST_FRAME, FileHeader, Frame, LARGEST_FRAME, NoFrame, SECTOR_LEN,
+    Destination, Entry, FIRST_FRAME, FileHeader, Frame, LARGEST_FILE, LARGEST_FRAME, NoFrame,
+    SECTOR_LEN,
 };
 use crate::format::names::{self, JOURNAL_DIR};
 use crate::format::version::Unreadable;
@@ -20,8 +21,8 @@ use crate::units::FilePosition;
 
 const LARGEST_READ: usize = 4 * LARGEST_FRAME;
 
-/// Frames that were durable and cannot be read. The end of a file's last frame is never damage, since
-/// a crash can tear it.
+/// Frames that were durable and cannot be read. A file's last frame is never damage if the disk reads
+/// it, since a crash can tear it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Damage {
     pub path: PathBuf,
@@ -95,9 +96,11 @@ impl Contents {
         Ok((contents.files.into_keys().collect(), damage))
     }
 
-    pub async fn runs_in(disk: &Disk, path: &Path) -> Result<Runs<Bytes>> {
+    /// A file's entries, and any damage in it. A failing disk may show more than it did to `survey`.
+    pub async fn runs_in(disk: &Disk, path: &Path) -> Result<(Runs<Bytes>, Option<Damage>)> {
         let scan = async |file| scan(disk, &file, None, EVERYTHING).await;
-        Ok(disk.with_file(path, OpenMode::ReadDirect, scan).await?.1)
+        let (progress, runs) = disk.with_file(path, OpenMode::ReadDirect, scan).await?;
+        Ok((runs, progress.damage.map(|position| Damage { path: path.into(), position })))
     }
 
     /// Takes in the frames that have been written since.
@@ -159,8 +162,7 @@ async fn scan(
     known: Option<FileProgress>,
     Reading { passes_damage, keeps_entries }: Reading,
 ) -> Result<(FileProgress, Runs<Bytes>)> {
-    let front =
-        disk.read(file, FilePosition::ZERO..FIRST_FRAME + SECTOR_LEN as u64, Vec::new()).await?;
+    let front = disk.read(file, FilePosition::ZERO..FIRST_FRAME, Vec::new()).await?;
     let header = match FileHeader::decode(&front) {
         Err(Unreadable::NewerVersion(it)) => {
             return Err(Error::newer_format(file.path().into(), it));
@@ -172,14 +174,14 @@ async fn scan(
     let (mut progress, mut runs) =
         (known.filter(|it| it.header == header).unwrap_or(fresh), Runs::new());
     let Some(header) = header else {
-        let has_frames = front.iter().skip(FIRST_FRAME.index()).any(|&byte| byte != 0);
+        let is_damaged = passes_damage && may_have_frames(disk, file).await?;
         return Ok((
-            FileProgress { damage: has_frames.then_some(FilePosition::ZERO), ..fresh },
+            FileProgress { damage: is_damaged.then_some(FilePosition::ZERO), ..fresh },
             Runs::new(),
         ));
     };
 
-    let (mut at, mut window, mut used) = (progress.end, Vec::new(), 0);
+    let (mut at, mut window, mut used, mut bad_end) = (progress.end, Vec::new(), 0, None);
     let mut read_len = if passes_damage { LARGEST_READ } else { BLOCK_LEN };
     while at < header.end {
         let step = match Frame::parse(window.get(used..).unwrap_or_default(), header.salt, at) {
@@ -198,8 +200,8 @@ async fn scan(
             Err(NoFrame::Incomplete) => {
                 window.drain(..std::mem::take(&mut used).min(window.len()));
                 let from = at + window.len() as u64;
-                window =
-                    disk.read(file, from..header.end.min(from + read_len as u64), window).await?;
+                let range = from..header.end.min(from + read_len as u64);
+                window = disk.read_noting_bad_blocks(file, range, window, &mut bad_end).await?;
                 if at + window.len() as u64 == from {
                     // The file has been cut short.
                     progress.damage.get_or_insert(progress.end);
@@ -211,6 +213,10 @@ async fn scan(
         };
         (at, used) = (at + step as u64, used + step);
     }
+    // A block that the disk cannot read may have held the last frames.
+    if bad_end > Some(progress.end) {
+        progress.damage.get_or_insert(progress.end);
+    }
     let freeze = |Run { salt, destination, position, batches }: Run<Vec<u8>>| Run {
         salt,
         destination,
@@ -219,6 +225,20 @@ async fn scan(
     };
     let runs = runs.into_iter().map(|(name, runs)| (name, runs.into_iter().map(freeze).collect()));
     Ok((progress, runs.collect()))
+}
+
+/// For a file that has no header. One whose creation is unfinished has only zeros where frames go.
+async fn may_have_frames(disk: &Disk, file: &File) -> Result<bool> {
+    let (mut at, mut bad_end) = (FIRST_FRAME, None);
+    loop {
+        let range = at..at + LARGEST_READ as u64;
+        let bytes = disk.read_noting_bad_blocks(file, range, Vec::new(), &mut bad_end).await?;
+        let is_found = bad_end.is_some() || bytes.iter().any(|&byte| byte != 0);
+        at += LARGEST_READ as u64;
+        if is_found || bytes.len() < LARGEST_READ || at.get() >= LARGEST_FILE {
+            return Ok(is_found);
+        }
+    }
 }
 
 fn add(runs: &mut Runs<Vec<u8>>, salt: u64, entry: &Entry<'_>) {

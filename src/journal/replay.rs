@@ -80,7 +80,7 @@ pub(crate) async fn replay(
     }
     for file in files {
         make_durable(disk, &file).await.or_else(|it| if is_repair { Ok(()) } else { Err(it) })?;
-        let runs = Contents::runs_in(&reading, &file).await?;
+        let (runs, newly_found) = Contents::runs_in(&reading, &file).await?;
         let apply = async |(name, runs): (&String, &Vec<Run>)| {
             let partition = dir.data_dir.join(name);
             (apply(disk, &partition, runs).await, partition)
@@ -101,8 +101,9 @@ pub(crate) async fn replay(
             }
         }
 
-        let (damage, mut copy) = (damage.iter().find(|damage| damage.path == file), None);
-        if !dropped.is_empty() {
+        let surveyed = damage.iter().find(|damage| damage.path == file);
+        let (damage, mut copy) = (surveyed.or(newly_found.as_ref()), None);
+        if !dropped.is_empty() || damage != surveyed {
             replayed.note_loss(disk, &dir.data_dir).await?;
         }
         if !is_needed && (damage.is_some() || !dropped.is_empty()) {

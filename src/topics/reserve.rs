@@ -3,13 +3,15 @@
 use std::path::PathBuf;
 
 use super::catalog::Catalog;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::io::{Disk, OpenMode};
 use crate::sync::FairMutex;
 use crate::units::FilePosition;
 
 /// Enough for XFS, which wants room for its worst case before it creates even an empty file.
 const RESERVE_LEN: FilePosition = FilePosition(1 << 20);
+/// XFS allocates none of a range that does not all fit, so a nearly full disk is asked for pieces.
+const PIECE_LEN: u64 = 64 << 10;
 
 pub(super) struct Reserve {
     path: PathBuf,
@@ -29,8 +31,16 @@ impl Reserve {
     }
 
     async fn allocate(&self, disk: &Disk) -> bool {
-        let allocate =
-            async |file| disk.allocate(&file, FilePosition::ZERO..RESERVE_LEN).await.1.map(drop);
+        let allocate = async |file| {
+            let whole = disk.allocate(&file, FilePosition::ZERO..RESERVE_LEN).await.1;
+            if !whole.as_ref().is_err_and(Error::is_out_of_space) {
+                return whole.map(drop);
+            }
+            for start in (0..RESERVE_LEN.get()).step_by(PIECE_LEN as usize).map(FilePosition) {
+                disk.allocate(&file, start..start + PIECE_LEN).await.1?;
+            }
+            Ok(())
+        };
         let mode = match disk.stat(&self.path).await {
             Ok(_) => OpenMode::Write { direct: false },
             Err(_) => OpenMode::Create { direct: false },

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
+use std::os::unix::fs::FileExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -258,14 +259,21 @@ fn find_a_loss_while_full(image: &Image) {
     copy_tree(&killed, &site.dir);
     // Fixtures leave the reserve out.
     fs::write(site.dir.join("uringlog.reserve"), vec![0; 1 << 20]).unwrap();
-    fs::remove_dir_all(site.dir.join("uringlog.journal")).unwrap();
+    let journal = site.dir.join("uringlog.journal/90fa44486fb74de2.journal");
+    let file = File::options().write(true).open(&journal).unwrap();
+    file.write_all_at(&[0xa5; 512], 8192).unwrap();
+    // There will be no room for a copy of this, so the file stays, and each open finds the loss again.
+    file.set_len(4 << 20).unwrap();
+    drop(file);
     image.remount();
-    image.fill();
 
-    let loss = open_exactly(site, site.config()).report().last_journal_loss;
-    assert!(loss.is_some());
-    image.remove_ballast();
-    assert!(site.open().report().last_journal_loss >= loss);
+    let mut last_loss = None;
+    for _ in 0..3 {
+        image.fill();
+        let loss = open_exactly(site, site.config()).report().last_journal_loss;
+        assert!(loss > last_loss && journal.exists());
+        last_loss = loss;
+    }
 }
 
 on_both_file_systems!(the_reserve_makes_room_to_store_a_journals_loss, |file_system| {

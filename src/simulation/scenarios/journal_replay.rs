@@ -219,6 +219,8 @@ enum Lost {
     FirstFrame,
     /// Only the next file shows this.
     LastFramesOfAFile,
+    /// The later frames are whole.
+    HeadersAndFirstFrame,
     WholeJournal,
 }
 
@@ -229,6 +231,7 @@ fn lose_entries(rig: &Rig, lost: Lost) {
     match lost {
         Lost::FirstFrame => bytes[FIRST_FRAME.index() + 100] ^= 1,
         Lost::LastFramesOfAFile => bytes[FIRST_FRAME.index() + 512..].fill(0),
+        Lost::HeadersAndFirstFrame => bytes[..FIRST_FRAME.index() + 512].fill(0),
         Lost::WholeJournal => {
             return rig.machine().tamper(&Path::new(DATA_DIR).join(JOURNAL_DIR), None);
         }
@@ -238,8 +241,9 @@ fn lose_entries(rig: &Rig, lost: Lost) {
 
 #[test]
 fn no_crash_or_failure_in_recovery_or_repair_hides_a_loss() {
-    let kinds = [Lost::FirstFrame, Lost::LastFramesOfAFile, Lost::WholeJournal];
-    for (lost, repairs, fails) in (0..12).map(|it| (kinds[it / 4], it & 1 > 0, it & 2 > 0)) {
+    let kinds =
+        [Lost::FirstFrame, Lost::LastFramesOfAFile, Lost::HeadersAndFirstFrame, Lost::WholeJournal];
+    for (lost, repairs, fails) in (0..16).map(|it| (kinds[it / 4], it & 1 > 0, it & 2 > 0)) {
         let mut was_interrupted = true;
         for (step, rig) in (0..).zip(journal_rigs(0..u64::MAX, 1)) {
             if !was_interrupted {
@@ -277,6 +281,43 @@ fn no_crash_or_failure_in_recovery_or_repair_hides_a_loss() {
                 "{case}"
             );
         }
+    }
+}
+
+fn assert_repair_reports_a_loss(rig: &Rig) {
+    let repaired = rig.run(rig.launch(&rig.config, 1).repair()).unwrap();
+    let is_it = |it: &Finding| matches!(it, Finding::BadJournal { .. });
+    assert!(repaired.findings.iter().any(is_it), "{repaired:?}");
+    rig.heal();
+    let (engine, partition) = rig.open();
+    assert!(engine.report().last_journal_loss.is_some() && partition.epoch() > 0);
+}
+
+#[test]
+fn an_unreadable_block_is_a_loss_even_if_no_frame_follows_it() {
+    // The block of all three frames, alone and with the headers.
+    for bad in [&[FIRST_FRAME.get()][..], &[0, 4096, FIRST_FRAME.get()]] {
+        for rig in journal_rigs(0..2, 1) {
+            let (_, path) = crash_with_more_entries(&rig, 2);
+            bad.iter().for_each(|&position| rig.machine().spoil_block(&path, position));
+            assert_repair_reports_a_loss(&rig);
+        }
+    }
+}
+
+#[test]
+fn a_block_that_becomes_unreadable_during_a_repair_is_a_loss() {
+    for rig in journal_rigs(0..2, 1) {
+        let (_, path) = crash_with_more_entries(&rig, 2);
+        // Replay syncs a file between its two readings of it.
+        let mut is_bad = false;
+        rig.plan(move |op| {
+            is_bad |= matches!(op, Op::SyncData { file } if file.path() == path);
+            let reads_frames = matches!(op, Op::Read { file, position, .. }
+                if file.path() == path && *position == FIRST_FRAME.get());
+            (is_bad && reads_frames).then_some(Fault::Fail(libc::EIO))
+        });
+        assert_repair_reports_a_loss(&rig);
     }
 }
 
