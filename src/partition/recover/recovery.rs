@@ -4,7 +4,7 @@
 //! | Found | Meaning |
 //! |---|---|
 //! | A bad batch or a gap above the durable point | A torn write. The log ends there. |
-//! | Fewer bytes than the durable point | Damage. Appends are refused, unless later segments exist. |
+//! | Fewer bytes than the durable point | Damage. Appends are refused, unless later segments reach its offset. |
 //! | A bad batch below the durable point | Damage, which the read that meets it reports. |
 //! | No mark, as in Kafka's directories | Only the last segment may be trimmed, or those from the broker's recovery point on. |
 
@@ -43,8 +43,8 @@ pub(crate) async fn recover(
     let source = steps.find_mark_source(events).await?;
     steps.sync_names().await?;
     let durable = steps.find_durable_point(&source).await?;
-    let tail = steps.check_tail(&source, &durable, events).await?;
-    let end = tail.ends.last().copied().unwrap_or(durable.point);
+    let (durable, tail) = steps.find_tail(&source, durable, events).await?;
+    let end = durable.end_after(&tail);
     let segments = steps.list_segments(&tail, end);
     let segment_created = steps.find_creation_time(&source, &tail, end).await?;
     let mark = steps.mark_to_start_from(&source, &segments, end, segment_created).await?;
@@ -94,9 +94,19 @@ struct DurablePoint {
     damage: Option<Error>,
 }
 
+impl DurablePoint {
+    fn end_after(&self, tail: &Tail) -> LogPoint {
+        tail.ends.last().copied().unwrap_or(self.point)
+    }
+}
+
 impl Steps<'_> {
     fn bases(&self, kind: SegmentFile) -> impl DoubleEndedIterator<Item = Offset> {
         self.listing.files.bases(kind)
+    }
+
+    fn start_of_last_segment(&self) -> LogPoint {
+        LogPoint::start_of(self.bases(SegmentFile::Log).next_back().unwrap_or_default())
     }
 
     async fn find_mark_source(&self, events: &mut Vec<RecoveryEvent>) -> Result<MarkSource> {
@@ -128,8 +138,7 @@ impl Steps<'_> {
 
     /// The furthest point that the mark or a summary shows to be durable.
     async fn find_durable_point(&self, source: &MarkSource) -> Result<DurablePoint> {
-        let last_base = self.bases(SegmentFile::Log).next_back();
-        let last_start = LogPoint::start_of(last_base.unwrap_or_default());
+        let last_start = self.start_of_last_segment();
         let marked = match source {
             MarkSource::Mark(mark) => mark.durable,
             MarkSource::MarkFromSummary { .. } => last_start,
@@ -148,13 +157,7 @@ impl Steps<'_> {
             Some(truncation) => truncation.kept,
             None => marked.max(summarised.unwrap_or(marked)),
         };
-        Ok(match self.damage_at(point).await? {
-            // The log went on in later segments, so appends can too. Reads report the damage.
-            Some(_) if last_start.segment > point.segment => {
-                DurablePoint { point: last_start, summarised, damage: None }
-            }
-            damage => DurablePoint { point, summarised, damage },
-        })
+        Ok(DurablePoint { point, summarised, damage: self.damage_at(point).await? })
     }
 
     /// The error, if the segment that holds `durable` is missing or ends before that point.
@@ -168,6 +171,27 @@ impl Steps<'_> {
             }
             Some(_) => None,
         })
+    }
+
+    /// If the log went on in later segments after damage, so can appends, and reads report the damage.
+    /// Those segments may come from a copy that rolled elsewhere and ends sooner. An append would then
+    /// reuse an offset, so the damage stands.
+    async fn find_tail(
+        &self,
+        source: &MarkSource,
+        durable: DurablePoint,
+        events: &mut Vec<RecoveryEvent>,
+    ) -> Result<(DurablePoint, Tail)> {
+        let last_start = self.start_of_last_segment();
+        if durable.damage.is_some() && last_start.segment > durable.point.segment {
+            let later = DurablePoint { point: last_start, damage: None, ..durable };
+            let tail = self.check_tail(source, &later, events).await?;
+            if later.end_after(&tail).offset >= durable.point.offset {
+                return Ok((later, tail));
+            }
+        }
+        let tail = self.check_tail(source, &durable, events).await?;
+        Ok((durable, tail))
     }
 
     /// Finds how much of what follows the durable point is whole.
