@@ -21,12 +21,20 @@ impl Loss {
 
     /// A damaged file counts as a new loss, since it no longer says which loss it was for.
     pub(crate) async fn read(disk: &Disk, data_dir: &Path) -> Result<Option<Self>> {
+        let stored = Self::read_stored(disk, data_dir).await?;
+        Ok(stored.unwrap_or_else(|_| Some(Self::after(None, disk))))
+    }
+
+    pub(crate) async fn is_damaged(disk: &Disk, data_dir: &Path) -> Result<bool> {
+        Ok(Self::read_stored(disk, data_dir).await?.is_err())
+    }
+
+    async fn read_stored(disk: &Disk, data_dir: &Path) -> Result<Result<Option<Self>, Unreadable>> {
         let path = data_dir.join(LOSS_FILE);
         let bytes = disk.read_file(&path, text_file::MAX_LEN).await?;
         match bytes.as_deref().map(Self::decode).transpose() {
-            Ok(loss) => Ok(loss),
-            Err(Unreadable::Damaged) => Ok(Some(Self::after(None, disk))),
             Err(Unreadable::NewerVersion(version)) => Err(Error::newer_format(path, version)),
+            stored => Ok(stored),
         }
     }
 

@@ -23,8 +23,9 @@ pub enum Finding {
         /// The segment.
         path: PathBuf,
     },
-    /// A topic file is damaged, or a durable mark damaged or lost. Repair writes a new mark, and
-    /// moves the settings aside, which leaves the topic with the defaults but no retention.
+    /// A topic file or `uringlog.loss` is damaged, or a durable mark damaged or lost. Repair writes a
+    /// new mark or a new loss. It moves a topic file aside, which leaves the topic with the defaults
+    /// but no retention.
     #[non_exhaustive]
     BadMetadata {
         /// The file.

@@ -6,7 +6,8 @@ use super::findings::{Finding, Inspection};
 use super::repair::repair_partition;
 use super::survey::verify_partition;
 use crate::error::Result;
-use crate::format::names::{self, OFFSETS_TOPIC};
+use crate::format::loss::Loss;
+use crate::format::names::{self, LOSS_FILE, OFFSETS_TOPIC};
 use crate::io::{Disk, FormatFile};
 use crate::journal::{JournalDir, JournalView, replay};
 use crate::partition::events::RecoveryEvent;
@@ -84,13 +85,16 @@ fn incomplete(report: &Inspection) -> impl Iterator<Item = &Path> {
     })
 }
 
-/// The topics, and a report of what was wrong with their files.
+/// The topics, and a report of what was wrong with the files beside the partitions.
 async fn find(disk: &Disk, dir: &Path) -> Result<(Inspection, FoundTopics)> {
     FormatFile::read(disk, dir).await?;
     BackupPlan::check_finished(disk, dir).await?;
     let (mut report, mut events) = (Inspection::new(), Vec::new());
     let topics = find_topics(disk, dir, &mut events).await?;
     report.note_events(events);
+    if Loss::is_damaged(disk, dir).await? {
+        report.findings.push(Finding::BadMetadata { path: dir.join(LOSS_FILE) });
+    }
     Ok((report, topics))
 }
 
@@ -106,6 +110,7 @@ async fn set_bad_settings_aside(disk: &Disk, dir: &Path, report: &mut Inspection
     for finding in &report.findings {
         if let Finding::BadMetadata { path } = finding
             && path.parent() == Some(dir)
+            && !path.ends_with(LOSS_FILE)
         {
             let kept_in = disk.unused_name(|copy| names::cut_settings(path, copy)).await?;
             disk.rename(path, &kept_in).await?;

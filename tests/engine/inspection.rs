@@ -88,6 +88,21 @@ fn damage_is_named_and_repair_keeps_its_bytes_and_every_other_offset() {
 }
 
 #[test]
+fn a_damaged_loss_file_is_found_and_repair_stores_a_new_loss() {
+    on_every_setup(|site| {
+        write_35_records(site);
+        let file = site.dir.join("uringlog.loss");
+        fs::write(&file, "version=1\nfound=17").unwrap();
+        let report = repaired(site);
+        assert!(
+            matches!(&report.findings[..], [Finding::BadMetadata { path, .. }] if *path == file),
+            "{report:?}"
+        );
+        assert!(site.open().report().last_journal_loss.is_some());
+    });
+}
+
+#[test]
 fn a_segment_lost_after_a_repair_is_still_noticed() {
     on_every_setup(|site| {
         write_35_records(site);
