@@ -116,9 +116,9 @@ fn check_setting(name: &str, value: &str) {
         Ok(config) => {
             let shown = config.get(name).unwrap();
             let given = value.trim();
-            // Ratios are rounded, words have synonyms and can come in any order, and `007` names a group.
+            // Ratios are rounded, words have synonyms and can come in any order, and in text `007` is no number.
             if let Ok(number) = given.parse::<i64>()
-                && name != "retention.groups"
+                && !["retention.groups", "endpoint.settings"].contains(&name)
             {
                 assert_eq!(shown, number.to_string());
             }

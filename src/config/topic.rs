@@ -203,10 +203,12 @@ impl TopicConfig {
         topic_settings::get(self.log.clone(), name)
     }
 
-    /// Every setting's Kafka name and value.
+    /// Every setting's Kafka name and value. `endpoint.settings` is left out while it is empty.
     pub fn settings(&self) -> impl Iterator<Item = (&'static str, String)> + use<> {
         let config = self.clone();
-        topic_settings::names().filter_map(move |name| Some((name, config.get(name)?)))
+        topic_settings::names()
+            .filter_map(move |name| Some((name, config.get(name)?)))
+            .filter(|(name, value)| topic_settings::is_listed(name, value))
     }
 
     pub(crate) fn check(&self) -> Result<()> {

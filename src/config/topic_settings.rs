@@ -17,7 +17,7 @@ const MOST_RETENTION_GROUPS: usize = 64;
 const LONGEST_RETENTION_GROUP: usize = 255;
 const MOST_BEFORE: &str = "message.timestamp.before.max.ms";
 const MOST_AFTER: &str = "message.timestamp.after.max.ms";
-/// Text that the Kafka endpoint keeps with a topic. It is listed only while it is not empty.
+/// Text that the Kafka endpoint keeps with a topic.
 const ENDPOINT_SETTINGS: &str = "endpoint.settings";
 const LONGEST_ENDPOINT_SETTINGS: usize = 8 << 10;
 /// The settings that only format 2 can store.
@@ -215,13 +215,16 @@ pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     numbers.chain(WORDS.iter().map(|word| word.name)).chain([RETENTION_GROUPS, ENDPOINT_SETTINGS])
 }
 
+/// Whether a setting with this value is shown among a topic's settings, and stored with them.
+pub(super) fn is_listed(name: &str, value: &str) -> bool {
+    name != ENDPOINT_SETTINGS || !value.is_empty()
+}
+
 pub(super) fn get(mut settings: LogSettings, name: &str) -> Option<String> {
     match NUMBERS.iter().find(|number| number.name == name) {
         Some(number) => Some((number.field)(&mut settings).cast_signed().to_string()),
         None if name == RETENTION_GROUPS => Some(settings.retention_groups.join(",")),
-        None if name == ENDPOINT_SETTINGS => {
-            Some(settings.endpoint_settings).filter(|it| !it.is_empty())
-        }
+        None if name == ENDPOINT_SETTINGS => Some(settings.endpoint_settings),
         None => WORDS.iter().find(|word| word.name == name).map(|word| (word.print)(&settings)),
     }
 }

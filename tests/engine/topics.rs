@@ -109,6 +109,15 @@ fn settings_go_by_kafkas_names_and_have_its_defaults_except_for_durability() {
 }
 
 #[test]
+fn the_endpoints_setting_always_has_a_value_and_is_listed_only_with_text() {
+    for (text, listed) in [("", 0), ("007", 1)] {
+        let config = TopicConfig::default().set("endpoint.settings", text).unwrap();
+        assert_eq!(config.get("endpoint.settings").as_deref(), Some(text));
+        assert_eq!(config.settings().filter(|it| it.0 == "endpoint.settings").count(), listed);
+    }
+}
+
+#[test]
 fn a_record_without_a_timestamp_of_its_own_gets_the_current_time() {
     on_every_setup(|site| {
         let (_engine, partition) = site.open_log(TopicConfig::default());
