@@ -11,10 +11,10 @@ use futures_util::{StreamExt, stream};
 
 use super::contents::{Contents, Damage, Run};
 use super::directory::{JournalDir, find_loss};
-use super::selection::{read_mark, select};
+use super::selection::{last_segment, read_mark, select};
 use crate::error::{Error, Result};
 use crate::format::loss::Loss;
-use crate::format::names::{self, RESERVE_FILE, SegmentFile};
+use crate::format::names::{self, RESERVE_FILE};
 use crate::io::{Advice, Disk, OpenMode, if_found};
 use crate::units::FilePosition;
 
@@ -56,7 +56,7 @@ enum Outcome {
     Applied,
     /// The segment that holds the log's end is missing. Recovery reports that, and refuses appends.
     SegmentMissing,
-    /// They are for a segment that the log has never had, so it is an older copy.
+    /// They are for a segment that the log lacks, yet can go on without, as an older copy does.
     BeyondTheLog,
 }
 
@@ -154,9 +154,8 @@ async fn apply(disk: &Disk, dir: &Path, runs: &[Run]) -> Result<Outcome> {
     };
     match (written.await, mark) {
         (Err(error), Some(mark)) if error.is_io(ErrorKind::NotFound) => {
-            let marked =
-                if_found(disk.stat(&SegmentFile::Log.path(dir, mark.durable.segment)).await)?;
-            Ok(marked.map_or(Outcome::SegmentMissing, |_| Outcome::BeyondTheLog))
+            let can_go_on = last_segment(disk, dir).await? >= Some(mark.durable.segment);
+            Ok(if can_go_on { Outcome::BeyondTheLog } else { Outcome::SegmentMissing })
         }
         (written, _) => {
             Ok(if_found(written)?.map_or(Outcome::SegmentMissing, |()| Outcome::Applied))

@@ -13,7 +13,7 @@ use crate::format::journal::Destination;
 use crate::format::mark::Mark;
 use crate::format::names::{MARK_FILE, SegmentFile};
 use crate::io::{Disk, OpenMode, Patch};
-use crate::units::FilePosition;
+use crate::units::{FilePosition, Offset};
 
 impl Run {
     fn end(&self) -> FilePosition {
@@ -33,6 +33,13 @@ impl Run {
 pub(super) async fn read_mark(disk: &Disk, dir: &Path) -> Result<Option<Mark>> {
     let bytes = disk.read_file(&dir.join(MARK_FILE), Mark::FILE_LEN).await?;
     Ok(bytes.and_then(|bytes| Mark::decode_file(&bytes).ok()))
+}
+
+/// The base offset of the last segment in `dir`.
+pub(super) async fn last_segment(disk: &Disk, dir: &Path) -> Result<Option<Offset>> {
+    let entries = disk.list(dir).await?;
+    let files = entries.iter().filter_map(|entry| SegmentFile::parse(&entry.name));
+    Ok(files.filter(|(_, kind)| *kind == SegmentFile::Log).map(|(base, _)| base).max())
 }
 
 /// What `runs` add to the partition in `dir`. Its `mark` was read after the runs were.
@@ -69,11 +76,8 @@ fn by_mark(dir: &Path, mark: &Mark, runs: &[Run]) -> Option<Patch> {
 
 /// With the mark lost, the newest entries count if they contradict no byte of the last segment.
 async fn by_bytes(disk: &Disk, dir: &Path, runs: &[Run]) -> Result<Option<Patch>> {
-    let entries = disk.list(dir).await?;
-    let files = entries.iter().filter_map(|entry| SegmentFile::parse(&entry.name));
-    let last = files.filter(|(_, kind)| *kind == SegmentFile::Log).map(|(base, _)| base).max();
     let no_segment = || Error::io(Operation::Open, dir, ErrorKind::NotFound.into());
-    let last = last.ok_or_else(no_segment)?;
+    let last = last_segment(disk, dir).await?.ok_or_else(no_segment)?;
     let destinations = runs.iter().map(|run| run.destination);
     let newest = destinations.filter(|it| it.segment == last).max_by_key(|it| it.epoch);
     let Some(patch) = newest.map(|it| patch_of(dir, it, FilePosition::ZERO, runs)) else {

@@ -77,8 +77,8 @@ pub enum RecoveryEvent {
         /// A copy of the file, unless the engine is read-only or the disk is full.
         kept_in: Option<PathBuf>,
     },
-    /// The journal had records for a segment that this partition has never had, so the partition is
-    /// an older copy. They were not replayed.
+    /// The journal had records for a segment that this partition lacks, as an older copy of it does.
+    /// They were not replayed.
     #[non_exhaustive]
     JournalEntriesDropped {
         /// The partition's directory.

@@ -150,7 +150,9 @@ pub(super) async fn survey(
         segments.extend(faulty);
         // Even where gaps are legal, a summary or the mark can show that a gap is not compaction's.
         let gap = end.offset..end_offset;
-        let lost_end = recovered.damage.is_some() && gap.contains(&recovered.end.segment);
+        let is_at_end = !gap.is_empty() && gap.end == recovered.end.offset;
+        let lost_end =
+            recovered.damage.is_some() && (is_at_end || gap.contains(&recovered.end.segment));
         if !gaps.allows(gap.start, gap.end)
             || lost_end
             || recovered.vanished.iter().any(|base| gap.contains(base))

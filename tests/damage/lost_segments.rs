@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use uringlog::{Error, Seek, Wait, repair, verify};
+use uringlog::{Error, Seek, Wait};
 
 use crate::observe::{
     Loss, assert_intact, assert_no_offset_is_reused, impaired, log_files, losses, refusal,
@@ -12,7 +12,7 @@ use crate::stage::{
     remove_files, set_len, small_segments, write_at,
 };
 use crate::support::disk::damage;
-use crate::support::entry::{Entry, append, drain, reader};
+use crate::support::entry::{Entry, append};
 use crate::support::site::{Site, on_every_setup};
 
 const ONLY_THE_LOG: &[&str] = &["log"];
@@ -103,46 +103,6 @@ fn a_missing_last_segment_fences_the_partition_until_it_is_put_back() {
             let (_engine, partition) = site.reopen_log();
             append(&partition, &Entry::numbered(END));
             assert_intact(&partition, END + 1, "put back");
-        }
-    });
-}
-
-#[test]
-fn a_segment_from_a_copy_that_rolled_elsewhere_lifts_the_fence_only_if_it_reaches_the_end() {
-    type Fault = fn(&Site);
-    let faults: [(&str, u64, Fault); 3] = [
-        ("no files", 40, |site| remove_files(site, 40, EVERY_FILE)),
-        ("no log", 40, |site| remove_files(site, 40, ONLY_THE_LOG)),
-        ("cut short", 42, |site| set_len(&log_file(site, 40), 2 * BATCH)),
-    ];
-    on_every_setup(move |site| {
-        let intact = five_segments(site);
-        for (fault_name, lost_from, fault) in faults {
-            for copy_end in [43, END - 1, END, END + 2] {
-                let (case, end) = (format!("{fault_name}, copy to {copy_end}"), copy_end.max(END));
-                intact.restore();
-                fault(site);
-                write_at(&log_file(site, 43), 0, &batches(43..copy_end));
-                let kept = Vec::from_iter((0..lost_from).chain(43..copy_end));
-                {
-                    let (engine, partition) = site.reopen_log();
-                    assert_eq!(impaired(&engine).is_empty(), copy_end >= END, "{case}");
-                    let lost = losses(&partition, end, &case);
-                    let is_read = |at: &u64| !lost.iter().any(|it| it.offsets().contains(at));
-                    assert_eq!(Vec::from_iter((0..end).filter(is_read)), kept, "{case}");
-                    if copy_end < END {
-                        assert!(matches!(refusal(&partition), Error::Fenced { .. }), "{case}");
-                    }
-                }
-
-                assert!(!repair(&site.dir, site.config()).unwrap().is_sound(), "{case}");
-                let report = verify(&site.dir, site.config()).unwrap();
-                assert!(report.findings.is_empty(), "{case}: {report:?}");
-                let (_engine, partition) = site.reopen_log();
-                let records = drain(&mut reader(&partition, Seek::Earliest));
-                assert_eq!(Vec::from_iter(records.iter().map(|it| it.0)), kept, "{case}");
-                assert_eq!(append(&partition, &Entry::numbered(end)).offset, end, "{case}");
-            }
         }
     });
 }

@@ -15,6 +15,7 @@ mod kafka_swaps;
 mod lost_segments;
 mod mapped_files;
 mod mid_log;
+mod mixed_copies;
 mod newer_formats;
 mod odd_timestamps;
 mod padding;

@@ -146,17 +146,17 @@ impl Steps<'_> {
                 self.kafkas_unsynced_segment().await?.map_or(last_start, LogPoint::start_of)
             }
         };
-        let mut summarised = None;
-        for base in self.bases(SegmentFile::Summary).rev().take_while(|&it| it >= marked.segment) {
+        let (mut summarised, mut furthest) = (None, marked);
+        for base in self.bases(SegmentFile::Summary).filter(|&base| base >= marked.segment) {
             if let Some(summary) = read_summary(self.disk, self.dir, base).await? {
-                summarised = Some(summary.extent.end);
-                break;
+                let end = *summarised.insert(summary.extent.end);
+                // A later segment can end sooner, if it comes from a copy that rolled elsewhere.
+                if end.offset >= furthest.offset {
+                    furthest = furthest.max(end);
+                }
             }
         }
-        let point = match &self.listing.interrupted.truncation {
-            Some(truncation) => truncation.kept,
-            None => marked.max(summarised.unwrap_or(marked)),
-        };
+        let point = self.listing.interrupted.truncation.as_ref().map_or(furthest, |it| it.kept);
         Ok(DurablePoint { point, summarised, damage: self.damage_at(point).await? })
     }
 
@@ -174,8 +174,8 @@ impl Steps<'_> {
     }
 
     /// If the log went on in later segments after damage, so can appends, and reads report the damage.
-    /// Those segments may come from a copy that rolled elsewhere and ends sooner. An append would then
-    /// reuse an offset, so the damage stands.
+    /// If those segments end before the durable point, an append would reuse an offset, so the damage
+    /// stands.
     async fn find_tail(
         &self,
         source: &MarkSource,

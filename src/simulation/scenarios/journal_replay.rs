@@ -148,6 +148,21 @@ fn a_lost_mark_loses_no_record_and_a_missing_segment_keeps_its_entries_for_its_r
 }
 
 #[test]
+fn entries_for_a_missing_segment_are_reported_lost_if_the_log_can_go_on_in_another() {
+    for rig in journal_rigs(0..3, 1) {
+        let end = crash_with_entries(&rig);
+        rig.machine().tamper(&segment_file(SegmentFile::Log, 0), None);
+        rig.machine().tamper(&segment_file(SegmentFile::Log, end - 1), Some(Vec::new()));
+        let (engine, partition) = rig.open();
+        let is_it =
+            |it: &_| matches!(it, RecoveryEvent::JournalEntriesDropped { kept_in: Some(_), .. });
+        assert!(engine.report().recovery.iter().any(is_it), "{:?}", engine.report());
+        assert!(engine.report().last_journal_loss.is_some());
+        assert_eq!(partition.epoch(), 1);
+    }
+}
+
+#[test]
 fn entries_for_a_later_segment_than_an_older_copy_has_are_set_aside_and_hide_no_newer_ones() {
     for mut rig in journal_rigs(0..3, 1) {
         rig.topic = rig.topic.clone().segment_bytes(20_000);

@@ -44,7 +44,9 @@ fn remedy(finding: &Finding) -> Option<&'static str> {
             Some("give up those offsets, and keep any damaged bytes in a .cut file")
         }
         Finding::BadIndexes { .. } => Some("rebuild them"),
-        Finding::BadMetadata { .. } => Some("write a new mark, or move the settings aside"),
+        Finding::BadMetadata { .. } => {
+            Some("write a new mark or loss file, or move the settings aside")
+        }
         Finding::UnfinishedWrite { .. } => Some("move it to a .cut file"),
         Finding::StaleCommit { .. } => Some("lower the commit, as the next open also does"),
         Finding::BadJournal { .. } => Some("replay the rest, and end each log at its first gap"),
