@@ -56,6 +56,10 @@ impl Layout {
         self.faults.iter().flatten().any(|(_, fault)| matches!(fault, Fault::Forge { .. }))
     }
 
+    pub fn copies_bytes(&self) -> bool {
+        self.faults.iter().flatten().any(|(_, fault)| matches!(fault, Fault::Copy { .. }))
+    }
+
     pub fn damage(&self, mut files: Files) -> Files {
         for (choice, fault) in self.faults.iter().flatten() {
             let mut targets = files.keys().filter(|path| fault.suits(path, *choice)).cycle();

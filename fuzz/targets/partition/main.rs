@@ -60,7 +60,7 @@ fuzz_target!(|input: Seeded| {
         assert!(events.any(|event| matches!(event, RecoveryEvent::PartitionImpaired { .. })));
         return;
     };
-    let found = replay(&partition, &files);
+    let found = replay(&partition, &files, &layout);
     if !layout.is_forged() {
         assert_accounted_for(&intact, &files, &dir.join(MARK_FILE), &found);
     }
@@ -145,8 +145,18 @@ fn assert_accounted_for(intact: &Intact, files: &Files, mark: &Path, found: &Rep
     }
 }
 
+fn assert_seek_finds_batch(partition: &Partition, offset: u64, files: &Files, may_fail: bool) {
+    let mut reader = partition.reader(Seek::Offset(offset)).wait().unwrap();
+    let bytes = match reader.next_encoded().wait() {
+        Err(Error::Corrupt { offsets, .. }) if may_fail && offsets.contains(&offset) => return,
+        read => read.unwrap().unwrap(),
+    };
+    assert_eq!(crc32c::crc32c(&bytes[21..]).to_be_bytes(), bytes[17..21]);
+    assert!(logs(files).any(|(_, log)| log.windows(bytes.len()).any(|it| it == &bytes[..])));
+}
+
 /// Reads everything, going on from wherever each error says to.
-fn replay(partition: &Partition, files: &Files) -> Replay {
+fn replay(partition: &Partition, files: &Files, layout: &Layout) -> Replay {
     let mut found = Replay::default();
     let valid = partition.offsets().unwrap();
     let mut reader = partition.reader(Seek::Earliest).wait().unwrap();
@@ -154,11 +164,9 @@ fn replay(partition: &Partition, files: &Files) -> Replay {
         let position = reader.position();
         match reader.next().wait() {
             Ok(Some(batch)) => {
-                let mut twin =
-                    partition.reader(Seek::Offset(batch.next_offset() - 1)).wait().unwrap();
-                let bytes = &twin.next_encoded().wait().unwrap().unwrap()[..];
-                assert_eq!(crc32c::crc32c(&bytes[21..]).to_be_bytes(), bytes[17..21]);
-                assert!(logs(files).any(|(_, log)| log.windows(bytes.len()).any(|it| it == bytes)));
+                // Past damage, a scan can find a stray copy of a batch whose indexed place is spoilt.
+                let may_be_a_copy = layout.copies_bytes() && !found.lost.is_empty();
+                assert_seek_finds_batch(partition, batch.next_offset() - 1, files, may_be_a_copy);
                 assert!(batch.records().all(|it| (position..valid.end).contains(&it.offset())));
                 assert!(reader.position() > position);
                 found.records.extend(batch.records().map(|it| (it.offset(), it.timestamp())));
