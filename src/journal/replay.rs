@@ -56,12 +56,14 @@ enum Outcome {
     Applied,
     /// The segment that holds the log's end is missing. Recovery reports that, and refuses appends.
     SegmentMissing,
-    /// They are for a segment that the log lacks, yet can go on without, as an older copy does.
+    /// The entries are for a missing segment, while the mark's segment or a later one is present, as in
+    /// an older copy. Recovery decides whether the log can go on.
     BeyondTheLog,
 }
 
-/// `exists` says whether a topic has the partition with some directory name. The entries of a segment
-/// that is missing are kept for its return, unless this `is_repair`.
+/// `exists` says whether a topic has the partition with some directory name. If the log's last segment
+/// is missing, its entries stay in the journal for its return, unless this `is_repair`. Other entries
+/// that have no segment go to a `.cut` copy, and count as a loss.
 pub(crate) async fn replay(
     disk: &Disk,
     dir: &JournalDir,
