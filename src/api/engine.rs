@@ -99,7 +99,7 @@ impl Engine {
         &self.0.core
     }
 
-    fn catalog(&self) -> &Catalog {
+    pub(crate) fn catalog(&self) -> &Catalog {
         &self.0.core.topics.catalog
     }
 

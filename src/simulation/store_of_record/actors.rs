@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::time::Duration;
@@ -11,14 +10,15 @@ use fastrand::Rng;
 
 use super::audit::{Promises, parse, value};
 use super::{BACKUP_DIR, COPIES, GROUP, TOPICS, partitions_of};
-use crate::format::mark::Mark;
-use crate::format::names::MARK_FILE;
+use crate::format::names::BACKUP_FILE;
+use crate::format::text_file;
 use crate::simulation::seeds::pick;
 use crate::simulation::world::World;
 use crate::sync::as_blocking_caller;
+use crate::units::Offset;
 use crate::{
     AckLevel, AtomicAppend, BackupConfig, ConsumerConfig, Engine, EngineConfig, Error, Record,
-    Result, Seek, Topic,
+    Result, Seek,
 };
 
 pub struct Actor<'a> {
@@ -113,7 +113,11 @@ impl Actor<'_> {
                 values.iter().for_each(|value| _ = work.append(&copies, Record::new(value)));
                 deliveries.iter().for_each(|delivery| _ = work.commit_delivery(delivery));
                 match self.engine.append_atomic(&work).await {
-                    Ok(_) => {}
+                    Ok(stored) => {
+                        let end = stored.last().map_or(0, |it| it.offset + 1);
+                        let promises = &mut *self.promises.borrow_mut();
+                        promises.copies = promises.copies.max(end);
+                    }
                     Err(Error::NotAssigned { .. }) => break,
                     failed => {
                         self.allow(failed);
@@ -135,10 +139,10 @@ impl Actor<'_> {
                 let Some(outside) = self.allow(opening.await) else { return };
                 engine = outside;
             }
-            let offsets =
-                BTreeMap::from_iter(engine.topics().iter().flat_map(Topic::partitions).map(|it| {
-                    (Path::new(BACKUP_DIR).join(it.path().file_name().unwrap()), it.offsets())
-                }));
+            let logs = engine.catalog().logs_offsets_first().into_iter();
+            let ends = BTreeMap::from_iter(
+                logs.map(|log| (Path::new(BACKUP_DIR).join(log.name()), log.offsets().end)),
+            );
             let has_crashed = self.promises.borrow().has_crashed_since_backup;
             match engine.backup(BACKUP_DIR, BackupConfig::default(), |_| ()).await {
                 Ok(_) => {
@@ -146,8 +150,7 @@ impl Actor<'_> {
                     (promises.backed_up, promises.has_crashed_since_backup) = (Some(covers), false);
                 }
                 // The last backup took records that were not synced. The audit checks those that were.
-                Err(Error::Backup { path, .. })
-                    if has_crashed && self.is_ahead(&path, &offsets) => {}
+                Err(Error::Backup { path, .. }) if has_crashed && self.is_ahead(&path, &ends) => {}
                 // The topic that holds the commits has been created meanwhile.
                 Err(Error::Backup { needs_reopening: true, .. }) if is_outside => {}
                 failed => drop(self.allow(failed)),
@@ -158,11 +161,14 @@ impl Actor<'_> {
         }
     }
 
-    /// Whether the backup's copy of a partition, in `dir`, goes further than the partition did.
-    fn is_ahead(&self, dir: &Path, offsets: &BTreeMap<PathBuf, Result<Range<u64>>>) -> bool {
-        let mark = self.world.machine().contents(&dir.join(MARK_FILE));
-        let copied = mark.map(|it| Mark::decode_file(&it).unwrap().durable.offset.get());
-        matches!((copied, offsets.get(dir)), (Some(copied), Some(Ok(had))) if copied > had.end)
+    /// Whether the last backup copied more of a partition, to `dir`, than the partition had. The audit
+    /// opens the backup, which can add commits, so the copy's own mark does not say.
+    fn is_ahead(&self, dir: &Path, ends: &BTreeMap<PathBuf, Offset>) -> bool {
+        let list = self.world.machine().contents(&dir.with_file_name(BACKUP_FILE));
+        let mut lines = list.iter().flat_map(|list| text_file::decode(list).unwrap());
+        let line = lines.find(|(name, _)| dir.ends_with(name));
+        let copied = line.map(|(_, it)| Offset(it.split_once(' ').unwrap().1.parse().unwrap()));
+        copied.zip(ends.get(dir)).is_some_and(|(copied, &end)| copied > end)
     }
 
     /// Whatever a sidecar is shown of a group is there for good, and it is shown all that is acknowledged.

@@ -15,6 +15,8 @@ pub struct Promises {
     /// The id of the group that each place is known to hold for good.
     pub stored: BTreeMap<Place, u64>,
     pub refused: BTreeSet<u64>,
+    /// How many of the projectors' copies are stored for good, and with them their commits.
+    pub copies: u64,
     /// What was stored when the last backup that succeeded began.
     pub backed_up: Option<BTreeMap<Place, u64>>,
     pub has_crashed_since_backup: bool,
@@ -82,6 +84,9 @@ pub async fn check_source(engine: &Engine, promises: &RefCell<Promises>) {
     check_has(&found, &promises.stored);
     assert!(found.values().all(|id| !promises.refused.contains(id)), "a refused group is stored");
     promises.stored = found;
+    let copies = engine.topic(COPIES).unwrap().partition(0).unwrap().offsets().unwrap().end;
+    assert!(copies >= promises.copies, "acknowledged copies are lost, with their commits");
+    promises.copies = copies;
 }
 
 pub async fn check_backup(engine: &Engine, covers: &BTreeMap<Place, u64>) {
