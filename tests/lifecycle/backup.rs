@@ -185,6 +185,37 @@ fn data_that_was_restored_from_an_older_copy_does_not_replace_a_newer_backup() {
 }
 
 #[test]
+fn commits_made_while_trying_a_backup_out_are_replaced_and_newer_copied_ones_are_not() {
+    on_every_setup(|site| {
+        let ((engine, partition), [older, newer]) =
+            (site.open_log(small()), ["older", "newer"].map(|it| site.beside(it)));
+        append_each(&partition, &numbered(0..9));
+        let commit = |engine: &Engine, offset| {
+            engine.group("g").unwrap().commit(&[commit_at(&partition, offset)]).wait().unwrap()
+        };
+        let try_out = |copy: &Site| {
+            let opened = copy.open();
+            let found = opened.group("g").unwrap().committed().wait().unwrap()[0].offset;
+            (7..9).for_each(|offset| commit(&opened, offset));
+            close(&opened);
+            found
+        };
+        commit(&engine, 1);
+        back_up(&engine, &older).unwrap();
+        back_up(&engine, &newer).unwrap();
+        assert_eq!(try_out(&newer), 1);
+        // The data then has fewer commits than the copy, as many, and more.
+        for offsets in [&[][..], &[2, 3], &[4, 5, 6]] {
+            offsets.iter().for_each(|&offset| commit(&engine, offset));
+            back_up(&engine, &newer).unwrap();
+            assert_same(&engine, &newer);
+            assert_eq!(try_out(&newer), *offsets.last().unwrap_or(&1));
+        }
+        assert_fails!(back_up(&older.open(), &newer), Error::Backup { reason, .. } if reason.contains("older copy"));
+    });
+}
+
+#[test]
 fn a_directory_that_is_only_named_like_a_partition_is_left_in_the_destination() {
     on_every_setup(|site| {
         let ((engine, partition), copy) = (site.open_log(small()), site.beside("copy"));

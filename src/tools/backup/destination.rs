@@ -19,12 +19,15 @@ use crate::format::version::FormatVersion;
 use crate::io::{DirectoryFormat, Disk, File, if_found};
 use crate::partition::recover::{Access, recover};
 use crate::topics::{BackupPlan, Catalog, Step, StoredTopic, claim, find_topics, sync_ancestors};
+use crate::units::Offset;
 
 const LARGEST_LIST: usize = 1 << 30;
 const NO_ID: &str = "none";
 
 pub(super) struct Destination<'a> {
-    dir: &'a Path,
+    pub dir: &'a Path,
+    /// Where the last backup's copy of each partition ended, by the name of its directory.
+    last_ends: BTreeMap<String, Offset>,
     _lock: File,
 }
 
@@ -52,11 +55,11 @@ impl<'a> Destination<'a> {
             );
             return Err(Error::backup(dir, reason));
         }
-        let destination = match claim(disk, dir).await {
+        let mut destination = match claim(disk, dir).await {
             Err(Error::Locked { .. }) => {
                 return Err(Error::backup(dir, "another backup or an engine is using it"));
             }
-            lock => Self { dir, _lock: lock? },
+            lock => Self { dir, last_ends: BTreeMap::new(), _lock: lock? },
         };
         // A first backup that was stopped may have left its beginning unsynced.
         if !is_ours || BackupPlan::is_first(disk, dir).await? {
@@ -64,16 +67,27 @@ impl<'a> Destination<'a> {
             BackupPlan::begin_first(disk, dir).await?;
         } else {
             BackupPlan::finish(disk, dir).await?;
-            destination.check_is_backup_of(disk, source).await?;
+            destination.read_list(disk, source).await?;
+            destination.check_is_unwritten(disk).await?;
         }
         Ok(destination)
     }
 
-    async fn check_is_backup_of(&self, disk: &Disk, source: &Catalog) -> Result<()> {
-        let refusal = |what| Error::backup(self.dir, format!("{what}; give another directory"));
+    /// Where the last backup's copy of the partition ended. An engine that opens the backup can add
+    /// commits after that.
+    pub fn last_end(&self, name: &str) -> Offset {
+        self.last_ends.get(name).copied().unwrap_or(Offset::ZERO)
+    }
+
+    fn refusal(&self, what: &str) -> Error {
+        Error::backup(self.dir, format!("{what}; give another directory"))
+    }
+
+    /// Fails unless the list is that of a backup of `source`.
+    async fn read_list(&mut self, disk: &Disk, source: &Catalog) -> Result<()> {
         let list = disk.read_file(&self.dir.join(BACKUP_FILE), LARGEST_LIST).await?;
         let lines = list.as_deref().and_then(|list| text_file::decode(list).ok());
-        let lines = lines.ok_or_else(|| refusal(format!("its {BACKUP_FILE} is damaged")))?;
+        let lines = lines.ok_or_else(|| self.refusal(&format!("its {BACKUP_FILE} is damaged")))?;
         let listed: BTreeMap<_, _> =
             lines.into_iter().filter_map(|(name, it)| Some((name, it.split_once(' ')?))).collect();
 
@@ -81,11 +95,17 @@ impl<'a> Destination<'a> {
             source.log_named(name).is_some_and(|log| *id == NO_ID || *id == id_text(log.topic_id()))
         };
         if !listed.is_empty() && !listed.iter().any(is_shared) {
-            return Err(refusal("it is a backup of other topics than these".into()));
+            return Err(self.refusal("it is a backup of other topics than these"));
         }
+        let end =
+            |(name, (_, end)): (&str, (_, &str))| Some((name.into(), Offset(end.parse().ok()?)));
+        self.last_ends = listed.into_iter().filter_map(end).collect();
+        Ok(())
+    }
 
+    async fn check_is_unwritten(&self, disk: &Disk) -> Result<()> {
         let was_written =
-            |what| refusal(format!("it has been written to since its backup ({what})"));
+            |what| self.refusal(&format!("it has been written to since its backup ({what})"));
         if if_found(disk.stat(&self.dir.join(JOURNAL_DIR)).await)?.is_some() {
             return Err(was_written("it has a journal".into()));
         }
@@ -94,11 +114,10 @@ impl<'a> Destination<'a> {
         for (topic, stored) in topics.iter().filter(|(name, _)| *name != OFFSETS_TOPIC) {
             for number in stored.partitions.keys() {
                 let name = format!("{topic}-{number}");
-                let end = listed.get(&*name).and_then(|(_, end)| end.parse().ok());
                 let (dir, events) = (self.dir.join(&name), &mut Vec::new());
                 // A partition that is damaged is copied again.
                 let found = recover(disk, &dir, Access::Follow, events).await.ok();
-                if found.is_some_and(|it| it.end.offset.get() > end.unwrap_or(0)) {
+                if found.is_some_and(|it| it.end.offset > self.last_end(&name)) {
                     return Err(was_written(format!("{name} has more records")));
                 }
             }

@@ -65,7 +65,7 @@ pub(crate) async fn backup(
             disk.sleep(partition::pause_after(tried - 1)).await;
         }
         let cut = Cut::take(disk, core, to).await?;
-        if let Some((mut plan, bytes)) = copy_logs(disk, &cut, to, &mut meter).await? {
+        if let Some((mut plan, bytes)) = copy_logs(disk, &cut, &destination, &mut meter).await? {
             plan.0.extend(destination.stage_own_files(disk, &cut).await?);
             plan.commit(disk, to).await?;
             let partitions = cut.ends.len() as u64;
@@ -80,7 +80,7 @@ pub(crate) async fn backup(
 async fn copy_logs(
     disk: &Disk,
     cut: &Cut,
-    to: &Path,
+    to: &Destination<'_>,
     meter: &mut Meter<'_>,
 ) -> Result<Option<(BackupPlan, u64)>> {
     let mut total = 0;
