@@ -100,6 +100,10 @@ fn a_destination_that_holds_something_else_is_refused_and_left_as_it_is() {
         append_each(&partition, &numbered(5..6));
         close(&restored);
         refuses(&used, "written to");
+        // The copy's mark still shows the append when its segment cannot be read.
+        let segment = segment_file(&used.log_dir(), 0, "log");
+        fs::remove_file(&segment).and_then(|()| fs::create_dir(&segment)).unwrap();
+        assert_fails!(back_up(&engine, &used), Error::Backup { reason, .. } if reason.contains("the data lacks"));
         for inside in [site.dir.clone(), site.dir.join("copy")] {
             assert_fails!(
                 back_up(&engine, &Site { dir: inside, ..site.clone() }),

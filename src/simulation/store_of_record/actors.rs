@@ -114,7 +114,7 @@ impl Actor<'_> {
                 deliveries.iter().for_each(|delivery| _ = work.commit_delivery(delivery));
                 match self.engine.append_atomic(&work).await {
                     Ok(stored) => {
-                        let end = stored.last().map_or(0, |it| it.offset + 1);
+                        let end = stored.last().map_or(0, |it| it.offset + u64::from(it.count));
                         let promises = &mut *self.promises.borrow_mut();
                         promises.copies = promises.copies.max(end);
                     }

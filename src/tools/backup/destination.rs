@@ -73,10 +73,15 @@ impl<'a> Destination<'a> {
         Ok(destination)
     }
 
-    /// Where the last backup's copy of the partition ended. An engine that opens the backup can add
-    /// commits after that.
-    pub fn last_end(&self, name: &str) -> Offset {
+    fn last_end(&self, name: &str) -> Offset {
         self.last_ends.get(name).copied().unwrap_or(Offset::ZERO)
+    }
+
+    /// The offset from which a partition's copy may be replaced, though the data lacks those records.
+    /// Only the commits of an engine that opened the backup may be.
+    pub fn replaceable_from(&self, name: &str) -> Offset {
+        let holds_commits = names::parse_partition_dir(name) == Some((OFFSETS_TOPIC, 0));
+        if holds_commits { self.last_end(name) } else { Offset::MAX }
     }
 
     fn refusal(&self, what: &str) -> Error {

@@ -36,7 +36,7 @@ pub(super) async fn copy(
 ) -> Result<Option<(Vec<Step>, u64)>> {
     let (log, done_before, mut failure) = (&end.log, meter.done, None::<Error>);
     let mut repeats = 0;
-    let (dir, last_end) = (to.dir.join(log.name()), to.last_end(log.name()));
+    let (dir, replaceable_from) = (to.dir.join(log.name()), to.replaceable_from(log.name()));
     disk.make_dir(&dir).await?;
     for tried in 0..MOST_ATTEMPTS {
         if log.health().is_deleted() {
@@ -47,7 +47,7 @@ pub(super) async fn copy(
             return Ok(None);
         }
         meter.done = done_before;
-        let copied = attempt(disk, end, &dir, last_end, meter).await;
+        let copied = attempt(disk, end, &dir, replaceable_from, meter).await;
         let is_ours =
             |error: &Error| matches!(error, Error::Io { path, .. } if path.starts_with(to.dir));
         if copied
@@ -119,10 +119,9 @@ async fn check_gap(disk: &Disk, store: &SegmentStore, gap: Range<Offset>) -> Res
 }
 
 /// Whether the backup goes further than the same log now does, with no truncation to account for that.
-/// What follows `last_end` was not copied, but added by an engine that opened the backup.
-fn is_ahead(backup: Mark, last_end: Offset, source: Mark, end: Offset) -> bool {
+fn is_ahead(backup: Mark, replaceable_from: Offset, source: Mark, end: Offset) -> bool {
     let (old, new) = (backup.identity, source.identity);
-    backup.durable.offset.min(last_end) > end
+    backup.durable.offset.min(replaceable_from) > end
         && old.topic_id.is_some_and(|id| new.topic_id == Some(id))
         && old.epochs.current >= new.epochs.current
 }
@@ -131,14 +130,14 @@ async fn attempt(
     disk: &Disk,
     end: &End,
     dir: &Path,
-    last_end: Offset,
+    replaceable_from: Offset,
     meter: &mut Meter<'_>,
 ) -> Result<Copy> {
     let (store, mark_path) = (&end.log.store, dir.join(MARK_FILE));
     let (segments, source) = (store.newest_snapshot(), store.mark.get());
     let (old, staged) =
         (read_mark(disk, &mark_path).await?, read_mark(disk, &names::temporary(&mark_path)).await?);
-    if old.is_some_and(|old| is_ahead(old, last_end, source, end.offset)) {
+    if old.is_some_and(|old| is_ahead(old, replaceable_from, source, end.offset)) {
         let reason = "it has records that the data lacks, as after a restore from an older copy, or a \
                       crash that took records which were not yet synced; give another directory";
         return Err(Error::backup(dir, reason));
