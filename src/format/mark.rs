@@ -153,9 +153,16 @@ impl Mark {
         (Self::decode_slot(first), Self::decode_slot(second))
     }
 
-    /// Whether a new start offset has reached only one slot, and so may not be durable.
-    pub fn is_half_amended(bytes: &[u8]) -> bool {
-        matches!(Self::decode_slots(bytes), (Ok(a), Ok(b)) if a.start_offset != b.start_offset)
+    /// Whether both slots are intact, and differ in no more than how far the log is durable. The second
+    /// slot gets a change only once the first is synced, so all that they share is durable.
+    pub fn slots_agree(bytes: &[u8]) -> bool {
+        let (Ok(a), Ok(b)) = Self::decode_slots(bytes) else { return false };
+        a == Self {
+            sequence: a.sequence,
+            durable: a.durable,
+            segment_created: a.segment_created,
+            ..b
+        }
     }
 
     /// The newer of the file's intact slots.

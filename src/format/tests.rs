@@ -188,6 +188,27 @@ fn a_mark_torn_at_any_byte_falls_back_on_the_one_before() {
 }
 
 #[test]
+fn a_marks_slots_agree_only_if_both_are_intact_and_the_newer_merely_advances() {
+    let old = Mark::first(LogPoint::start_of(Offset(50)), 1);
+    let file_after = |change: fn(&mut Mark)| {
+        let (mut file, mut new) = (old.encode_file(), Mark { sequence: 1, ..old });
+        change(&mut new);
+        let slot = new.encode_slot();
+        file[new.slot_position().index()..][..slot.len()].copy_from_slice(&slot);
+        file
+    };
+    let mut advanced =
+        file_after(|it| (it.durable, it.segment_created) = (LogPoint::start_of(Offset(60)), 2));
+    assert!(Mark::slots_agree(&advanced));
+    advanced[10] ^= 1;
+    assert!(!Mark::slots_agree(&advanced));
+    assert!(!Mark::slots_agree(&file_after(|it| it.start_offset = Offset(1))));
+    assert!(!Mark::slots_agree(&file_after(|it| it.rewritten_below = Offset(1))));
+    assert!(!Mark::slots_agree(&file_after(|it| it.identity.epochs.begin(Offset(50)))));
+    assert!(!Mark::slots_agree(&file_after(|it| it.identity.topic_id = Some(TopicId([1, 2])))));
+}
+
+#[test]
 fn a_marks_identity_outlasts_a_truncation_by_release_1() {
     let mut mark = Mark::first(LogPoint::start_of(Offset(50)), 1);
     mark.identity.topic_id = Some(TopicId([1, 2]));

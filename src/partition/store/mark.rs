@@ -32,8 +32,9 @@ pub(crate) struct MarkFile {
 pub(crate) enum StoredMark {
     Absent,
     Damaged,
-    /// The process died between the two slot writes of `amend`, so the newer slot may be only in the
-    /// page cache. The file is then written anew.
+    /// Only one slot holds this mark's start offset or identity, and that slot may be only in the page
+    /// cache. The file is written anew before any append, since journal entries count only with their
+    /// epoch in the mark.
     Doubtful(Mark),
     Sound(Mark),
 }
@@ -45,8 +46,8 @@ impl StoredMark {
             return Ok(Self::Absent);
         };
         match Mark::decode_file(&bytes) {
-            Ok(mark) if Mark::is_half_amended(&bytes) => Ok(Self::Doubtful(mark)),
-            Ok(mark) => Ok(Self::Sound(mark)),
+            Ok(mark) if Mark::slots_agree(&bytes) => Ok(Self::Sound(mark)),
+            Ok(mark) => Ok(Self::Doubtful(mark)),
             Err(Unreadable::NewerVersion(version)) => Err(Error::newer_format(path, version)),
             Err(Unreadable::Damaged) => Ok(Self::Damaged),
         }

@@ -3,8 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use futures_lite::future::or;
+
 use super::rig::{
-    Rig, append, back_up, file_names, journal_files, journal_rigs, log_dir, read_all, segment_file,
+    HOUR, Rig, append, back_up, file_names, journal_files, journal_rigs, log_dir, read_all,
+    segment_file, value,
 };
 use crate::format::journal::{FIRST_FRAME, FileHeader, Frame};
 use crate::format::mark::Mark;
@@ -12,7 +15,7 @@ use crate::format::names::{self, JOURNAL_DIR, LOSS_FILE, MARK_FILE, RESERVE_FILE
 use crate::io::Op;
 use crate::io::sim::Fault;
 use crate::simulation::world::DATA_DIR;
-use crate::{Engine, Finding, Partition, RecoveryEvent};
+use crate::{AtomicAppend, Commit, Engine, Finding, Partition, Record, RecoveryEvent};
 
 /// Kills a process whose last records, three at least, are in the journal alone. Gives their end.
 fn crash_with_entries(rig: &Rig) -> u64 {
@@ -74,6 +77,34 @@ fn a_follower_has_each_record_as_soon_as_it_is_acknowledged_across_reuse_and_a_t
                 rig.run(read_all(&followed)).unwrap(),
                 rig.run(read_all(&partition)).unwrap()
             );
+        }
+    }
+}
+
+#[test]
+fn entries_never_rely_on_an_epoch_that_is_only_cached() {
+    for fault in [Fault::Fail(libc::EIO), Fault::Delay(HOUR)] {
+        for rig in journal_rigs(0..10, 1) {
+            rig.fill(3);
+            let engine = rig.open().0;
+            rig.run(engine.group("g").unwrap().commit(&[Commit::new("events", 0, 1)])).unwrap();
+            rig.run(engine.close()).unwrap();
+
+            // An open that cannot read the commits begins an epoch, which reaches one slot of the mark.
+            let commits = names::partition_dir(Path::new(DATA_DIR), names::OFFSETS_TOPIC, 0);
+            rig.plan(move |op| match op.describe().1 {
+                path if path.starts_with(&commits) => Some(Fault::Fail(libc::EIO)),
+                path => (path.ends_with(MARK_FILE) && op.is_sync()).then_some(fault),
+            });
+            rig.run(or(async { drop(rig.start().await) }, rig.sleep(Duration::from_secs(60))));
+            rig.kill();
+            rig.heal();
+
+            let ((engine, partition), mut group) = (rig.open(), AtomicAppend::new());
+            let record = value(3);
+            assert_eq!(partition.epoch(), 1);
+            rig.run(engine.append_atomic(group.append(&partition, Record::new(&record)))).unwrap();
+            assert_eq!(rig.survivors(), 4);
         }
     }
 }
