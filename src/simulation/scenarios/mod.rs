@@ -1,5 +1,6 @@
 //! Particular faults at particular moments, which random work would reach only by luck.
 
+mod backup;
 mod blocking_callers;
 mod changes;
 mod compaction;

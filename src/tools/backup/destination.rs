@@ -67,6 +67,9 @@ impl<'a> Destination<'a> {
             BackupPlan::begin_first(disk, dir).await?;
         } else {
             BackupPlan::finish(disk, dir).await?;
+            // The last plan's removal may be unsynced. If that plan came back, it would put this
+            // backup's temporary files in place.
+            disk.sync_dir(dir).await?;
             destination.read_list(disk, source).await?;
             destination.check_is_unwritten(disk).await?;
         }

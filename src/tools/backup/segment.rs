@@ -56,13 +56,11 @@ impl Staging<'_> {
     pub async fn stage_mark(&mut self) -> Result<()> {
         let Some(mark) = self.pending_mark.take() else { return Ok(()) };
         let entries = self.disk.list(self.dir).await?;
-        let stale = Vec::from_iter(entries.iter().filter(|entry| entry.name.ends_with('~')));
-        for entry in &stale {
-            self.disk.remove(&self.dir.join(&entry.name)).await?;
+        for stale in entries.iter().filter(|entry| entry.name.ends_with('~')) {
+            self.disk.remove(&self.dir.join(&stale.name)).await?;
         }
-        if !stale.is_empty() {
-            self.disk.sync_dir(self.dir).await?;
-        }
+        // A backup that was stopped may have removed some, and not synced that.
+        self.disk.sync_dir(self.dir).await?;
         stage_file(self.disk, &self.dir.join(MARK_FILE), mark.encode_file()).await
     }
 
@@ -93,6 +91,8 @@ impl Staging<'_> {
             && let Some(staged) = self.prefix_in(&staged_log, &staged_summary, &reader).await?
             && is_complete(staged.extent.end)
         {
+            // The summary was written last, and may be only cached.
+            stage_file(disk, &summary, staged.encode()).await?;
             let end = staged.extent.end;
             return meter.keep(end.position.get()).map(|()| (SegmentCopy::Whole, end));
         }
