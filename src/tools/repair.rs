@@ -60,7 +60,7 @@ async fn try_repair(
 
     // The mark holds a position, which a rewrite would move. So the mark first goes to a new segment.
     let end = recovered.end;
-    // Before a rewrite the mark is written anew, since the mark that was read may only be cached.
+    // Before a rewrite both slots are written, since the mark that was read may only be cached.
     let trusts_mark =
         recovered.mark_is_stored && segments.iter().all(|faulty| faulty.damage.is_empty());
     let mark = MarkFile::new(&dir.into(), recovered.mark, trusts_mark);

@@ -18,7 +18,7 @@ use crate::sync::{FairMutex, unpoisoned};
 
 pub(crate) struct MarkFile {
     dir: Arc<Path>,
-    /// The mark, and whether the file holds it. If not, the next write makes the file anew.
+    /// The mark, and whether the file durably holds it. If not, the next write goes to both slots.
     mark: Mutex<(Mark, bool)>,
     /// Whether the identity has changed since the file was written.
     identity_is_unstored: AtomicBool,
@@ -33,7 +33,7 @@ pub(crate) enum StoredMark {
     Absent,
     Damaged,
     /// Only one slot holds this mark's start offset or identity, and that slot may be only in the page
-    /// cache. The file is written anew before any append, since journal entries count only with their
+    /// cache. Both slots are written before any append, since journal entries count only with their
     /// epoch in the mark.
     Doubtful(Mark),
     Sound(Mark),
@@ -132,25 +132,28 @@ impl MarkFile {
     }
 
     async fn write(&self, disk: &Disk, change: impl FnOnce(&mut Mark)) -> Result<()> {
-        let mut mark = self.get();
-        let identity_before = mark.identity;
+        let (old, is_stored) = *unpoisoned(self.mark.lock());
+        let mut mark = old;
         change(&mut mark);
         mark.sequence += 1;
         let path = self.dir.join(MARK_FILE);
-        let overwrite_slot = async |file| {
-            disk.write_bytes(&file, mark.slot_position(), mark.encode_slot()).await?;
-            disk.sync(&file).await
+        // The slot that may be only cached goes first, while the other is intact. Writing in place
+        // needs no space, so retention can still start on a full disk.
+        let overwrite_slots = async |file| {
+            for mark in (!is_stored).then_some(old).into_iter().chain([mark]) {
+                disk.write_bytes(&file, mark.slot_position(), mark.encode_slot()).await?;
+                disk.sync(&file).await?;
+            }
+            Ok(())
         };
-        let mode = OpenMode::Write { direct: false };
-        if !self.is_stored()
-            || if_found(disk.with_file(&path, mode, overwrite_slot).await)?.is_none()
-        {
+        let (is_first, mode) = (!is_stored && old.sequence == 0, OpenMode::Write { direct: false });
+        if is_first || if_found(disk.with_file(&path, mode, overwrite_slots).await)?.is_none() {
             disk.replace_file(&path, mark.encode_file()).await?;
             disk.sync_dir(&self.dir).await?;
         }
         let mut held = unpoisoned(self.mark.lock());
         // `change_identity` does not wait for a write, such as that of a roll by the timer.
-        if held.0.identity != identity_before {
+        if held.0.identity != old.identity {
             mark.identity = held.0.identity;
         }
         *held = (mark, true);

@@ -12,8 +12,8 @@ use super::rig::{
 use crate::format::journal::{FIRST_FRAME, FileHeader, Frame};
 use crate::format::mark::Mark;
 use crate::format::names::{self, JOURNAL_DIR, LOSS_FILE, MARK_FILE, RESERVE_FILE, SegmentFile};
-use crate::io::Op;
 use crate::io::sim::Fault;
+use crate::io::{Op, OpenMode};
 use crate::simulation::world::DATA_DIR;
 use crate::{AtomicAppend, Commit, Engine, Finding, Partition, Record, RecoveryEvent};
 
@@ -98,9 +98,16 @@ fn entries_never_rely_on_an_epoch_that_is_only_cached() {
             });
             rig.run(or(async { drop(rig.start().await) }, rig.sleep(Duration::from_secs(60))));
             rig.kill();
-            rig.heal();
 
+            // Retention waits for the mark, so making that durable must need no new file.
+            rig.plan(|op| {
+                let is_new = matches!(op, Op::Open { mode: OpenMode::Create { .. }, .. });
+                (is_new && op.describe().1.starts_with(log_dir()))
+                    .then_some(Fault::Fail(libc::ENOSPC))
+            });
             let ((engine, partition), mut group) = (rig.open(), AtomicAppend::new());
+            assert!(engine.report().recovery.is_empty(), "{:?}", engine.report().recovery);
+            rig.heal();
             let record = value(3);
             assert_eq!(partition.epoch(), 1);
             rig.run(engine.append_atomic(group.append(&partition, Record::new(&record)))).unwrap();
