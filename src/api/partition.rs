@@ -71,7 +71,7 @@ impl Partition {
         let log = self.log();
         let synced = match log.store.resources.options.is_read_only {
             true => log.store.mark.get().durable.offset,
-            false => log.queue.generation().durable.get(),
+            false => log.queue.generation().synced(),
         };
         synced.min(log.end.get()).get()
     }

@@ -1,12 +1,15 @@
 //! When each acknowledgement level syncs, as the statistics count it.
 
 use std::ops::Range;
+use std::pin::pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
-use uringlog::{AckLevel, Engine, Partition, Producer, TopicConfig, Wait};
+use uringlog::{AckLevel, Engine, Partition, Producer, Seek, TopicConfig, Wait};
 
-use crate::support::entry::{Entry, append, numbered, replay, send};
-use crate::support::site::{Site, TOPIC, on_every_setup};
+use crate::support::entry::{Entry, append, numbered, reader, replay, send};
+use crate::support::site::{Site, TOPIC, append_into_journal, on_every_setup};
 use crate::support::waiting::{HOUR, eventually};
 
 /// A log with a producer that asks only for `Written`.
@@ -112,5 +115,34 @@ fn flush_messages_syncs_once_that_many_records_are_unsynced() {
             log.write(9..10);
             eventually("the tenth record syncs", || log.syncs() > round);
         }
+    });
+}
+
+/// A waker that reads the synced end. The shard runs it in the step that acknowledges a record.
+struct SyncedEndAtWake(Partition, OnceLock<u64>);
+
+impl Wake for SyncedEndAtWake {
+    fn wake(self: Arc<Self>) {
+        self.1.get_or_init(|| self.0.synced_end());
+    }
+}
+
+#[test]
+fn a_synced_append_is_below_the_synced_end_as_soon_as_it_is_acknowledged() {
+    on_every_setup(|site| {
+        let (_engine, partition) = site.open_log(TopicConfig::default());
+        let check = |size| {
+            let seen = Arc::new(SyncedEndAtWake(partition.clone(), OnceLock::new()));
+            let (mut tailing, waker) =
+                (reader(&partition, Seek::Latest), Waker::from(seen.clone()));
+            let mut next = pin!(tailing.next_or_wait());
+            assert!(next.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+            let offset = append(&partition, &Entry::numbered(0).sized(size)).offset;
+            eventually("the reader is woken", || seen.1.get().is_some());
+            assert_eq!(seen.1.get(), Some(&(offset + 1)), "{size} bytes");
+        };
+        check(900_000);
+        append_into_journal(&partition, 0, Entry::numbered);
+        check(100);
     });
 }

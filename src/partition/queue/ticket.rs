@@ -20,8 +20,12 @@ use crate::units::Offset;
 pub(crate) struct Generation {
     process: Process,
     log_end: Arc<Watermark<Offset>>,
-    /// The offset below which this generation's records are synced.
+    /// The offset below which this generation's records are synced. It moves after the log's end, so
+    /// that a flush which has resolved finds its records acknowledged.
     pub durable: Watermark<Offset>,
+    /// The same offset, but it moves before the log's end, so that an append which has resolved finds its
+    /// records synced. Advancing the log's end publishes it.
+    synced: AtomicU64,
     pub wake_probe: WakeProbe,
     /// Why the generation ended, and the log's end at the time.
     failure: OnceLock<(Failure, Offset)>,
@@ -49,6 +53,7 @@ impl Generation {
         Arc::new(Self {
             process: Process::current(),
             log_end: Arc::clone(log_end),
+            synced: AtomicU64::new(durable.get().get()),
             durable,
             wake_probe: WakeProbe::new(wake_times),
             failure: OnceLock::new(),
@@ -99,6 +104,16 @@ impl Generation {
         // The end is read first: if a later generation has moved the end, the failure is visible by then.
         let log_end = self.log_end.get();
         self.failure.get().map_or(log_end, |(_, end)| *end)
+    }
+
+    /// Comes before the acknowledgement of the records below `end`.
+    pub fn note_synced(&self, end: Offset) {
+        self.synced.fetch_max(end.get(), Ordering::Relaxed);
+    }
+
+    /// It can be above the log's end for a moment.
+    pub fn synced(&self) -> Offset {
+        Offset(self.synced.load(Ordering::Relaxed))
     }
 
     pub fn failure_cause(&self) -> Error {

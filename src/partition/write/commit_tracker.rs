@@ -137,6 +137,7 @@ impl CommitTracker {
         now: Duration,
     ) -> bool {
         debug_assert!(progress.synced <= progress.written);
+        self.generation.note_synced(progress.synced);
         let released = self.release(&mut progress, now);
         if let Some(extent) = released {
             debug_assert!(live.acknowledged().end.segment == extent.end.segment);

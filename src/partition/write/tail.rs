@@ -384,6 +384,7 @@ impl Member for Tail {
         };
         state.is_settling = true;
         drop(state);
+        self.generation.note_synced(end);
         self.log.end.advance(end);
         self.log.announce();
         self.generation.durable.advance(end);
