@@ -17,6 +17,7 @@ use crate::shard::Shard;
 use crate::{Engine, EngineConfig, Inspection, Result, tools};
 
 pub const DATA_DIR: &str = "/var/lib/data";
+pub const BACKUP_DIR: &str = "/var/lib/backup";
 
 /// One future that needs more than either of these has hung, or is spinning.
 const PATIENCE: Duration = Duration::from_secs(6 * 60 * 60);

@@ -14,12 +14,12 @@ use crate::error::Result;
 use crate::format::batch;
 use crate::format::extent::{LogPoint, MOST_OFFSETS};
 use crate::format::index_set::INDEX_FILES;
-use crate::format::names::SegmentFile;
+use crate::format::names::{MARK_FILE, SegmentFile};
 use crate::io::{Disk, OpenMode};
 use crate::partition::edit::trim::copy_to_cut_file;
 use crate::partition::recover::Access;
 use crate::partition::settings::LogSettings;
-use crate::partition::store::MarkFile;
+use crate::partition::store::{MarkFile, StoredMark};
 use crate::units::{FilePosition, Offset};
 
 /// The caller holds the directory's lock, and opens the partition afterwards to index it.
@@ -40,6 +40,7 @@ async fn try_repair(
     settings: &LogSettings,
     report: &mut Inspection,
 ) -> Result<()> {
+    replace_doubtful_mark(disk, dir).await?;
     let Some(Survey { mut recovered, segments, missing }) =
         survey(disk, dir, Access::Repair, &mut Reading::new(settings), report).await?
     else {
@@ -85,6 +86,15 @@ async fn try_repair(
         fill_with_segments(disk, dir, offsets).await?;
     }
     Ok(())
+}
+
+/// A slot may be in a block that cannot be read, and a write in place would have to read that block.
+async fn replace_doubtful_mark(disk: &Disk, dir: &Path) -> Result<()> {
+    let StoredMark::Doubtful(mark) = StoredMark::read(&disk.salvaging(), dir).await? else {
+        return Ok(());
+    };
+    disk.replace_file(&dir.join(MARK_FILE), mark.encode_file()).await?;
+    disk.sync_dir(dir).await
 }
 
 /// Durably, since a summary must never be found beside other bytes than it describes.

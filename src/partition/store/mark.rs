@@ -32,9 +32,8 @@ pub(crate) struct MarkFile {
 pub(crate) enum StoredMark {
     Absent,
     Damaged,
-    /// Only one slot holds this mark's start offset or identity, and that slot may be only in the page
-    /// cache. Both slots are written before any append, since journal entries count only with their
-    /// epoch in the mark.
+    /// The other slot is invalid or lacks an amendment, so this mark may be only in the page cache. Both
+    /// slots are written before any append, since journal entries count only with their epoch in the mark.
     Doubtful(Mark),
     Sound(Mark),
 }
@@ -137,8 +136,8 @@ impl MarkFile {
         change(&mut mark);
         mark.sequence += 1;
         let path = self.dir.join(MARK_FILE);
-        // The slot that may be only cached goes first, while the other is intact. Writing in place
-        // needs no space, so retention can still start on a full disk.
+        // The slot that may be only cached is synced before the other is touched. Writing in place needs
+        // no space, so retention can still start on a full disk.
         let overwrite_slots = async |file| {
             for mark in (!is_stored).then_some(old).into_iter().chain([mark]) {
                 disk.write_bytes(&file, mark.slot_position(), mark.encode_slot()).await?;

@@ -98,3 +98,23 @@ fn repair_keeps_every_intact_record_at_its_offset_however_it_is_interrupted() {
         assert_eq!(rig.run(read_all(&partition)).unwrap(), expected, "seed {seed}");
     }
 }
+
+#[test]
+fn repair_replaces_a_mark_with_an_unreadable_block_and_keeps_what_it_says() {
+    for (slot, rig) in [0, 0, 1, 1].into_iter().zip(rigs(0..2)) {
+        rig.fill(RECORDS);
+        let (engine, partition) = rig.open();
+        rig.run(partition.truncate_from(RECORDS - 2)).unwrap();
+        rig.run(partition.truncate_before(3)).unwrap();
+        rig.run(engine.close()).unwrap();
+        rig.cut_power();
+        rig.machine().spoil_block(&log_dir().join(MARK_FILE), slot * 4096);
+
+        let report = rig.run(rig.launch(&rig.config, 1).repair()).unwrap();
+        assert!(report.findings.is_empty(), "{report:?}");
+        rig.cut_power();
+        let (_engine, partition) = rig.open();
+        assert_eq!((partition.offsets().unwrap(), partition.epoch()), (3..RECORDS - 2, 1));
+        rig.run(append(&partition, 0..1)).unwrap();
+    }
+}

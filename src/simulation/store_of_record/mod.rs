@@ -14,10 +14,9 @@ use futures_util::future::join_all;
 use self::actors::Actor;
 use self::audit::Promises;
 use super::seeds::{self, pick};
-use super::world::World;
+use super::world::{BACKUP_DIR, World};
 use crate::{Engine, EngineConfig, Error, Partition, Result, TopicConfig};
 
-const BACKUP_DIR: &str = "/var/lib/backup";
 /// Each has two partitions. The projectors read the first topic.
 const TOPICS: [&str; 2] = ["orders", "ledger"];
 const COPIES: &str = "copies";

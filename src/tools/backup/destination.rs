@@ -81,7 +81,7 @@ impl<'a> Destination<'a> {
     }
 
     /// The offset from which a partition's copy may be replaced, though the data lacks those records.
-    /// Only the commits of an engine that opened the backup may be.
+    /// That is so only of commits by an engine that opened the backup.
     pub fn replaceable_from(&self, name: &str) -> Offset {
         let holds_commits = names::parse_partition_dir(name) == Some((OFFSETS_TOPIC, 0));
         if holds_commits { self.last_end(name) } else { Offset::MAX }

@@ -59,7 +59,7 @@ impl Staging<'_> {
         for stale in entries.iter().filter(|entry| entry.name.ends_with('~')) {
             self.disk.remove(&self.dir.join(&stale.name)).await?;
         }
-        // A backup that was stopped may have removed some, and not synced that.
+        // A backup that was stopped may have removed temporary files, and not synced that.
         self.disk.sync_dir(self.dir).await?;
         stage_file(self.disk, &self.dir.join(MARK_FILE), mark.encode_file()).await
     }
@@ -98,11 +98,10 @@ impl Staging<'_> {
         }
 
         self.stage_mark().await?;
-        // The summary is what says that the other three are whole.
-        if if_found(disk.stat(&staged_summary).await)?.is_some() {
-            disk.remove(&staged_summary).await?;
-            disk.sync_dir(self.dir).await?;
-        }
+        // The summary says that the other three files are whole. Even if it is not there, a backup that
+        // was stopped may have left its removal unsynced.
+        disk.remove(&staged_summary).await?;
+        disk.sync_dir(self.dir).await?;
         let mut indexes = kept.unwrap_or_else(|| IndexContents::empty(base));
         let from = indexes.extent.end.position;
         meter.keep(from.get())?;
