@@ -77,6 +77,11 @@ impl Mark {
         self.segment_created = segment_created;
     }
 
+    /// Segments that end at or below this offset may be removed.
+    pub fn kept_from(&self) -> Offset {
+        self.start_offset.min(self.durable.segment)
+    }
+
     pub fn slot_position(&self) -> FilePosition {
         FilePosition(self.sequence % 2 * Self::SLOT_LEN as u64)
     }
@@ -153,16 +158,12 @@ impl Mark {
         (Self::decode_slot(first), Self::decode_slot(second))
     }
 
-    /// Whether both slots are intact, and differ in no more than how far the log is durable. The second
-    /// slot gets a change only once the first is synced, so all that they share is durable.
+    /// Whether both slots are intact, keep the same segments, and differ in no more than how far the log is
+    /// durable. The second slot gets a change only once the first is synced, so all that they share is durable.
     pub fn slots_agree(bytes: &[u8]) -> bool {
         let (Ok(a), Ok(b)) = Self::decode_slots(bytes) else { return false };
-        a == Self {
-            sequence: a.sequence,
-            durable: a.durable,
-            segment_created: a.segment_created,
-            ..b
-        }
+        let Self { sequence, durable, segment_created, .. } = a;
+        a == Self { sequence, durable, segment_created, ..b } && a.kept_from() == b.kept_from()
     }
 
     /// The newer of the file's intact slots.

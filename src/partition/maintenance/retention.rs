@@ -186,7 +186,7 @@ async fn store_start_offset(guard: &mut MaintenanceGuard<'_>, offset: Offset) ->
     let mark = mark.get();
     let dropped = log.update_segments(|segments| {
         segments.start_offset = mark.start_offset;
-        let first_kept = segments.holding(mark.start_offset.min(mark.durable.segment));
+        let first_kept = segments.holding(mark.kept_from());
         segments.take(Offset::ZERO..first_kept.map_or(Offset::ZERO, |it| it.base_offset))
     });
     for segment in dropped {
@@ -204,9 +204,7 @@ async fn remove_expired_files(guard: &mut MaintenanceGuard<'_>, pause: Duration)
     }
     let _span = tracing::debug_span!("retention");
     while let Some(&base_offset) = guard.state.expired.last() {
-        debug_assert!(
-            base_offset < store.mark.get().start_offset.min(store.mark.get().durable.segment)
-        );
+        debug_assert!(base_offset < store.mark.get().kept_from());
         if guard.owner.is_wanted() && !pause.is_zero() {
             break;
         }

@@ -69,7 +69,7 @@ pub(super) async fn list(
     files.0.retain(|&(base, _)| !interrupted.supersedes(base));
     files.0.extend(interrupted.swaps.iter().map(|swap| (swap.start, SegmentFile::Log)));
 
-    let start = mark.get().map_or(Offset::ZERO, |mark| mark.start_offset.min(mark.durable.segment));
+    let start = mark.get().map_or(Offset::ZERO, |mark| mark.kept_from());
     let first_base = files.bases(SegmentFile::Log).rfind(|&base| base <= start).unwrap_or_default();
     files.0.retain(|&(base, _)| base >= first_base);
     let bases = entries.iter().filter_map(|entry| Some(SegmentFile::parse(&entry.name)?.0));

@@ -32,7 +32,7 @@ pub(crate) struct MarkFile {
 pub(crate) enum StoredMark {
     Absent,
     Damaged,
-    /// The other slot is invalid or lacks an amendment, so this mark may be only in the page cache. Both
+    /// The [slots disagree](Mark::slots_agree), and this mark may be only in the page cache. Both
     /// slots are written before any append, since journal entries count only with their epoch in the mark.
     Doubtful(Mark),
     Sound(Mark),

@@ -120,6 +120,9 @@ impl Writer {
         let (plan, indexes) =
             truncation::plan(disk, store, self.indexes_at(offset).await?, offset).await?;
         let live = store.make_live(&indexes)?;
+        // After a kill, the mark's last advance may be only cached. The mark before it could already be at
+        // `offset`, and recovery would then take the epoch for raised.
+        store.mark.amend(disk, |_| ()).await?;
         truncation::prepare(disk, &store.dir, &plan).await?;
         if let Err(error) = truncation::commit(disk, &store.dir, &plan).await {
             // After a failed sync the withdrawal fails too, since the file may be durable after all.

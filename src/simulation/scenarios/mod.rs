@@ -2,6 +2,7 @@
 
 mod backup;
 mod blocking_callers;
+mod cached_mark;
 mod changes;
 mod compaction;
 mod displacement;
