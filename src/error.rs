@@ -497,6 +497,10 @@ impl Error {
         matches!(kind, Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
     }
 
+    pub(crate) fn is_bad_sector(&self) -> bool {
+        matches!(self, Self::Io { cause, .. } if cause.raw_os_error() == Some(libc::EIO))
+    }
+
     pub(crate) fn is_io(&self, kind: io::ErrorKind) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.kind() == kind)
     }

@@ -14,7 +14,7 @@ use super::{
     Advice, BLOCK_LEN, Buffer, DISPLACED, DirEntry, File, FileInfo, Host, LockOutcome, Op,
     OpenMode, Overlay, Patch, Pending, Reactor, Reply, Role, SyncObserver, Timer,
 };
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::sync::Semaphore;
 use crate::units::FilePosition;
 
@@ -180,7 +180,6 @@ impl Disk {
         mut buffer: Vec<u8>,
         bad_end: &mut Option<FilePosition>,
     ) -> Result<Vec<u8>> {
-        let is_bad_sector = |error: &Error| matches!(error, Error::Io { cause, .. } if cause.raw_os_error() == Some(libc::EIO));
         let (mut position, mut step, mut failures) = (range.start, u64::MAX, 0);
         let mut end = range.end;
         while position < end {
@@ -189,7 +188,7 @@ impl Disk {
             match self.read_strictly(file, piece.clone(), Vec::new()).await {
                 Ok(bytes) if bytes.len() < len => return Ok([buffer, bytes].concat()),
                 Ok(bytes) => buffer.extend(bytes),
-                Err(error) if !is_bad_sector(&error) => return Err(error),
+                Err(error) if !error.is_bad_sector() => return Err(error),
                 Err(_) if failures < READ_RETRIES => {
                     (step, failures) = (BLOCK_LEN as u64, failures + 1);
                     end = end.min(self.stat(file.path()).await?.end());

@@ -70,6 +70,9 @@ pub(crate) async fn replay(
     exists: impl Fn(&str) -> bool,
     is_repair: bool,
 ) -> Result<Replayed> {
+    // A file whose removal is unsynced could come back with a frame that was in doubt. This replay would
+    // not have seen that frame, so its offsets may have been given out again.
+    if_found(disk.sync_dir(&dir.path).await)?;
     let reading = if is_repair { disk.salvaging() } else { disk.clone() };
     // One file's entries are in memory at a time.
     let (files, damage) = Contents::survey(&reading, &dir.data_dir).await?;
@@ -85,7 +88,7 @@ pub(crate) async fn replay(
         let (runs, newly_found) = Contents::runs_in(&reading, &file).await?;
         let apply = async |(name, runs): (&String, &Vec<Run>)| {
             let partition = dir.data_dir.join(name);
-            (apply(disk, &partition, runs).await, partition)
+            (apply(disk, &reading, &partition, runs).await, partition)
         };
         let outcomes = stream::iter(runs.iter().filter(|(name, _)| exists(name))).map(apply);
         let (mut is_needed, mut dropped) = (false, Vec::new());
@@ -131,7 +134,7 @@ async fn make_durable(disk: &Disk, path: &Path) -> Result<()> {
     disk.with_file(path, OpenMode::Read, sync_and_evict).await
 }
 
-/// A file that stays does no harm, except after a repair, which moves batches.
+/// A replayed file that stays does no harm, except after a repair, which moves batches.
 fn check_tidied<T>(tidying: Result<T>, is_repair: bool) -> Result<Option<T>> {
     match tidying {
         Err(error) if !is_repair => tracing::warn!(%error, "the replayed journal remains"),
@@ -142,8 +145,9 @@ fn check_tidied<T>(tidying: Result<T>, is_repair: bool) -> Result<Option<T>> {
 
 /// The bytes are written even if the file seems to have them. After a failed sync, the page cache can
 /// hold bytes that the kernel will never write.
-async fn apply(disk: &Disk, dir: &Path, runs: &[Run]) -> Result<Outcome> {
-    let mark = read_mark(disk, dir).await?;
+async fn apply(disk: &Disk, reading: &Disk, dir: &Path, runs: &[Run]) -> Result<Outcome> {
+    // Either slot will do, since both have an epoch before any entry does.
+    let mark = read_mark(reading, dir).await?;
     let written = async {
         let Some(patch) = select(disk, dir, mark.as_ref(), runs).await? else { return Ok(()) };
         let write = async |file| {

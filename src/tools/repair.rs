@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::findings::{Finding, Inspection};
-use super::survey::{FaultySegment, Reading, Survey, survey};
+use super::survey::{FaultySegment, Reading, Survey, salvage_mark, survey};
 use crate::error::Result;
 use crate::format::batch;
 use crate::format::extent::{LogPoint, MOST_OFFSETS};
@@ -19,7 +19,7 @@ use crate::io::{Disk, OpenMode};
 use crate::partition::edit::trim::copy_to_cut_file;
 use crate::partition::recover::Access;
 use crate::partition::settings::LogSettings;
-use crate::partition::store::{MarkFile, StoredMark};
+use crate::partition::store::MarkFile;
 use crate::units::{FilePosition, Offset};
 
 /// The caller holds the directory's lock, and opens the partition afterwards to index it.
@@ -40,7 +40,11 @@ async fn try_repair(
     settings: &LogSettings,
     report: &mut Inspection,
 ) -> Result<()> {
-    replace_doubtful_mark(disk, dir).await?;
+    if let Some(mark) = salvage_mark(disk, dir, report).await? {
+        // A write in place would have to read the bad block.
+        disk.replace_file(&dir.join(MARK_FILE), mark.encode_file()).await?;
+        disk.sync_dir(dir).await?;
+    }
     let Some(Survey { mut recovered, segments, missing }) =
         survey(disk, dir, Access::Repair, &mut Reading::new(settings), report).await?
     else {
@@ -86,15 +90,6 @@ async fn try_repair(
         fill_with_segments(disk, dir, offsets).await?;
     }
     Ok(())
-}
-
-/// A slot may be in a block that cannot be read, and a write in place would have to read that block.
-async fn replace_doubtful_mark(disk: &Disk, dir: &Path) -> Result<()> {
-    let StoredMark::Doubtful(mark) = StoredMark::read(&disk.salvaging(), dir).await? else {
-        return Ok(());
-    };
-    disk.replace_file(&dir.join(MARK_FILE), mark.encode_file()).await?;
-    disk.sync_dir(dir).await
 }
 
 /// Durably, since a summary must never be found beside other bytes than it describes.

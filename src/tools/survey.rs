@@ -22,7 +22,7 @@ use crate::partition::follow::check_not_deleted;
 use crate::partition::recover::{Access, Recovered, recover};
 use crate::partition::settings::LogSettings;
 use crate::partition::store::{
-    Bounds, Damage, FileState, GapRule, HeaderWalk, Segment, Step, read_stored_indexes,
+    Bounds, Damage, FileState, GapRule, HeaderWalk, Segment, Step, StoredMark, read_stored_indexes,
     read_summary, unpack,
 };
 use crate::units::{FilePosition, Offset};
@@ -81,6 +81,7 @@ pub(super) async fn verify_partition(
         found = Inspection::new();
         let surveyed = async {
             journal.update(&disk.salvaging(), dir).await?;
+            salvage_mark(disk, dir, &mut found).await?;
             survey(disk, dir, Access::Verify, &mut reading, &mut found).await
         };
         if let Err(cause) = surveyed.await {
@@ -105,6 +106,21 @@ pub(super) async fn verify_partition(
     report.records += found.records;
     report.bytes += found.bytes;
     report.findings.append(&mut found.findings);
+}
+
+/// Reports a mark file with one block that cannot be read, and gives the mark in the other. `survey` would
+/// take that file for sound, though opening the partition fails on it.
+pub(super) async fn salvage_mark(
+    disk: &Disk,
+    dir: &Path,
+    report: &mut Inspection,
+) -> Result<Option<Mark>> {
+    if !StoredMark::read(disk, dir).await.is_err_and(|error| error.is_bad_sector()) {
+        return Ok(None);
+    }
+    let mark = StoredMark::read(&disk.salvaging(), dir).await?.get();
+    report.findings.extend(mark.map(|_| Finding::BadMetadata { path: dir.join(MARK_FILE) }));
+    Ok(mark)
 }
 
 /// `None` if nothing at all is left of the partition.

@@ -9,7 +9,7 @@ use super::rig::{
     Rig, SMALL_JOURNAL, append, is_on_journal, is_on_segment, journal_files, journal_rigs,
     segment_file, send,
 };
-use crate::format::names::{FORMAT_FILE, SegmentFile};
+use crate::format::names::{FORMAT_FILE, JOURNAL_DIR, SegmentFile};
 use crate::format::text_file;
 use crate::format::version::FormatVersion;
 use crate::io::Op;
@@ -212,5 +212,34 @@ fn small_appends_need_no_descriptor_for_each_partition() {
         Vec::from_iter(sent).into_iter().for_each(|ack| _ = rig.run(ack).unwrap());
         assert!(rig.machine().most_descriptors <= 32);
         assert_eq!(rig.survivors(), next[0] + 1);
+    }
+}
+
+#[test]
+fn a_removed_file_never_comes_back_to_put_a_doubtful_record_over_an_acknowledged_one() {
+    for rig in journal_rigs(0..30, 1) {
+        let (engine, partition) = rig.open();
+        let next = rig.start_journal(&partition);
+        // After a checkpoint, the partition pins no file.
+        rig.run(rig.sleep(SECOND));
+        rig.plan(|op| {
+            let syncs_names =
+                matches!(op, Op::SyncDir { .. }) && op.describe().1.ends_with(JOURNAL_DIR);
+            (syncs_names || is_on_journal(op) && op.is_sync()).then_some(Fault::Fail(EIO))
+        });
+        rig.run(append(&partition, next..next + 1)).unwrap_err();
+        rig.run(engine.close()).unwrap_err();
+        assert!(journal_files(&rig).is_empty());
+        rig.kill();
+
+        let (_engine, partition) = rig.run(rig.start()).unwrap_or_else(|_| {
+            rig.kill();
+            rig.heal();
+            rig.open()
+        });
+        rig.run(append(&partition, 1000..1001)).unwrap();
+        rig.cut_power();
+        rig.heal();
+        assert_eq!(rig.numbers(&rig.open().1).last(), Some(&1000));
     }
 }

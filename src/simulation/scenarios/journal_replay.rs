@@ -359,6 +359,16 @@ fn an_unreadable_block_is_a_loss_even_if_no_frame_follows_it() {
 }
 
 #[test]
+fn repair_replays_the_entries_of_a_partition_whose_mark_has_an_unreadable_block() {
+    for (slot, rig) in [0, 0, 1, 1].into_iter().zip(journal_rigs(0..2, 1)) {
+        let end = crash_with_entries(&rig);
+        rig.machine().spoil_block(&log_dir().join(MARK_FILE), slot * 4096);
+        rig.run(rig.launch(&rig.config, 1).repair()).unwrap();
+        assert_eq!(rig.survivors(), end);
+    }
+}
+
+#[test]
 fn a_block_that_becomes_unreadable_during_a_repair_is_a_loss() {
     for rig in journal_rigs(0..2, 1) {
         let (_, path) = crash_with_more_entries(&rig, 2);

@@ -108,10 +108,15 @@ fn repair_replaces_a_mark_with_an_unreadable_block_and_keeps_what_it_says() {
         rig.run(partition.truncate_before(3)).unwrap();
         rig.run(engine.close()).unwrap();
         rig.cut_power();
-        rig.machine().spoil_block(&log_dir().join(MARK_FILE), slot * 4096);
+        let mark = log_dir().join(MARK_FILE);
+        rig.machine().spoil_block(&mark, slot * 4096);
 
-        let report = rig.run(rig.launch(&rig.config, 1).repair()).unwrap();
-        assert!(report.findings.is_empty(), "{report:?}");
+        for report in [verify(&rig), rig.run(rig.launch(&rig.config, 1).repair()).unwrap()] {
+            assert!(
+                matches!(&report.findings[..], [Finding::BadMetadata { path }] if *path == mark),
+                "{report:?}"
+            );
+        }
         rig.cut_power();
         let (_engine, partition) = rig.open();
         assert_eq!((partition.offsets().unwrap(), partition.epoch()), (3..RECORDS - 2, 1));
