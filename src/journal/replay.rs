@@ -4,7 +4,6 @@
 //! files can go in any order. A file is removed only once all that it holds is synced in the segments.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use futures_util::{StreamExt, stream};
@@ -14,7 +13,7 @@ use super::directory::{JournalDir, find_loss};
 use super::selection::{last_segment, read_mark, select};
 use crate::error::{Error, Result};
 use crate::format::loss::Loss;
-use crate::format::names::{self, RESERVE_FILE};
+use crate::format::names::{self, MARK_FILE, RESERVE_FILE};
 use crate::io::{Advice, Disk, OpenMode, if_found};
 use crate::units::FilePosition;
 
@@ -56,8 +55,8 @@ enum Outcome {
     Applied,
     /// The segment that holds the log's end is missing. Recovery reports that, and refuses appends.
     SegmentMissing,
-    /// The entries are for a missing segment, while the mark's segment or a later one is present, as in
-    /// an older copy. Recovery decides whether the log can go on.
+    /// The entries are for a later segment or epoch than the log has, as in an older copy, or a damaged mark
+    /// cannot place them. Recovery decides whether the log can go on.
     BeyondTheLog,
 }
 
@@ -67,7 +66,7 @@ enum Outcome {
 pub(crate) async fn replay(
     disk: &Disk,
     dir: &JournalDir,
-    exists: impl Fn(&str) -> bool,
+    exists: impl Fn(&str) -> Result<bool>,
     is_repair: bool,
 ) -> Result<Replayed> {
     // A file whose removal is unsynced could come back with a frame that was in doubt. This replay would
@@ -90,7 +89,11 @@ pub(crate) async fn replay(
             let partition = dir.data_dir.join(name);
             (apply(disk, &reading, &partition, runs).await, partition)
         };
-        let outcomes = stream::iter(runs.iter().filter(|(name, _)| exists(name))).map(apply);
+        let mut existing = Vec::new();
+        for (name, runs) in &runs {
+            existing.extend(exists(name)?.then_some((name, runs)));
+        }
+        let outcomes = stream::iter(existing).map(apply);
         let (mut is_needed, mut dropped) = (false, Vec::new());
         for (outcome, partition) in
             outcomes.buffered(Disk::BRIEF_DESCRIPTORS).collect::<Vec<_>>().await
@@ -146,27 +149,30 @@ fn check_tidied<T>(tidying: Result<T>, is_repair: bool) -> Result<Option<T>> {
 /// The bytes are written even if the file seems to have them. After a failed sync, the page cache can
 /// hold bytes that the kernel will never write.
 async fn apply(disk: &Disk, reading: &Disk, dir: &Path, runs: &[Run]) -> Result<Outcome> {
-    // Either slot will do, since both have an epoch before any entry does.
     let mark = read_mark(reading, dir).await?;
-    let written = async {
-        let Some(patch) = select(disk, dir, mark.as_ref(), runs).await? else { return Ok(()) };
+    let is_written = async {
+        let Some(patch) = select(disk, dir, mark.as_ref(), runs).await? else { return Ok(false) };
         let write = async |file| {
             for (position, batches) in &patch.pieces {
                 disk.write_bytes(&file, *position, batches.to_vec()).await?;
             }
-            disk.sync(&file).await
+            disk.sync(&file).await.map(|()| true)
         };
         disk.with_file(&patch.path, OpenMode::Write { direct: false }, write).await
     };
-    match (written.await, mark) {
-        (Err(error), Some(mark)) if error.is_io(ErrorKind::NotFound) => {
-            let can_go_on = last_segment(disk, dir).await? >= Some(mark.durable.segment);
-            Ok(if can_go_on { Outcome::BeyondTheLog } else { Outcome::SegmentMissing })
+    let is_beyond = match (if_found(is_written.await)?, mark) {
+        (None, Some(mark)) if last_segment(disk, dir).await? >= Some(mark.durable.segment) => true,
+        (None, _) => return Ok(Outcome::SegmentMissing),
+        (Some(_), Some(mark)) => runs.iter().any(|run| run.is_of_later_epoch(&mark)),
+        (Some(true), None) => false,
+        // With no mark file at all, the topic may have been created again.
+        (Some(false), None) => {
+            let last = last_segment(disk, dir).await?;
+            if_found(disk.stat(&dir.join(MARK_FILE)).await)?.is_some()
+                && runs.iter().any(|run| Some(run.destination.segment) >= last)
         }
-        (written, _) => {
-            Ok(if_found(written)?.map_or(Outcome::SegmentMissing, |()| Outcome::Applied))
-        }
-    }
+    };
+    Ok(if is_beyond { Outcome::BeyondTheLog } else { Outcome::Applied })
 }
 
 async fn keep_copy(disk: &Disk, data_dir: &Path, path: &Path) -> Result<PathBuf> {

@@ -27,6 +27,11 @@ impl Run {
         mark.identity.topic_id == Some(topic_id)
             && (epoch, segment, self.end()) <= (epochs.current, durable.segment, durable.position)
     }
+
+    pub(super) fn is_of_later_epoch(&self, mark: &Mark) -> bool {
+        mark.identity.topic_id == Some(self.destination.topic_id)
+            && self.destination.epoch > mark.identity.epochs.current
+    }
 }
 
 /// `None` if the mark is absent, damaged or from a newer release.

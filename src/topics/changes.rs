@@ -31,6 +31,8 @@ pub(crate) trait TopicListener {
 pub(crate) struct Topics {
     pub catalog: Catalog,
     pub dir: DataDir,
+    /// See [`FoundTopics::unlisted`].
+    unlisted: BTreeMap<String, Error>,
     placement: Placement,
     reserve: Reserve,
     /// The empty partitions that creations have left behind, by topic and number.
@@ -68,8 +70,15 @@ impl Topics {
             placement,
             reserve,
             abandoned,
+            unlisted: found.unlisted,
             changing: FairMutex::new(found.deleted),
         })
+    }
+
+    /// Fails if the catalog may lack a topic, because a directory could not be listed.
+    pub fn check_all_found(&self) -> Result<()> {
+        let lacking = self.unlisted.iter().find(|(name, _)| self.catalog.log_named(name).is_none());
+        lacking.map_or(Ok(()), |(_, cause)| Err(cause.clone()))
     }
 
     pub async fn fill_reserve(&self, disk: &Disk) {

@@ -20,6 +20,8 @@ pub(crate) struct FoundTopics {
     pub deleted: BTreeMap<String, StoredTopic>,
     /// The empty partitions that creations have left behind, by topic and number.
     pub abandoned: Vec<(String, u32)>,
+    /// By name, the directories that may be partitions of a topic with no file, and why they could not be listed.
+    pub unlisted: BTreeMap<String, Error>,
 }
 
 impl FoundTopics {
@@ -29,11 +31,14 @@ impl FoundTopics {
         topics.map(StoredTopic::format_version).fold(FormatVersion::V1, Ord::max)
     }
 
-    /// Whether a live topic has the partition whose directory has this name.
-    pub fn has_partition(&self, dir_name: &str) -> bool {
-        names::parse_partition_dir(dir_name).is_some_and(|(name, number)| {
+    /// Whether a live topic has the partition whose directory has this name. Fails if that is not known.
+    pub fn has_partition(&self, dir_name: &str) -> Result<bool> {
+        if let Some(cause) = self.unlisted.get(dir_name) {
+            return Err(cause.clone());
+        }
+        Ok(names::parse_partition_dir(dir_name).is_some_and(|(name, number)| {
             self.live.get(name).is_some_and(|topic| topic.partitions.contains_key(&number))
-        })
+        }))
     }
 }
 
@@ -74,7 +79,7 @@ pub(crate) async fn find_topics(
     let deleted =
         read_topic_files(disk, dir, &entries, names::parse_deleted_topic_file, events).await?;
     topics.retain(|name, _| !deleted.contains_key(name));
-    let (mut adopted, mut unlisted, mut abandoned) = (BTreeMap::new(), Vec::new(), Vec::new());
+    let (mut adopted, mut failed, mut abandoned) = (BTreeMap::new(), Vec::new(), Vec::new());
     for entry in entries.iter().filter(|entry| entry.is_dir) {
         let Some((name, number)) = names::parse_partition_dir(&entry.name) else { continue };
         let (path, known) = (dir.join(&entry.name), topics.get(name).or(deleted.get(name)));
@@ -92,16 +97,17 @@ pub(crate) async fn find_topics(
             Ok(Contents::Log) => {
                 adopted.entry(name.to_owned()).or_insert_with(StoredTopic::adopted).adopt(number)
             }
-            Err(cause) => {
-                unlisted.push((name, number, RecoveryEvent::PartitionImpaired { path, cause }))
-            }
+            Err(cause) => failed.push((entry, name, number, cause)),
         }
     }
     // A directory that cannot be listed may be a partition, but is no proof of a topic.
-    for (name, number, event) in unlisted {
-        match adopted.get_mut(name) {
-            Some(topic) => topic.adopt(number),
-            None => events.push(event),
+    let mut unlisted = BTreeMap::new();
+    for (entry, name, number, cause) in failed {
+        if let Some(topic) = adopted.get_mut(name) {
+            topic.adopt(number);
+        } else {
+            unlisted.insert(entry.name.clone(), cause.clone());
+            events.push(RecoveryEvent::PartitionImpaired { path: dir.join(&entry.name), cause });
         }
     }
     topics.append(&mut adopted);
@@ -109,5 +115,5 @@ pub(crate) async fn find_topics(
     topics
         .entry(OFFSETS_TOPIC.into())
         .and_modify(|topic| topic.config.log = TopicConfig::for_offsets().log);
-    Ok(FoundTopics { live: topics, deleted, abandoned })
+    Ok(FoundTopics { live: topics, deleted, abandoned, unlisted })
 }

@@ -129,13 +129,23 @@ impl SimFile {
         }
     }
 
-    /// Forgets clean pages, which exposes whatever a failed sync lost.
+    pub fn is_mapped(&self) -> bool {
+        self.mappings.iter().any(|it| it.strong_count() > 0)
+    }
+
+    /// The contents without the clean pages, which exposes whatever a failed sync lost.
+    pub fn uncached(&self) -> Vec<u8> {
+        let mut bytes = self.bytes.durable.clone();
+        self.bytes.unsynced.iter().for_each(|(_, change)| change.apply(&mut bytes));
+        resize(&mut bytes, self.bytes.cached.len());
+        bytes
+    }
+
+    /// Linux keeps the pages that are mapped, and reports success. Here a mapping keeps the whole file.
     pub fn evict(&mut self) {
-        let Journal { cached, durable, unsynced } = &mut self.bytes;
-        let len = cached.len();
-        cached.clone_from(durable);
-        unsynced.iter().for_each(|(_, change)| change.apply(cached));
-        resize(cached, len);
+        if !self.is_mapped() {
+            self.bytes.cached = self.uncached();
+        }
     }
 }
 

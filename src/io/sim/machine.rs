@@ -273,8 +273,12 @@ impl Machine {
         if self.bad_blocks.iter().any(touches) {
             return errno(EIO);
         }
-        let bytes =
-            self.file(inode_of(file))?.bytes.cached.get(position as usize..).unwrap_or_default();
+        let &Handle { inode, direct, .. } = file.handle()?;
+        let stored = self.file(inode)?;
+        // Bypassing the cache takes a copy, so it is left for the files that cannot be evicted.
+        let uncached = (direct && stored.is_mapped()).then(|| stored.uncached());
+        let bytes = uncached.as_ref().unwrap_or(&stored.bytes.cached);
+        let bytes = bytes.get(position as usize..).unwrap_or_default();
         let count = len.min(bytes.len());
         buffer.extend_from_slice(&bytes[..count]);
         self.bytes_read += count as u64;
@@ -402,8 +406,7 @@ impl Machine {
                 return Ok(Reply::Count(zeros - zeros % SECTOR));
             }
             Op::IsMapped { file } => {
-                let mappings = &self.file(inode_of(file))?.mappings;
-                return Ok(Reply::Flag(mappings.iter().any(|it| it.strong_count() > 0)));
+                return Ok(Reply::Flag(self.file(inode_of(file))?.is_mapped()));
             }
             Op::Stat { path } => {
                 let id = self.resolve(path)?;

@@ -37,10 +37,9 @@ pub(super) async fn check_tail(
 ) -> Result<Tail> {
     let mut tail = Tail::default();
     for &segment in bases {
-        // Read-ahead is off, since preallocated zeros stop counting as a hole once they are cached.
-        // Read-only access cannot sync and evict, so it bypasses the cache.
-        let mode = if rules.syncs { OpenMode::ReadRandom } else { OpenMode::ReadDirect };
-        let file = disk.open(&SegmentFile::Log.path(dir, segment), mode).await?;
+        // Reads bypass the cache, since eviction spares mapped pages and read-only access cannot evict.
+        // Preallocated zeros would also stop counting as a hole once they were cached.
+        let file = disk.open(&SegmentFile::Log.path(dir, segment), OpenMode::ReadDirect).await?;
         let file_end = disk.stat(file.path()).await?.end();
         let is_whole = tail.trim.remove.is_empty()
             && tail.trim.shorten.iter().all(|excess| excess.torn.is_empty());

@@ -6,11 +6,11 @@ use std::time::Duration;
 use futures_lite::future::or;
 use libc::{EIO, ENOSPC};
 
-use super::rig::{HOUR, Rig, append, file_names, rigs};
-use crate::format::names::UNFINISHED_FILE;
+use super::rig::{HOUR, Rig, append, file_names, log_dir, rigs};
+use crate::format::names::{self, UNFINISHED_FILE};
 use crate::io::sim::Fault;
 use crate::io::{Op, OpenMode};
-use crate::simulation::world::BACKUP_DIR;
+use crate::simulation::world::{BACKUP_DIR, DATA_DIR};
 use crate::{BackupConfig, BackupReport, Engine, Result};
 
 async fn back_up(engine: &Engine) -> Result<BackupReport> {
@@ -83,5 +83,48 @@ fn a_removed_summary_never_comes_back_to_vouch_for_a_partly_written_segment() {
         rig.heal();
         rig.run(back_up(&rig.open().0)).unwrap();
         assert_eq!(restored(&rig), [0, 1, 2]);
+    }
+}
+
+#[test]
+fn a_topic_that_could_not_be_listed_stops_a_backup_and_keeps_its_copy() {
+    for rig in rigs(0..1) {
+        rig.fill(3);
+        let engine = rig.open().0;
+        rig.run(engine.create_topic("other", rig.topic.clone())).unwrap();
+        rig.run(back_up(&engine)).unwrap();
+        rig.kill();
+        rig.machine().tamper(&names::topic_file(Path::new(DATA_DIR), "events"), None);
+        rig.once(Fault::Fail(EIO), |op| matches!(op, Op::List { path } if **path == log_dir()));
+        let engine = rig.run(rig.launch(&rig.config, 1).open()).unwrap();
+        let error = rig.run(back_up(&engine)).unwrap_err();
+        assert!(error.to_string().contains("events-0"), "{error}");
+        assert_eq!(restored(&rig), [0, 1, 2]);
+    }
+}
+
+#[test]
+fn no_failed_operation_lets_a_backup_replace_one_that_was_appended_to() {
+    for failing in 0.. {
+        let rig = rigs(0..1).next().unwrap();
+        rig.fill(3);
+        rig.run(back_up(&rig.open().0)).unwrap();
+        rig.kill();
+        let copy = rig.run(rig.launch_in(BACKUP_DIR, &rig.config, 1).open()).unwrap();
+        rig.run(append(&copy.topic("events").unwrap().partition(0).unwrap(), 100..101)).unwrap();
+        rig.run(copy.close()).unwrap();
+
+        let ((engine, partition), mut count) = (rig.open(), 0..);
+        rig.run(append(&partition, 3..6)).unwrap();
+        rig.plan(move |op| {
+            let fails = op.describe().1.starts_with(BACKUP_DIR) && count.next() == Some(failing);
+            fails.then_some(Fault::Fail(EIO))
+        });
+        rig.run(back_up(&engine)).unwrap_err();
+        rig.heal();
+        assert_eq!(restored(&rig), [0, 1, 2, 100]);
+        if rig.machine().failed_operations == 0 {
+            return assert!(failing > 10);
+        }
     }
 }

@@ -12,7 +12,7 @@ use super::rig::{Rig, append, is_data_sync, is_on_segment, rigs, segment_file, s
 use crate::format::names::SegmentFile;
 use crate::io::sim::Fault;
 use crate::io::{Op, OpenMode};
-use crate::{AckLevel, Error, Partition, Record, Seek};
+use crate::{AckLevel, Error, Mapping, Partition, Record, Seek};
 
 fn is_data_truncate(op: &Op) -> bool {
     matches!(op, Op::Truncate { .. }) && is_on_segment(op)
@@ -221,5 +221,25 @@ fn a_segment_that_recovery_could_not_trim_is_trimmed_later_even_if_it_was_read_p
         rig.heal();
         rig.run(rig.open().0.close()).unwrap();
         assert_eq!(rig.machine().contents(&segment_file(SegmentFile::Log, 0)).unwrap().len(), 3900);
+    }
+}
+
+#[test]
+fn a_mapping_that_outlives_its_engine_does_not_hide_what_a_failed_sync_lost() {
+    for mut rig in rigs(0..10) {
+        rig.config = rig.config.journal_bytes(0).mapping(Mapping::All);
+        rig.machine().cache_hit_chance = 1.0;
+        rig.fill(3);
+        let (engine, partition) = rig.open();
+        let _held = rig.run(partition.fetch(2)).unwrap();
+        assert!(rig.machine().most_mappings > 0);
+        rig.once(Fault::Fail(EIO), is_data_sync);
+        rig.run(append(&partition, 3..4)).unwrap_err();
+        rig.run(engine.close()).unwrap_err();
+
+        let (engine, partition) = rig.open();
+        let end = partition.synced_end();
+        rig.run(engine.close()).unwrap();
+        assert_eq!(rig.survivors(), end);
     }
 }

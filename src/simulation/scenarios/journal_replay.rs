@@ -32,6 +32,14 @@ fn crash_with_more_entries(rig: &Rig, more: u64) -> (u64, PathBuf) {
     (next + more, path)
 }
 
+#[track_caller]
+fn assert_entries_are_set_aside(engine: &Engine) {
+    let is_it =
+        |it: &_| matches!(it, RecoveryEvent::JournalEntriesDropped { kept_in: Some(_), .. });
+    assert!(engine.report().recovery.iter().any(is_it), "{:?}", engine.report());
+    assert!(engine.report().last_journal_loss.is_some());
+}
+
 fn open_read_only(rig: &Rig) -> (Engine, Partition) {
     let engine = rig.run(rig.launch(&rig.config, 2).open_read_only()).unwrap();
     let partition = engine.topic("events").unwrap().partition(0).unwrap();
@@ -192,10 +200,7 @@ fn entries_for_a_missing_segment_are_reported_lost_if_the_log_can_go_on_in_anoth
         rig.machine().tamper(&segment_file(SegmentFile::Log, 0), None);
         rig.machine().tamper(&segment_file(SegmentFile::Log, end - 1), Some(Vec::new()));
         let (engine, partition) = rig.open();
-        let is_it =
-            |it: &_| matches!(it, RecoveryEvent::JournalEntriesDropped { kept_in: Some(_), .. });
-        assert!(engine.report().recovery.iter().any(is_it), "{:?}", engine.report());
-        assert!(engine.report().last_journal_loss.is_some());
+        assert_entries_are_set_aside(&engine);
         assert_eq!(partition.epoch(), 1);
     }
 }
@@ -214,9 +219,7 @@ fn entries_for_a_later_segment_than_an_older_copy_has_are_set_aside_and_hide_no_
         restore();
 
         let (engine, partition) = rig.open();
-        let is_it =
-            |it: &_| matches!(it, RecoveryEvent::JournalEntriesDropped { kept_in: Some(_), .. });
-        assert!(engine.report().recovery.iter().any(is_it), "{:?}", engine.report());
+        assert_entries_are_set_aside(&engine);
         let end = rig.start_journal(&partition);
         assert_eq!(rig.survivors(), end);
     }
@@ -233,7 +236,33 @@ fn entries_from_after_a_truncation_do_not_go_into_a_copy_from_before_it() {
         rig.start_journal(&partition);
         rig.kill();
         restore();
+        assert_entries_are_set_aside(&rig.open().0);
         assert_eq!(rig.survivors(), 20);
+    }
+}
+
+#[test]
+fn entries_that_a_damaged_mark_cannot_place_are_set_aside() {
+    for rig in journal_rigs(0..2, 1) {
+        crash_with_entries(&rig);
+        rig.machine().tamper(&segment_file(SegmentFile::Log, 0), Some(Vec::new()));
+        rig.machine().tamper(&log_dir().join(MARK_FILE), Some(vec![1; Mark::FILE_LEN]));
+        assert_entries_are_set_aside(&rig.open().0);
+    }
+}
+
+#[test]
+fn entries_outlast_a_failure_to_list_a_partition_that_no_topic_file_names() {
+    for rig in journal_rigs(0..2, 1) {
+        let end = crash_with_entries(&rig);
+        rig.machine().tamper(&names::topic_file(Path::new(DATA_DIR), "events"), None);
+        rig.once(
+            Fault::Fail(libc::EIO),
+            |op| matches!(op, Op::List { path } if **path == log_dir()),
+        );
+        let error = rig.run(rig.launch(&rig.config, 1).open()).unwrap_err();
+        assert!(error.to_string().contains("events-0"), "{error}");
+        assert_eq!(rig.survivors(), end);
     }
 }
 

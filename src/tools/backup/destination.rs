@@ -117,14 +117,18 @@ impl<'a> Destination<'a> {
         if if_found(disk.stat(&self.dir.join(JOURNAL_DIR)).await)?.is_some() {
             return Err(was_written("it has a journal".into()));
         }
-        let topics = find_topics(disk, self.dir, &mut Vec::new()).await?.live;
+        let topics = find_topics(disk, self.dir, &mut Vec::new()).await?;
+        topics.unlisted.into_values().next().map_or(Ok(()), Err)?;
         // Whoever tries a backup out may well commit offsets in it.
-        for (topic, stored) in topics.iter().filter(|(name, _)| *name != OFFSETS_TOPIC) {
+        for (topic, stored) in topics.live.iter().filter(|(name, _)| *name != OFFSETS_TOPIC) {
             for number in stored.partitions.keys() {
                 let name = format!("{topic}-{number}");
                 let (dir, events) = (self.dir.join(&name), &mut Vec::new());
-                // A partition that is damaged is copied again.
-                let found = recover(disk, &dir, Access::Follow, events).await.ok();
+                // A partition that is missing or damaged is copied again. A failed read shows neither.
+                let found = match if_found(recover(disk, &dir, Access::Follow, events).await) {
+                    Err(error @ Error::Io { .. }) => return Err(error),
+                    found => found.unwrap_or(None),
+                };
                 if found.is_some_and(|it| it.end.offset > self.last_end(&name)) {
                     return Err(was_written(format!("{name} has more records")));
                 }
