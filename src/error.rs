@@ -497,8 +497,10 @@ impl Error {
         matches!(kind, Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
     }
 
+    /// A buffered read gives `EIO`. A direct read passes on the device's medium or integrity error.
     pub(crate) fn is_bad_sector(&self) -> bool {
-        matches!(self, Self::Io { cause, .. } if cause.raw_os_error() == Some(libc::EIO))
+        let Self::Io { cause, .. } = self else { return false };
+        matches!(cause.raw_os_error(), Some(libc::EIO | libc::ENODATA | libc::EILSEQ))
     }
 
     pub(crate) fn is_io(&self, kind: io::ErrorKind) -> bool {

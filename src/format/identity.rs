@@ -38,7 +38,7 @@ impl Epochs {
 
     /// Begins an epoch that is also above `epoch`, which some other copy of the log has reached.
     pub fn begin_above(&mut self, epoch: u64, start: Offset) {
-        let next = (self.current.max(epoch) + 1).min(i64::MAX as u64);
+        let next = self.current.max(epoch).saturating_add(1).min(i64::MAX as u64);
         let count = (next - self.current).min(Self::KEPT as u64) as usize;
         self.starts.rotate_right(count);
         self.starts[..count].fill(start);

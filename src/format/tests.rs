@@ -209,6 +209,15 @@ fn a_marks_slots_agree_only_if_both_are_intact_and_the_newer_merely_advances() {
 }
 
 #[test]
+fn no_epoch_from_a_journal_takes_a_marks_past_its_limit() {
+    let mut mark = Mark::first(LogPoint::start_of(Offset(50)), 1);
+    mark.identity.topic_id = Some(TopicId([1, 2]));
+    mark.identity.epochs.begin_above(u64::MAX, Offset(50));
+    assert_eq!(mark.identity.epochs.current, i64::MAX as u64);
+    assert_eq!(Mark::decode_file(&mark.encode_file()), Ok(mark));
+}
+
+#[test]
 fn a_marks_identity_outlasts_a_truncation_by_release_1() {
     let mut mark = Mark::first(LogPoint::start_of(Offset(50)), 1);
     mark.identity.topic_id = Some(TopicId([1, 2]));

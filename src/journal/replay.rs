@@ -26,6 +26,9 @@ pub(crate) struct Replayed {
     pub damage: Vec<(Damage, Option<PathBuf>)>,
     /// By directory, the partitions whose entries had no place in their logs, and the copy of their file.
     pub dropped: Vec<(PathBuf, Option<PathBuf>)>,
+    /// By directory, the highest epoch of such entries that is above the log's. The log's next epoch must be
+    /// higher still, or those entries would count if their file stayed.
+    pub later_epochs: BTreeMap<PathBuf, u64>,
     /// The latest loss of records that this replay or an earlier replay has found.
     pub loss: Option<Loss>,
 }
@@ -55,9 +58,11 @@ enum Outcome {
     Applied,
     /// The segment that holds the log's end is missing. Recovery reports that, and refuses appends.
     SegmentMissing,
-    /// The entries are for a later segment or epoch than the log has, as in an older copy, or a damaged mark
-    /// cannot place them. Recovery decides whether the log can go on.
+    /// The entries are for a later segment than the log has, as in an older copy, or a damaged mark cannot
+    /// place them. Recovery decides whether the log can go on.
     BeyondTheLog,
+    /// Some entries are from after a truncation that the log has not had. This is their highest epoch.
+    LaterEpoch(u64),
 }
 
 /// `exists` says whether a topic has the partition with some directory name. If the log's last segment
@@ -101,6 +106,11 @@ pub(crate) async fn replay(
             match outcome {
                 Ok(Outcome::Applied) => {}
                 Ok(Outcome::SegmentMissing) if !is_repair => is_needed = true,
+                Ok(Outcome::LaterEpoch(epoch)) => {
+                    let highest = replayed.later_epochs.entry(partition.clone()).or_default();
+                    *highest = epoch.max(*highest);
+                    dropped.push(partition);
+                }
                 Ok(_) => dropped.push(partition),
                 Err(failure) => {
                     replayed.failures.insert(partition, failure);
@@ -160,19 +170,20 @@ async fn apply(disk: &Disk, reading: &Disk, dir: &Path, runs: &[Run]) -> Result<
         };
         disk.with_file(&patch.path, OpenMode::Write { direct: false }, write).await
     };
+    let later_epoch = runs.iter().filter_map(|run| run.later_epoch(mark.as_ref()?)).max();
     let is_beyond = match (if_found(is_written.await)?, mark) {
         (None, Some(mark)) if last_segment(disk, dir).await? >= Some(mark.durable.segment) => true,
         (None, _) => return Ok(Outcome::SegmentMissing),
-        (Some(_), Some(mark)) => runs.iter().any(|run| run.is_of_later_epoch(&mark)),
-        (Some(true), None) => false,
         // With no mark file at all, the topic may have been created again.
         (Some(false), None) => {
             let last = last_segment(disk, dir).await?;
             if_found(disk.stat(&dir.join(MARK_FILE)).await)?.is_some()
                 && runs.iter().any(|run| Some(run.destination.segment) >= last)
         }
+        (Some(_), _) => false,
     };
-    Ok(if is_beyond { Outcome::BeyondTheLog } else { Outcome::Applied })
+    let otherwise = if is_beyond { Outcome::BeyondTheLog } else { Outcome::Applied };
+    Ok(later_epoch.map_or(otherwise, Outcome::LaterEpoch))
 }
 
 async fn keep_copy(disk: &Disk, data_dir: &Path, path: &Path) -> Result<PathBuf> {

@@ -28,9 +28,11 @@ impl Run {
             && (epoch, segment, self.end()) <= (epochs.current, durable.segment, durable.position)
     }
 
-    pub(super) fn is_of_later_epoch(&self, mark: &Mark) -> bool {
-        mark.identity.topic_id == Some(self.destination.topic_id)
-            && self.destination.epoch > mark.identity.epochs.current
+    /// The run's epoch, if the log has yet to reach it.
+    pub(super) fn later_epoch(&self, mark: &Mark) -> Option<u64> {
+        let Destination { topic_id, epoch, .. } = self.destination;
+        (mark.identity.topic_id == Some(topic_id) && epoch > mark.identity.epochs.current)
+            .then_some(epoch)
     }
 }
 

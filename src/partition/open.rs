@@ -32,6 +32,8 @@ pub(crate) struct PartitionSpec {
     pub replay_failure: Option<Error>,
     /// Whether the journal may have lost some of the partition's records.
     pub needs_epoch: bool,
+    /// The new epoch must also be above this one, which entries that were set aside have.
+    pub epoch_of_dropped: u64,
     pub shard: Arc<Resources>,
     pub cache: Arc<SegmentCache>,
 }
@@ -85,13 +87,14 @@ async fn serve(log: &Log, owner: Owner, commands: &mut CommandReceiver) {
 
 fn assemble(spec: PartitionSpec, found: &Recovered, commands: CommandSender) -> OpenPartition {
     let PartitionSpec { number, dir, settings, topic_id, needs_epoch, shard, cache, .. } = spec;
+    let above = spec.epoch_of_dropped;
     let mut mark = found.mark;
     if found.needs_new_id {
         mark.identity.topic_id = Some(topic_id);
     }
     let mark = MarkFile::new(&dir, mark, found.mark_is_stored);
     if needs_epoch || found.has_torn_tail() {
-        mark.change_identity(|identity| identity.epochs.begin(found.end.offset));
+        mark.change_identity(|identity| identity.epochs.begin_above(above, found.end.offset));
     }
     let store = SegmentStore::new(dir, shard, cache, settings, mark, found.segments.clone());
     let log = Log::new(store, found.end.offset, commands);

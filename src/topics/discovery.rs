@@ -1,11 +1,12 @@
 //! Finds the topics in a data directory.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::path::Path;
 
 use super::stored_topic::{Contents, StoredTopic, survey};
 use crate::config::TopicConfig;
-use crate::error::{Error, Result};
+use crate::error::{Error, Operation, Result};
 use crate::format::names::{self, MAX_PARTITIONS, OFFSETS_TOPIC};
 use crate::format::text_file;
 use crate::format::version::{FormatVersion, Unreadable};
@@ -22,6 +23,8 @@ pub(crate) struct FoundTopics {
     pub abandoned: Vec<(String, u32)>,
     /// By name, the directories that may be partitions of a topic with no file, and why they could not be listed.
     pub unlisted: BTreeMap<String, Error>,
+    /// The same for entries that are no directories, such as a link to a disk that is not mounted.
+    not_directories: BTreeMap<String, Error>,
 }
 
 impl FoundTopics {
@@ -33,7 +36,7 @@ impl FoundTopics {
 
     /// Whether a live topic has the partition whose directory has this name. Fails if that is not known.
     pub fn has_partition(&self, dir_name: &str) -> Result<bool> {
-        if let Some(cause) = self.unlisted.get(dir_name) {
+        if let Some(cause) = self.unlisted.get(dir_name).or(self.not_directories.get(dir_name)) {
             return Err(cause.clone());
         }
         Ok(names::parse_partition_dir(dir_name).is_some_and(|(name, number)| {
@@ -80,10 +83,16 @@ pub(crate) async fn find_topics(
         read_topic_files(disk, dir, &entries, names::parse_deleted_topic_file, events).await?;
     topics.retain(|name, _| !deleted.contains_key(name));
     let (mut adopted, mut failed, mut abandoned) = (BTreeMap::new(), Vec::new(), Vec::new());
-    for entry in entries.iter().filter(|entry| entry.is_dir) {
+    let mut not_directories = BTreeMap::new();
+    for entry in &entries {
         let Some((name, number)) = names::parse_partition_dir(&entry.name) else { continue };
         let (path, known) = (dir.join(&entry.name), topics.get(name).or(deleted.get(name)));
         if known.is_some_and(|topic| topic.partitions.contains_key(&number)) {
+            continue;
+        }
+        if !entry.is_dir {
+            let cause = Error::io(Operation::List, &path, ErrorKind::NotADirectory.into());
+            not_directories.insert(entry.name.clone(), cause);
             continue;
         }
         // Adopting a further partition would change the partition of every key.
@@ -92,7 +101,7 @@ pub(crate) async fn find_topics(
             Ok(Contents::Foreign) => {}
             Ok(Contents::New) => abandoned.push((name.to_owned(), number)),
             // A writer has deleted the directory since it was listed.
-            Err(cause) if cause.is_io(std::io::ErrorKind::NotFound) => {}
+            Err(cause) if cause.is_io(ErrorKind::NotFound) => {}
             _ if is_stray => events.push(RecoveryEvent::StrayPartition { path }),
             Ok(Contents::Log) => {
                 adopted.entry(name.to_owned()).or_insert_with(StoredTopic::adopted).adopt(number)
@@ -115,5 +124,5 @@ pub(crate) async fn find_topics(
     topics
         .entry(OFFSETS_TOPIC.into())
         .and_modify(|topic| topic.config.log = TopicConfig::for_offsets().log);
-    Ok(FoundTopics { live: topics, deleted, abandoned, unlisted })
+    Ok(FoundTopics { live: topics, deleted, abandoned, unlisted, not_directories })
 }

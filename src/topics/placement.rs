@@ -61,6 +61,7 @@ impl Placement {
                 number,
                 replay_failure: replayed.failures.remove(&dir),
                 needs_epoch: replayed.needs_epochs(),
+                epoch_of_dropped: replayed.later_epochs.remove(&dir).unwrap_or(0),
                 dir: dir.into(),
                 settings: stored.config.log.clone(),
                 is_new: contents == Contents::New,

@@ -270,10 +270,10 @@ impl Machine {
                 && start < position + len as u64
                 && position < start + BLOCK_LEN as u64
         };
-        if self.bad_blocks.iter().any(touches) {
-            return errno(EIO);
-        }
         let &Handle { inode, direct, .. } = file.handle()?;
+        if self.bad_blocks.iter().any(touches) {
+            return errno(if direct { libc::ENODATA } else { EIO });
+        }
         let stored = self.file(inode)?;
         // Bypassing the cache takes a copy, so it is left for the files that cannot be evicted.
         let uncached = (direct && stored.is_mapped()).then(|| stored.uncached());

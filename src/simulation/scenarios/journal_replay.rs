@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures_lite::future::or;
 
 use super::rig::{
-    HOUR, Rig, append, back_up, file_names, journal_files, journal_rigs, log_dir, read_all,
-    segment_file, value,
+    HOUR, Rig, append, back_up, file_names, is_on_journal, journal_files, journal_rigs, log_dir,
+    read_all, segment_file, value,
 };
 use crate::format::journal::{FIRST_FRAME, FileHeader, Frame};
 use crate::format::mark::Mark;
@@ -236,7 +236,14 @@ fn entries_from_after_a_truncation_do_not_go_into_a_copy_from_before_it() {
         rig.start_journal(&partition);
         rig.kill();
         restore();
-        assert_entries_are_set_aside(&rig.open().0);
+        // The file stays, so the next replay meets those entries again.
+        rig.plan(|op| {
+            (matches!(op, Op::Unlink { .. }) && is_on_journal(op))
+                .then_some(Fault::Fail(libc::EACCES))
+        });
+        let (engine, partition) = rig.open();
+        assert_entries_are_set_aside(&engine);
+        assert_eq!(partition.epoch(), 2, "the entries have epoch 1");
         assert_eq!(rig.survivors(), 20);
     }
 }
@@ -248,6 +255,21 @@ fn entries_that_a_damaged_mark_cannot_place_are_set_aside() {
         rig.machine().tamper(&segment_file(SegmentFile::Log, 0), Some(Vec::new()));
         rig.machine().tamper(&log_dir().join(MARK_FILE), Some(vec![1; Mark::FILE_LEN]));
         assert_entries_are_set_aside(&rig.open().0);
+    }
+}
+
+/// A link to a disk that is not mounted is no directory either.
+#[test]
+fn entries_stay_if_their_partition_is_no_directory_and_no_topic_file_names_it() {
+    for rig in journal_rigs(0..1, 1) {
+        crash_with_entries(&rig);
+        let file = file_in_use(&rig);
+        rig.machine().tamper(&names::topic_file(Path::new(DATA_DIR), "events"), None);
+        rig.machine().tamper(&log_dir(), None);
+        rig.machine().tamper(&log_dir(), Some(Vec::new()));
+        let error = rig.run(rig.launch(&rig.config, 1).open()).unwrap_err();
+        assert!(error.to_string().contains("events-0"), "{error}");
+        assert!(file_in_use(&rig) == file);
     }
 }
 
