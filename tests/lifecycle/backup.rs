@@ -83,8 +83,8 @@ fn a_destination_that_holds_something_else_is_refused_and_left_as_it_is() {
             assert_fails!(back_up(&engine, to), Error::Backup { reason, .. } if reason.contains(words));
             assert_eq!(fingerprint(&to.dir), before);
         };
-        let [notes, data, foreign, used] =
-            ["notes", "data2", "foreign", "used"].map(|it| site.beside(it));
+        let [notes, data, foreign, older, used] =
+            ["notes", "data2", "foreign", "older", "used"].map(|it| site.beside(it));
         fs::create_dir(&notes.dir).unwrap();
         fs::write(notes.dir.join("mine.txt"), "mine").unwrap();
         refuses(&notes, "mine.txt");
@@ -94,16 +94,22 @@ fn a_destination_that_holds_something_else_is_refused_and_left_as_it_is() {
         refuses(&data, "is no backup");
         refuses(&foreign, "other topics");
 
+        back_up(&engine, &older).unwrap();
+        append_each(&partition, &numbered(5..6));
         back_up(&engine, &used).unwrap();
+        assert_fails!(back_up(&older.reopen_log().0, &used), Error::Backup { reason, .. } if reason.contains("the data lacks"));
+
         let (restored, partition) = used.reopen_log();
         assert_fails!(back_up(&engine, &used), Error::Backup { reason, .. } if reason.contains("using it"));
-        append_each(&partition, &numbered(5..6));
+        append_each(&partition, &numbered(6..7));
         close(&restored);
         refuses(&used, "written to");
-        // The copy's mark still shows the append when its segment cannot be read.
+        // The copy's mark still shows the append when its segment is gone.
         let segment = segment_file(&used.log_dir(), 0, "log");
-        fs::remove_file(&segment).and_then(|()| fs::create_dir(&segment)).unwrap();
-        assert_fails!(back_up(&engine, &used), Error::Backup { reason, .. } if reason.contains("the data lacks"));
+        fs::remove_file(&segment).unwrap();
+        refuses(&used, "written to");
+        fs::create_dir(&segment).unwrap();
+        assert_fails!(back_up(&engine, &used), Error::Io { path, .. } if *path == segment);
         for inside in [site.dir.clone(), site.dir.join("copy")] {
             assert_fails!(
                 back_up(&engine, &Site { dir: inside, ..site.clone() }),
