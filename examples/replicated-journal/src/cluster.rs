@@ -73,7 +73,7 @@ async fn start_node(args: &Args, id: u16) -> Result<(Child, String)> {
     Ok((child, address.with_context(|| format!("node {id} did not start"))?.into()))
 }
 
-/// Gives the leader, once every node knows of it.
+/// Gives the leader, once every node can send clients to it.
 async fn form(members: &BTreeMap<u16, String>) -> Result<Value> {
     let http = Http::new("cluster");
     let statuses = async || -> Result<Vec<Value>> {
@@ -95,9 +95,12 @@ async fn form(members: &BTreeMap<u16, String>) -> Result<Value> {
         );
     }
     for _ in 0..1200 {
-        let leaders = Vec::from_iter(statuses().await?.into_iter().map(|it| it["leader"].clone()));
-        if leaders.iter().all(|leader| leader.is_u64() && *leader == leaders[0]) {
-            return Ok(leaders[0].clone());
+        let all = statuses().await?;
+        let leader = &all[0]["leader"];
+        // A new follower hears the leader's id before it has the entry that gives the addresses.
+        let can_redirect = |it: &Value| it["leader"] == *leader && it["members"] == json!(members);
+        if leader.is_u64() && all.iter().all(can_redirect) {
+            return Ok(leader.clone());
         }
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
