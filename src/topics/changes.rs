@@ -33,6 +33,8 @@ pub(crate) struct Topics {
     pub dir: DataDir,
     /// See [`FoundTopics::unlisted`].
     unlisted: BTreeMap<String, Error>,
+    /// See [`FoundTopics::not_directories`].
+    not_directories: BTreeMap<String, Error>,
     placement: Placement,
     reserve: Reserve,
     /// The empty partitions that creations have left behind, by topic and number.
@@ -71,13 +73,17 @@ impl Topics {
             reserve,
             abandoned,
             unlisted: found.unlisted,
+            not_directories: found.not_directories,
             changing: FairMutex::new(found.deleted),
         })
     }
 
-    /// Fails if the catalog may lack a topic, because a directory could not be listed.
-    pub fn check_all_found(&self) -> Result<()> {
-        let lacking = self.unlisted.iter().find(|(name, _)| self.catalog.log_named(name).is_none());
+    /// Fails if the catalog may lack a partition, because its directory could not be listed or reached.
+    /// Any file can have a partition's name, so an entry that is no directory counts only if it `was_partition`.
+    pub fn check_all_found(&self, was_partition: impl Fn(&str) -> bool) -> Result<()> {
+        let unreached = self.not_directories.iter().filter(|(name, _)| was_partition(name));
+        let mut entries = self.unlisted.iter().chain(unreached);
+        let lacking = entries.find(|(name, _)| self.catalog.log_named(name).is_none());
         lacking.map_or(Ok(()), |(_, cause)| Err(cause.clone()))
     }
 

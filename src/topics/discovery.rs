@@ -24,7 +24,7 @@ pub(crate) struct FoundTopics {
     /// By name, the directories that may be partitions of a topic with no file, and why they could not be listed.
     pub unlisted: BTreeMap<String, Error>,
     /// The same for entries that are no directories, such as a link to a disk that is not mounted.
-    not_directories: BTreeMap<String, Error>,
+    pub not_directories: BTreeMap<String, Error>,
 }
 
 impl FoundTopics {

@@ -86,16 +86,26 @@ fn a_removed_summary_never_comes_back_to_vouch_for_a_partly_written_segment() {
     }
 }
 
+/// A link to a disk that is not mounted is no directory, like the files here.
 #[test]
-fn a_topic_that_could_not_be_listed_stops_a_backup_and_keeps_its_copy() {
-    for rig in rigs(0..1) {
+fn a_partition_that_could_not_be_listed_or_reached_stops_a_backup_and_keeps_its_copy() {
+    for (rig, is_directory) in rigs(0..2).zip([true, false]) {
         rig.fill(3);
+        rig.machine().tamper(&Path::new(DATA_DIR).join("notes-1"), Some(Vec::new()));
         let engine = rig.open().0;
         rig.run(engine.create_topic("other", rig.topic.clone())).unwrap();
-        rig.run(back_up(&engine)).unwrap();
-        rig.kill();
+        for _ in 0..2 {
+            rig.run(back_up(&engine)).unwrap();
+        }
+        rig.run(engine.close()).unwrap();
         rig.machine().tamper(&names::topic_file(Path::new(DATA_DIR), "events"), None);
-        rig.once(Fault::Fail(EIO), |op| matches!(op, Op::List { path } if **path == log_dir()));
+        if is_directory {
+            let is_listing = |op: &Op| matches!(op, Op::List { path } if **path == log_dir());
+            rig.once(Fault::Fail(EIO), is_listing);
+        } else {
+            rig.machine().tamper(&log_dir(), None);
+            rig.machine().tamper(&log_dir(), Some(Vec::new()));
+        }
         let engine = rig.run(rig.launch(&rig.config, 1).open()).unwrap();
         let error = rig.run(back_up(&engine)).unwrap_err();
         assert!(error.to_string().contains("events-0"), "{error}");

@@ -76,6 +76,11 @@ impl<'a> Destination<'a> {
         Ok(destination)
     }
 
+    /// Whether the last backup copied the partition whose directory has this name.
+    pub fn has_copy(&self, name: &str) -> bool {
+        self.last_ends.contains_key(name)
+    }
+
     fn last_end(&self, name: &str) -> Offset {
         self.last_ends.get(name).copied().unwrap_or(Offset::ZERO)
     }

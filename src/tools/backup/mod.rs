@@ -55,8 +55,8 @@ pub(crate) async fn backup(
     if core.shards[0].subscriptions.is_some() {
         return Err(Error::backup(to, "back up from an engine that is not acknowledged_only"));
     }
-    core.topics.check_all_found()?;
     let destination = Destination::claim(disk, to, &core.topics.catalog).await?;
+    core.topics.check_all_found(|name| destination.has_copy(name))?;
     // Without it, background maintenance only makes for more cuts.
     let _copying = disk.take_role(source, Role::Copying).await;
     let mut meter = Meter::new(disk, &core.maintenance.thread, bytes_per_second, progress);
