@@ -73,6 +73,13 @@ impl Identity {
         Some(Stamp { topic_id: self.topic_id?, epoch, epoch_start })
     }
 
+    /// Whether the log has been in the stamp's epoch and has left it. An epoch of that number with another
+    /// start belongs to another copy.
+    pub fn has_left(&self, stamp: Stamp) -> bool {
+        let age = self.epochs.current.saturating_sub(stamp.epoch) as usize;
+        age > 0 && self.epochs.starts.get(age).is_none_or(|&start| start == stamp.epoch_start)
+    }
+
     /// Below this offset, the log has the records that it had when `stamp` was taken.
     pub fn unchanged_below(&self, stamp: Stamp) -> Offset {
         if self.topic_id.is_some_and(|id| id != stamp.topic_id) {
@@ -120,6 +127,14 @@ mod tests {
         assert_eq!(unchanged_below(&[3, 5, 7], &[3]), Offset::ZERO);
         assert_eq!(unchanged_below(&[3, 7], &[3, 9]), Offset(7));
         assert_eq!(unchanged_below(&[3, 7], &[3, 6, 8]), Offset(6));
+    }
+
+    #[test]
+    fn a_log_has_left_its_own_earlier_epochs_and_not_those_of_another_copy() {
+        let stamp = after_truncations(&[3]).stamp().unwrap();
+        let has_left = |now: &[u64]| after_truncations(now).has_left(stamp);
+        assert!(has_left(&[3, 9]) && has_left(&[3; Epochs::KEPT + 1]));
+        assert!(!has_left(&[]) && !has_left(&[3]) && !has_left(&[4, 9]));
     }
 
     #[test]

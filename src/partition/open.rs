@@ -18,6 +18,7 @@ use super::write::{Writer, serve_without_files};
 use crate::error::{Error, Result};
 use crate::format::identity::TopicId;
 use crate::io::Disk;
+use crate::units::Offset;
 
 /// Which partition to open, and on which shard.
 pub(crate) struct PartitionSpec {
@@ -94,7 +95,9 @@ fn assemble(spec: PartitionSpec, found: &Recovered, commands: CommandSender) -> 
     }
     let mark = MarkFile::new(&dir, mark, found.mark_is_stored);
     if needs_epoch || found.has_torn_tail() {
-        mark.change_identity(|identity| identity.epochs.begin_above(above, found.end.offset));
+        // Entries from a later epoch do not show where that copy of the log parted from this one.
+        let start = if above > 0 { Offset::ZERO } else { found.end.offset };
+        mark.change_identity(|identity| identity.epochs.begin_above(above, start));
     }
     let store = SegmentStore::new(dir, shard, cache, settings, mark, found.segments.clone());
     let log = Log::new(store, found.end.offset, commands);

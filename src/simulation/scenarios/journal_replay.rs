@@ -14,8 +14,10 @@ use crate::format::mark::Mark;
 use crate::format::names::{self, JOURNAL_DIR, LOSS_FILE, MARK_FILE, RESERVE_FILE, SegmentFile};
 use crate::io::sim::Fault;
 use crate::io::{Op, OpenMode};
-use crate::simulation::world::DATA_DIR;
-use crate::{AtomicAppend, Commit, Engine, Finding, Partition, Record, RecoveryEvent};
+use crate::simulation::world::{BACKUP_DIR, DATA_DIR};
+use crate::{
+    AtomicAppend, BackupConfig, Commit, Engine, Finding, Partition, Record, RecoveryEvent,
+};
 
 /// Kills a process whose last records, three at least, are in the journal alone. Gives their end.
 fn crash_with_entries(rig: &Rig) -> u64 {
@@ -230,9 +232,11 @@ fn entries_from_after_a_truncation_do_not_go_into_a_copy_from_before_it() {
     for rig in journal_rigs(0..3, 1) {
         rig.fill(20);
         let restore = back_up(&rig);
-        let (_engine, partition) = rig.open();
+        let (engine, partition) = rig.open();
         rig.run(partition.truncate_from(5)).unwrap();
-        rig.run(append(&partition, 1005..1020)).unwrap();
+        rig.run(append(&partition, 1005..1025)).unwrap();
+        let copy = |it: &Engine| rig.run(it.backup(BACKUP_DIR, BackupConfig::default(), |_| ()));
+        copy(&engine).unwrap();
         rig.start_journal(&partition);
         rig.kill();
         restore();
@@ -244,6 +248,9 @@ fn entries_from_after_a_truncation_do_not_go_into_a_copy_from_before_it() {
         let (engine, partition) = rig.open();
         assert_entries_are_set_aside(&engine);
         assert_eq!(partition.epoch(), 2, "the entries have epoch 1");
+        assert_eq!(partition.reused_since(1), Some(0), "no offset from that epoch holds");
+        let refusal = copy(&engine).unwrap_err().to_string();
+        assert!(refusal.contains("records that the data lacks"), "{refusal}");
         assert_eq!(rig.survivors(), 20);
     }
 }

@@ -122,8 +122,7 @@ async fn check_gap(disk: &Disk, store: &SegmentStore, gap: Range<Offset>) -> Res
 fn is_ahead(backup: Mark, replaceable_from: Offset, source: Mark, end: Offset) -> bool {
     let (old, new) = (backup.identity, source.identity);
     backup.durable.offset.min(replaceable_from) > end
-        && old.topic_id.is_some_and(|id| new.topic_id == Some(id))
-        && old.epochs.current >= new.epochs.current
+        && old.stamp().is_some_and(|it| new.topic_id == Some(it.topic_id) && !new.has_left(it))
 }
 
 async fn attempt(
