@@ -111,15 +111,18 @@ fn readers_work_on_what_retention_and_compaction_leave() {
         ("compactions", "--config cleanup.policy=compact --keys 20 --pattern time --atomic 2"),
     ];
     for (counter, policy) in policies {
-        let sandbox = Sandbox::new();
-        let run = format!(
-            "mixed --dir d --partitions 2 --rate 4000 --records 2000 --seek-rate 2000 --consumers 2 \
-             --followers 1 --config segment.bytes=32KiB --set log.retention.check.interval.ms=10 \
-             --set log.cleaner.backoff.ms=10 --no-baseline {policy}"
-        );
-        // On a slow machine, maintenance may not get far in one run.
-        let mut reports = std::iter::repeat_with(|| sandbox.report(&run)).take(20);
-        let report = reports.find(|it| number(&it["engine"][counter]) > 0.0).expect(policy);
+        let run_at = |rate: u32| {
+            let sandbox = Sandbox::new();
+            let report = sandbox.report(&format!(
+                "mixed --dir d --partitions 2 --rate {rate} --records 2000 --seek-rate {} --consumers 2 \
+                 --followers 1 --config segment.bytes=32KiB --set log.retention.check.interval.ms=10 \
+                 --set log.cleaner.backoff.ms=10 --no-baseline {policy}",
+                rate / 2
+            ));
+            (number(&report["engine"][counter]) > 0.0).then_some((sandbox, report))
+        };
+        // On a slow machine a pass of maintenance may outlast a run, so each try lasts longer.
+        let (sandbox, report) = [4000, 1000, 250, 60].into_iter().find_map(run_at).expect(policy);
         let activity = if counter == "compactions" { "compaction" } else { "retention" };
         assert!(
             ["roll", activity].iter().all(|it| report["activity"].get(it).is_some()),
