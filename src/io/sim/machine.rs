@@ -46,6 +46,8 @@ pub(crate) struct Machine {
     pub cache_hit_chance: f64,
     pub map_failure_chance: f64,
     pub failed_operations: u64,
+    /// Writes to the journal that stopped inside their first block, which the journal takes for a failure.
+    pub short_journal_writes: u64,
     pub failed_syncs: u64,
     pub operations: u64,
     /// The durable writes that callers have made on their own threads.
@@ -390,6 +392,8 @@ impl Machine {
                     || buffer[range.clone()].iter().take(BLOCK_LEN).any(|&byte| byte != 0);
                 self.frames_written += u64::from(is_journal && *position > 0 && has_bytes());
                 let count = self.write(file, *position as usize, &buffer[range.clone()], fault)?;
+                self.short_journal_writes +=
+                    u64::from(is_journal && count < range.len().min(BLOCK_LEN));
                 if *durable && count > 0 {
                     self.file(inode_of(file))?.bytes.make_last_change_durable();
                 }
@@ -499,6 +503,7 @@ impl SimHost {
             cache_hit_chance: 0.5,
             map_failure_chance: 0.0,
             failed_operations: 0,
+            short_journal_writes: 0,
             failed_syncs: 0,
             operations: 0,
             callers_writes: 0,

@@ -141,6 +141,11 @@ impl Simulation {
         assert!(verified.is_sound() || self.world.machine().failed_operations > 0, "{verified:?}");
     }
 
+    fn has_had_failure(&self) -> bool {
+        let machine = self.world.machine();
+        machine.failed_operations + machine.short_journal_writes > 0
+    }
+
     async fn live(&self) {
         let fault_chance = self.pick(&[0.0, 0.0, 0.002, 0.01]);
         let actor = || self.actor(fault_chance > 0.0);
@@ -163,8 +168,7 @@ impl Simulation {
                 RecoveryEvent::TornTailCut { .. } | RecoveryEvent::IndexesRebuilt { .. } => {}
                 RecoveryEvent::PartitionImpaired { cause, .. } => actor().excuse(cause),
                 // A truncation goes ahead even if the commits that it lowers cannot be stored.
-                RecoveryEvent::CommitLowered { .. }
-                    if self.world.machine().failed_operations > 0 => {}
+                RecoveryEvent::CommitLowered { .. } if self.has_had_failure() => {}
                 _ => panic!("{event}"),
             }
         }
